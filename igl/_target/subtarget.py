@@ -23,7 +23,7 @@ _UNMODELLED = rare(r"gfx(90[02469c]|1[012][0135][0-6]|(9|9-4|10-[13]|11|12)-gene
 _FEATURES = (
     *("gfx90a-insts", "gfx940-insts", "gfx950-insts", "architected-flat-scratch", "mov-b64"),
     *("ocp-fp8", "mfma-flushes-16-bit-denormals", "valu-under-f32-mfma", "unpacks-packed-f32"),
-    *("ldsdma-mask", "generator"),
+    *("ldsdma-mask", "generator", "back-off-barrier"),
 )
 
 

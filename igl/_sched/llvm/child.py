@@ -92,10 +92,13 @@ class _Llvm:
         def find(wanted: bytes) -> int:
             needle = self.memory(wanted)
             found = (search(start, end - start, needle, len(wanted)) for start, end in spans[::-1])
-            return int(next(filter(None, found), 0)) or sys.exit("it has no run-time type names")
+            return int(next(filter(None, found), 0))
 
-        type_info = find(struct.pack("<Q", find(type_name))) - 8
-        return find(struct.pack("<QQ", 0, type_info)) + 16
+        # GCC begins the name of a class that is local to its file with a star, and clang does not.
+        name = find(b"*" + type_name) or find(type_name)
+        name_field = name and find(struct.pack("<Q", name))
+        table = name_field and find(struct.pack("<QQ", 0, name_field - 8))
+        return table + 16 if table else sys.exit("it has no run-time type names")
 
 
 class _Scheduler:

@@ -129,16 +129,29 @@ def test_python_refuses_bad_arguments_before_it_writes(batch, paths, arguments, 
 
 
 @pytest.mark.parametrize(("kind", "status"), [("mir", "skipped"), ("s", "tuned"), ("o", "tuned")])
-def test_final_code_is_skipped_only_if_its_record_says_that_it_passed_the_gate(batch, kind, status):
+def test_final_code_is_skipped_only_if_these_rules_have_checked_it(batch, kind, status):
     assert batch("b.mir", "--format", kind)[1] == ["tuned"]
     path = Path(f"out/b.{kind}.json")
-    as_released = json.loads(path.read_text())
-    del as_released["gated"]
+    as_released = json.loads(path.read_text()) | {"gated": kind != "mir"}
+    del as_released["proof"]
     path.write_text(json.dumps(as_released))
     outcome, statuses = batch("b.mir", "--format", kind)
     assert statuses == [status]
-    assert ("did not verify final code" in outcome.stderr) == (status == "tuned")
+    assert ("another igl's rules" in outcome.stderr) == (status == "tuned")
     assert batch("b.mir", "--format", kind)[1] == ["skipped"]
+
+
+def test_mir_from_earlier_rules_is_tuned_again_if_the_checker_refuses_it(batch):
+    assert batch("a.mir")[1] == ["tuned"]
+    output, path = Path("out/a.mir"), Path("out/a.mir.json")
+    right, lines = output.read_text(), output.read_text().splitlines(keepends=True)
+    first, *_, last = (n for n, line in enumerate(lines) if "V_MFMA" in line)
+    lines[first], lines[last] = lines[last], lines[first]
+    output.write_text("".join(lines))
+    done = json.loads(path.read_text())
+    wrong = record.record_text(done["key"], {"code": output.read_text()}, done["summary"])
+    path.write_text(wrong.replace('"proof"', '"gated"'))
+    assert batch("a.mir")[1] == ["tuned"] and output.read_text() == right
 
 
 def test_a_rerun_goes_by_content_and_settings(batch):
@@ -154,7 +167,7 @@ def test_a_rerun_goes_by_content_and_settings(batch):
 def test_only_a_whole_record_of_untouched_outputs_counts(tmp_path):
     path, output = tmp_path / "record", tmp_path / "output"
     text, outputs = (
-        record.record_text("key", {"code": "x"}, {"best": 1}, gated=True),
+        record.record_text("key", {"code": "x"}, {"best": 1}),
         {"code": output},
     )
     output.write_text("x")

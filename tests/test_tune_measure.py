@@ -1,15 +1,22 @@
 """`--measure`, with commands that are noisy, fail and hang."""
 
 import json
+import os
 import random
+import signal
+from pathlib import Path
 
 import pytest
-from tune_kernels import GEMM, QUICK, is_gone, script, wait_until
+from tune_kernels import GEMM, QUICK, is_gone, script, tuned_alone, wait_until
 
+import igl
 from igl._backend.route import backend_for, llvm_default
 from igl._base.errors import IglError
 from igl._sched.program import read
+from igl._tune import search
+from igl._tune.batch import choice, searches
 from igl._tune.batch.measuring import Measure, Measurement, measure_all, winner
+from igl._tune.settings import Settings
 
 
 def test_finalists_take_turns_and_an_outlier_changes_nothing(tmp_path):
@@ -91,10 +98,10 @@ def default(tmp_path_factory, toolchain):
 
 
 @pytest.mark.parametrize(
-    ("for_default", "for_others", "improved", "status"),
-    [("echo 2", "echo 1", True, 0), ("echo 1", "echo 2", False, 0), ("exit 1", "exit 1", True, 2)],
+    ("for_default", "for_others", "improved"),
+    [("echo 2", "echo 1", True), ("echo 1", "echo 2", False)],
 )
-def test_the_command_decides(igl_cli, tmp_path, default, for_default, for_others, improved, status):
+def test_the_command_decides(igl_cli, tmp_path, default, for_default, for_others, improved):
     body = f'if cmp -s "$1" {default}; then {for_default}; else {for_others}; fi'
     measure = ("--measure", f"{script(tmp_path / 'bench', body)} {{}}")
     folder = tmp_path / "out"
@@ -102,8 +109,58 @@ def test_the_command_decides(igl_cli, tmp_path, default, for_default, for_others
         "tune", GEMM, *QUICK, *measure, "-o", f"{folder}/", "--format", "hsaco", "--json", "-"
     )
     (kernel,) = json.loads(outcome.stdout)["kernels"]
-    assert (outcome.status, kernel["improved"]) == (status, improved)
+    assert (outcome.status, kernel["improved"]) == (0, improved)
     (output,) = folder.glob("*.hsaco")
     assert (output.read_bytes() != default.read_bytes()) == improved
-    assert ("nothing could be measured" if status else "<- chosen") in outcome.stderr
-    assert bool(list(folder.glob("*.json"))) == (not status)
+    assert "<- chosen" in outcome.stderr and list(folder.glob("*.json"))
+
+
+@pytest.fixture
+def searched_already(monkeypatch):
+    """Each search gives at once what one real search has found."""
+    tuning = tuned_alone(refine=True)._choice.tuning
+    for module in (searches, search):
+        monkeypatch.setattr(module, "tune_program", lambda *_: tuning)
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [("exit 1", 2), (f"kill -INT {os.getpid()}; sleep 60", 130)],
+    ids=["ruled out", "interrupted"],
+)
+@pytest.mark.parametrize("output", ["k.mir", "k.s", "k.o", "k.hsaco", "-", "./"])
+def test_what_the_command_has_not_passed_replaces_nothing(
+    igl_cli, searched_already, tmp_path, monkeypatch, output, body, status
+):
+    measure = ("--measure", f"{script(tmp_path / 'bench', body)} {{}}")
+    (folder := tmp_path / "out").mkdir()
+    monkeypatch.chdir(folder)
+    names = ["k.mir", "k.s", "k.o", "k.hsaco", GEMM.name, f"{GEMM.stem}.yaml"]
+    for name in names:
+        Path(name).write_text("old")
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A runner may ignore it.
+    try:
+        outcome = igl_cli("tune", GEMM, *QUICK, *measure, "-o", output, "--save-strategy", "./")
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert (outcome.status, outcome.stdout) == (status, "")
+    assert ("nothing was written" if status == 2 else "is not written") in outcome.stderr
+    assert {own.name: own.read_bytes() for own in folder.iterdir()} == dict.fromkeys(names, b"old")
+
+
+def test_python_gets_no_result_if_all_are_ruled_out(searched_already):
+    with pytest.raises(IglError, match="every finalist is ruled out"):
+        igl.tune(GEMM, measure=Measure("false {}"))
+
+
+def test_neither_the_code_nor_the_mir_is_of_a_finalist_that_is_ruled_out(monkeypatch):
+    tuning = tuned_alone(refine=True)._choice.tuning
+    orders = tuning.winners(0.0, refined=False)
+    wrong = {tuning.encoder.encode(tuning.verified(own).assembly, "hsaco") for own in orders}
+
+    def measured(_, objects):
+        return [Measurement([1], "it is wrong" * (own in wrong)) for own in objects]
+
+    monkeypatch.setattr(choice, "measure_all", measured)
+    chosen = choice.choose(tuning, Settings(finalists=100), Measure("true {}"))
+    assert orders and chosen.code.unrefined.is_default and chosen.order.is_default

@@ -17,10 +17,11 @@ from igl._base.files import read_bytes, staged
 from igl._base.frozen import frozen
 from igl._base.toolchain import Toolchain, find_toolchain
 from igl._frontends.api import exporting
+from igl._frontends.api.checking import check
 from igl._frontends.api.replaying import load
 from igl._frontends.api.scheduling import plain_llc_warnings
 from igl._frontends.api.tuning import Tuned, conclude, launch_for
-from igl._sched.program import Program
+from igl._sched.program import Program, parse
 from igl._sched.run import CheckError
 from igl._tune.batch import record
 from igl._tune.batch.cluster import Cluster
@@ -41,7 +42,7 @@ _LATER_SETTINGS = (
     "priorities",
     "strategies",
 )
-_UNGATED = "its earlier result is from an igl that did not verify final code, so it was tuned again"
+_OUTDATED = "its earlier result was checked by another igl's rules, so it was tuned again"
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,8 @@ class TunedFile:
         output: The path of its code.
         strategy: The path of its saved order, if one was asked for.
         status: "tuned"; "skipped" if an earlier run did the work; "partial" if it was interrupted;
-            "unmeasured" if the measuring command always failed; "failed"; or "unstarted".
+            "unmeasured" if the measuring command ruled out every finalist, so that nothing was
+            written; "failed"; or "unstarted".
         summary: As in `Tuned`. It is empty if there is no result.
         warnings: As in `Tuned`.
         error: Why it failed. If it had gained by then, that result is written all the same.
@@ -101,7 +103,7 @@ class BatchIO:
         """Nothing more will happen to an input."""
 
     def interrupted(self, *, writing: bool) -> None:
-        """Ctrl-C has come. `writing` says whether any search has gained."""
+        """Ctrl-C has come. `writing` says whether any search has a gain that will be written."""
 
 
 class Batch:
@@ -133,7 +135,8 @@ class Batch:
             if self._open:
                 self._search(jobs, executor, dask)
         except KeyboardInterrupt:
-            begun = [search for search in self._open if search.is_worth_writing]
+            # The measuring command may check results, so it must have passed all that is written.
+            begun = [s for s in self._open if s.is_worth_writing and not self._request.measure]
             self._io.interrupted(writing=bool(begun))
             for search in begun:
                 self._finish(search, interrupted=True)
@@ -169,12 +172,22 @@ class Batch:
             and not force
             and (done := record.finished(files.record, key, files.outputs))
         ):
-            if done.gated or self._request.format == "mir":
+            if done.is_current or self._passes_the_checker(files, content):
                 summary = done.summary | {"input": files.input}
                 result = replace(result, summary=summary, warnings=tuple(summary["warnings"]))
                 return self._settle(files, replace(result, status="skipped"))
-            self._results[files] = replace(result, warnings=(_UNGATED,))
+            self._results[files] = replace(result, warnings=(_OUTDATED,))
         self._open[Search(partial(self._load, files.input, content))] = files, key
+
+    def _passes_the_checker(self, files: KernelFiles, content: bytes) -> bool:
+        """MIR can be held against its input again. Final code does not show what it came from."""
+        if self._request.format != "mir":
+            return False
+        try:
+            before = parse(content, path=files.input, cpu=self._request.cpu)
+            return not check(before, parse(read_bytes(files.output), cpu=self._request.cpu))
+        except IglError:
+            return False
 
     def _load(self, path: str, content: bytes) -> tuple[Program | FinalCode, Settings]:
         request, name = self._request, "<stdin>" if path == "-" else path
@@ -212,12 +225,17 @@ class Batch:
         """Write a search's best, even if it was cut short."""
         (files, key), request = self._open[search], self._request
         result, error = self._results[files], None if interrupted else search.error
-        whole = search.ended and not (interrupted and request.measure)
         try:
             if search.best and search.is_worth_writing:
-                measure = request.measure if whole else None
-                tuned = conclude(*search.best, measure)
-                result = self._write(files, tuned, key if whole else None)
+                tuned = conclude(*search.best, request.measure)
+                if rejection := tuned._choice.rejection:
+                    warnings = (*result.warnings, *tuned.warnings, rejection)
+                    summary = tuned.summary | {"warnings": list(warnings)}
+                    result = replace(
+                        result, status="unmeasured", summary=summary, warnings=warnings
+                    )
+                else:
+                    result = self._write(files, tuned, key if search.ended else None)
         except BrokenPipeError:
             raise
         except Exception as failure:  # Whatever it is, the other kernels go on.
@@ -244,11 +262,8 @@ class Batch:
         summary = summary | {"warnings": list(dict.fromkeys((*tuned.warnings, *notes)))}
         warnings = (*result.warnings, *summary["warnings"])
         result = replace(result, status="tuned" if key else "partial", warnings=warnings)
-        if summary["default"]["measured"] and summary["ranked_by"] == "model":
-            result = replace(result, status="unmeasured")
-        elif key and files.record:
-            text = record.record_text(key, contents, summary, gated=request.format != "mir")
-            outputs.append((files.record, text))
+        if key and files.record:
+            outputs.append((files.record, record.record_text(key, contents, summary)))
         self._io.write(outputs)
         return replace(result, summary=summary | {"warnings": list(warnings)})
 

@@ -48,7 +48,8 @@ def tune_all(
     """Tune many files into a folder, as `igl tune` does. Other arguments are as for `tune`.
 
     Each result is written as soon as it is done, and a rerun skips it. A bad input fails alone.
-    On KeyboardInterrupt the best so far is written, and then the exception goes on.
+    On KeyboardInterrupt the best so far is written, unless there is a `measure`, and then the
+    exception goes on.
 
     Args:
         paths: Files of MIR, LLVM IR or final code. There is a result for each, in their order.

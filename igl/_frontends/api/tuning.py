@@ -112,7 +112,8 @@ def tune(
         allow_spills: Accept more spills to scratch than LLVM's default has.
         allow_lower_occupancy: Accept fewer waves than LLVM's default has.
         refine: False searches only the MIR, which is right if only `mir` is wanted.
-        measure: Ranks the finalists in place of the model.
+        measure: Ranks the finalists in place of the model. If it rules out all of them, the default
+            too, there is no result, and `IglError` is raised.
         llc: As for `compile`, and so is `lld`.
         latency: The clocks of a global load, such as `simulate` fits to a trace.
         launch: As for `simulate`.
@@ -143,7 +144,10 @@ def tune(
         if executor is None and jobs > 1 and settings.repays_workers:
             executor = stack.enter_context(LocalWorkers(jobs))
         tuning = tune_program(given, settings, executor)
-    return conclude(settings, tuning, measure)
+    tuned = conclude(settings, tuning, measure)
+    if rejection := tuned._choice.rejection:
+        raise IglError(rejection, hint="check the command on the compiler's own code")
+    return tuned
 
 
 def with_latency(launch: Launch | None, latency: int | None) -> Launch:

@@ -77,6 +77,8 @@ class TuneConsole(BatchIO):
     def interrupted(self, *, writing: bool) -> None:
         self.close()
         what = "writing the best so far" if writing else "nothing is gained yet"
+        if self._request.measure:
+            what = "what has not been measured is not written"
         shared.report([], [f"interrupted; {what}"])
 
     @contextmanager

@@ -22,7 +22,9 @@ def outcome(
     summary, lines = result.summary, []
     if result.status == "skipped":
         return [], [f"{_headline(summary)}; already done"]
-    if summary:
+    if result.status == "unmeasured":
+        lines.append(f"{summary['input']}: nothing was written")
+    elif summary:
         cut_short = result.status in ("partial", "failed")
         lines.append(_headline(summary) + "; the search was cut short" * cut_short)
         if request.measure and result.status == "tuned" and not summary["default"]["measured"]:

@@ -24,6 +24,14 @@ class Choice:
     timings: list[Measurement]  # Beside `finalists`, if they were measured.
     warnings: list[str]
 
+    @property
+    def rejection(self) -> str | None:
+        """Why nothing may be written, if the measuring command has ruled out every finalist."""
+        if not self.timings or not all(timing.failure for timing in self.timings):
+            return None
+        failure = self.timings[-1].failure
+        return f"nothing could be measured, since every finalist is ruled out: {failure}"
+
 
 def choose(tuning: Tuning, settings: Settings, measure: Measure | None) -> Choice:
     default, clear = tuning.default, tuning.winners(LEAST_GAIN)
@@ -49,7 +57,11 @@ def choose(tuning: Tuning, settings: Settings, measure: Measure | None) -> Choic
     code, source = choice.code, tuning.source
     order = code.unrefined
     if code.base and order.is_default:
-        order = next(iter(tuning.winners(0.0, refined=False)), default)
+        orders = tuning.winners(0.0, refined=False)
+        if choice.timings:
+            timed = zip(choice.finalists, choice.timings, strict=True)
+            orders = [own for own, timing in timed if own in orders and not timing.failure]
+        order = next(iter(orders), default)
     if source and order.is_default:
         order, more = judge_default_mir(source, default, settings)
         warnings += more * (not settings.refine)
@@ -78,12 +90,14 @@ def _measured(choice: Choice, measure: Measure) -> Choice:
                 raise
             warnings.append(f"a candidate was lost: {error.message}")
     finalists, timings = list(objects), measure_all(measure, list(objects.values()))
+    ruled_out = {own for own, timing in zip(finalists, timings, strict=True) if timing.failure}
+    for finalist, timing in zip(finalists, timings, strict=True):
+        # Its MIR and its saved order would be those of the base.
+        if finalist.base in ruled_out - {tuning.default}:
+            timing.failure = timing.failure or "it is a rewrite of one that is ruled out"
     won = winner(timings)
-    if won is None:
-        warnings.append(f"nothing could be measured, so the model decides: {timings[-1].failure}")
-        code = choice.code if choice.code in objects else tuning.default
-    else:
-        code = finalists[won]
+    code = tuning.default if won is None else finalists[won]
+    if won is not None:
         warnings += [
             f"finalist {number} ({finalist.origin}) is ruled out: {timing.failure}"
             for number, (finalist, timing) in enumerate(zip(finalists, timings, strict=True), 1)

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 from igl._base.errors import IglError
 from igl._base.files import encode, read_bytes
+from igl._base.proof_version import PROOF_VERSION
 
 VERSION = 1
 
 
 class Finished(NamedTuple):
     summary: dict[str, Any]
-    gated: bool  # The output is final code that passed the gate. Release 0.1.0 had no gate.
+    is_current: bool  # The output was checked by this igl's rules.
 
 
 def key_of(content: bytes, settings: Mapping[str, object]) -> str:
@@ -26,16 +27,14 @@ def key_of(content: bytes, settings: Mapping[str, object]) -> str:
     return _digest(json.dumps(everything, sort_keys=True, default=str))
 
 
-def record_text(
-    key: str, outputs: Mapping[str, str | bytes], summary: dict[str, Any], *, gated: bool
-) -> str:
+def record_text(key: str, outputs: Mapping[str, str | bytes], summary: dict[str, Any]) -> str:
     """`outputs` has the content of each file that is written, by its role."""
     digests = {role: _digest(content) for role, content in outputs.items()}
     record = {
         "version": VERSION,
         "key": key,
         "outputs": digests,
-        "gated": gated,
+        "proof": PROOF_VERSION,
         "summary": summary,
     }
     return json.dumps(record | {"digest": _digest(json.dumps(summary))}) + "\n"
@@ -53,7 +52,7 @@ def finished(path: str, key: str, outputs: Mapping[str, str]) -> Finished | None
         summary: dict[str, Any] = record["summary"]
         whole = record["version"] == VERSION and record["digest"] == _digest(json.dumps(summary))
         kept = all(record["outputs"][role] == _digest(read_bytes(p)) for role, p in outputs.items())
-        done = Finished(summary, record.get("gated") is True)
+        done = Finished(summary, record.get("proof") == PROOF_VERSION)
         return done if whole and kept and record["key"] == key else None
     except (IglError, ValueError, LookupError, TypeError, RecursionError):
         return None

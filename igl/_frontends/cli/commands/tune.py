@@ -185,7 +185,8 @@ def _fitted_latency(trace: str, cpu: str | None, path: str) -> int | None:
 
 
 def _data(result: TunedFile) -> dict[str, Any]:
-    written = {"output": result.output, "strategy": result.strategy} if result.summary else {}
+    is_written = result.summary and result.status != "unmeasured"
+    written = {"output": result.output, "strategy": result.strategy} if is_written else {}
     error = {"error": str(result.error)} if result.error else {}
     return {"input": result.input} | result.summary | {"status": result.status} | written | error
 

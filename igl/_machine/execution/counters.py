@@ -55,7 +55,7 @@ class _Event:
     managed: bool
     words: Set[str]  # The registers that it writes.
     waves: Array  # Those for which it is still in flight.
-    lds_writes: list[LdsAccess] = field(default_factory=list)
+    lds_accesses: list[LdsAccess] = field(default_factory=list)
 
 
 class Counters:
@@ -113,22 +113,21 @@ class Counters:
             for access in accesses:
                 self._check_arrived(access)
         serial, line = next(self._serials), statement.instruction.line + 1
-        lds_writes = [access for access in accesses if access.kind != races.READ]
         for counter in counting.counters:
             waves = self._machine.running[:, 0].copy()
-            event = _Event(serial, line, counting, statement.managed, writes, waves, lds_writes)
+            event = _Event(serial, line, counting, statement.managed, writes, waves, accesses)
             self._events[counter].append(event)
             if len(self._events[counter]) > MAX_COUNT[counter]:  # It waited for room to issue.
                 self._complete(counter, self._machine.running[:, 0], MAX_COUNT[counter])
         self._words |= writes
-        for access in lds_writes if counting.is_dma else ():
+        for access in accesses if counting.is_dma else ():
             self._arriving[access.places >> 2] = serial
 
     def barrier(self, waves: Array) -> None:
-        """A barrier waits for no access, so an LDS write in flight may land after it."""
+        """A barrier waits for no access, so one to LDS that is in flight may happen after it."""
         for event in itertools.chain(*self._events.values()):
             if event.counting.is_dma or not event.managed:
-                for access in event.lds_writes:
+                for access in event.lds_accesses:
                     late = (event.waves & waves)[access.waves]
                     within = access.waves[late] % self._machine.group_waves
                     self._machine.races.carry_over(
@@ -150,7 +149,7 @@ class Counters:
         for index in np.flatnonzero(completed.any(axis=1)):
             event, done = events[index], completed[index]
             event.waves = in_flight[index]
-            for access in event.lds_writes if event.counting.is_dma else ():
+            for access in event.lds_accesses if event.counting.is_dma else ():
                 dwords = access.places[done[access.waves]] >> 2
                 self._arriving[dwords[self._arriving[dwords] == event.serial]] = 0
         self._events[counter] = [events[index] for index in np.flatnonzero(in_flight.any(axis=1))]

@@ -75,7 +75,7 @@ def _refuse(machine: Machine, access: LaneAccess, kind: int, race: races.Race | 
             _only(access, race.access),
             f"LDS race: this {races.VERBS[kind]} byte {address}, which wave {race.other_wave} "
             f"{races.VERBS[race.other_kind]} on line {race.other_line} with no barrier between",
-            "put an S_BARRIER between the two, and wait for a write before it",
+            "put an S_BARRIER between the two, and wait for the first before it",
         )
 
 

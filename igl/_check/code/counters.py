@@ -10,16 +10,27 @@ that is as old as the counter can count is complete.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from enum import StrEnum
 from typing import NamedTuple
 
-from igl._target.op import MAX_COUNT, Op
+from igl._target.op import MAX_COUNT, Op, Wait
 
 UNORDERED = -1
 
-# What an access in flight keeps busy, besides registers.
 ANY_REGISTER = "any register"  # A load of an unknown caller.
-LDS_WRITE = "LDS write"
-LDS_DMA = "LDS DMA"
+
+
+class Effect(StrEnum):
+    """What an access in flight keeps busy, besides registers."""
+
+    ACCESS = "access"  # Of any kind.
+    LDS_READ = "LDS read"
+    LDS_WRITE = "LDS write"
+    LDS_DMA = "LDS DMA"
+    GDS = "GDS access"
+    STORE = "store"  # To memory that other waves can read.
+    ATOMIC = "atomic"
+    WRITEBACK = "write-back"
 
 
 class Flight(NamedTuple):
@@ -27,8 +38,8 @@ class Flight(NamedTuple):
     op: Op | None  # None for an unknown caller's access.
 
 
-# By counter, and then by the register that the access will write. Under expcnt it is the register
-# that the access has yet to read.
+# By counter, and then by an `Effect` or by the register that the access will write. Under expcnt it
+# is the register that the access has yet to read.
 Flights = Mapping[str, Mapping[str, Flight]]
 
 NOTHING: Flights = {counter: {} for counter in MAX_COUNT}
@@ -61,12 +72,36 @@ def counters_of(op: Op, flat_reaches_lds: bool) -> Iterator[tuple[str, bool]]:
                 yield "lgkmcnt", False
         elif not flags.isdisjoint(("load", "store")) or op.opcode.name == "BUFFER_WBL2":
             yield "vmcnt", True  # LLVM does not rely on a cache invalidation being counted.
-    elif "lgkm_cnt" in flags:
+    elif "lgkm_cnt" in flags or op.opcode.name.startswith("S_SENDMSG"):
         yield "lgkmcnt", "ds" in flags and not uses_gds(op)
 
 
 def uses_gds(op: Op) -> bool:
-    return "gws" in op.opcode.flags or bool(op.immediates.get("gds"))
+    always = "gws" in op.opcode.flags or op.opcode.name.startswith("DS_ORDERED_COUNT")
+    return always or bool(op.immediates.get("gds"))
+
+
+def effects_of(op: Op, counter: str) -> list[Effect]:
+    """Return the effects of an instruction that one of its counters stands for."""
+    flags, effects = op.opcode.flags, [Effect.ACCESS]
+    if op.opcode.name == "BUFFER_WBL2":
+        effects.append(Effect.WRITEBACK)
+    elif "lds_dma" in flags:
+        effects.append(Effect.LDS_DMA)
+    elif uses_gds(op):
+        effects.append(Effect.GDS)
+    elif counter == "lgkmcnt" and "smrd" not in flags:
+        effects += [Effect.LDS_READ] * ("load" in flags) + [Effect.LDS_WRITE] * ("store" in flags)
+    elif "store" in flags and "flat_scratch" not in flags:
+        effects.append(Effect.ATOMIC if "atomic" in flags else Effect.STORE)
+    return effects
+
+
+def wait_for(flights: Mapping[str, Flight]) -> Wait:
+    """Return the weakest wait that covers one access of each of these counters."""
+    return Wait(
+        **{name: min(max(own.age, 0), MAX_COUNT[name] - 1) for name, own in flights.items()}
+    )
 
 
 class Counter:
@@ -88,6 +123,9 @@ class Counter:
     def flights(self) -> dict[str, Flight]:
         return {register: self.flight(register) for register in self.busy}
 
+    def awaits_data(self) -> bool:
+        return any(key is Effect.LDS_DMA or not isinstance(key, Effect) for key in self.busy)
+
     def issue(self, op: Op, registers: tuple[str, ...], in_order: bool) -> None:
         self._issued += in_order
         if in_order and any(
@@ -96,7 +134,9 @@ class Counter:
         ):
             self.wait(self._limit)
         for register in registers:
-            self.busy[register] = (self._issued if in_order else None, op)
+            # A wait that covers this access does not cover an earlier one that has no age.
+            if not isinstance(register, Effect) or self.busy.get(register, (0,))[0] is not None:
+                self.busy[register] = (self._issued if in_order else None, op)
 
     def wait(self, count: int) -> None:
         self.busy = {

@@ -15,6 +15,8 @@ class CodeFault:
         message: What the rule asks and what the code has, in a sentence.
         wait: The s_waitcnt that mends it when it stands just above `second`, if one does.
         wait_states: Likewise, how many more wait states mend it.
+        is_precaution: No source shows the code to be wrong. The gate mends it all the same, and
+            `igl verify` shows it as a note.
     """
 
     rule: str
@@ -24,6 +26,7 @@ class CodeFault:
     second: Op | None
     wait: Wait | None = None
     wait_states: int = 0
+    is_precaution: bool = False
 
 
 @frozen(eq=False)
@@ -38,3 +41,9 @@ class CodeNote:
 
 
 Finding = CodeFault | CodeNote
+
+
+def wait_fault(
+    rule: str, message: str, function: str, first: Op | None, second: Op, wait: Wait
+) -> CodeFault:
+    return CodeFault(rule, f"{message}; it needs s_waitcnt {wait}", function, first, second, wait)

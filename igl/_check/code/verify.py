@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from igl._base.frozen import frozen
+from igl._check.code.barriers import barrier_findings
 from igl._check.code.calls import CallGraph, exit_blocks, reached_blocks
 from igl._check.code.clobbers import clobber_faults
 from igl._check.code.descriptor import register_findings
 from igl._check.code.fault import CodeFault, CodeNote, Finding
 from igl._check.code.hazards import hazard_faults
 from igl._check.code.scratch import scratch_findings
-from igl._check.code.waits import wait_findings
+from igl._check.code.waits import walk_waits
 from igl._formats.asm.model import AsmFunction, AsmModule
 from igl._target.op import Op
+from igl._target.subtarget import subtarget
 
 _INDEXED = ("S_SET_GPR_IDX_ON", "S_MOVREL", "V_MOVREL")
 _UNFOLLOWED = ("S_CBRANCH_G_FORK", "S_CBRANCH_I_FORK", "S_CBRANCH_JOIN", "S_RFE_")
@@ -26,11 +28,22 @@ class CodeReport:
     faults: list[CodeFault]
     notes: list[CodeNote]
 
+    def for_users(self) -> CodeReport:
+        """Turn the precautions into notes."""
+        notes = {(note.function, note.rule, note.message): note for note in self.notes}
+        for fault in (fault for fault in self.faults if fault.is_precaution):
+            note = CodeNote(fault.rule, fault.message, fault.function, fault.first, fault.second)
+            notes.setdefault((fault.function, fault.rule, ""), note)
+        faults = [fault for fault in self.faults if not fault.is_precaution]
+        return CodeReport(faults, sorted(notes.values(), key=_line))
+
 
 def verify_module(module: AsmModule) -> CodeReport:
     """Check a file. Adding every fault's `wait` and `wait_states` mends all that have one."""
     calls = CallGraph(module)
-    findings = [*wait_findings(module, calls), *clobber_faults(module, calls)]
+    walk = walk_waits(module, calls)
+    findings = [*walk.findings(), *barrier_findings(walk, subtarget(module.cpu))]
+    findings += clobber_faults(module, calls)
     reached = {op for f in module.functions for block in reached_blocks(f) for op in block.ops}
     for function in module.functions:
         findings += hazard_faults(function, module)
@@ -41,13 +54,17 @@ def verify_module(module: AsmModule) -> CodeReport:
 
     faults: dict[object, CodeFault] = {}
     notes: dict[object, CodeNote] = {}
-    for finding in sorted(findings, key=lambda found: found.second.line if found.second else -1):
+    for finding in sorted(findings, key=_line):
         if isinstance(finding, CodeFault):  # Functions may share blocks.
             faults.setdefault((finding.second, finding.message), finding)
         else:
             subject = finding.message if finding.rule in ("descriptor", "unknown-callee") else ""
             notes.setdefault((finding.function, finding.rule, subject), finding)
     return CodeReport(list(faults.values()), list(notes.values()))
+
+
+def _line(finding: Finding) -> int:
+    return finding.second.line if finding.second else -1
 
 
 def _limits(function: AsmFunction, calls: CallGraph, reached: set[Op]) -> Iterator[Finding]:

@@ -1,120 +1,111 @@
 """No register is used before its load has been waited for, on any path through the file.
 
-The walk goes into the functions that are called, and back out. A fault counts on the earlier ones
-being mended, so that one missing wait is reported once.
+A fault counts on the earlier ones being mended, so that one missing wait is reported once.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import pairwise
+from dataclasses import replace
 
-from igl._check.code.calls import CallGraph, exit_blocks
+from igl._base.frozen import frozen
+from igl._check.code.calls import CallGraph
 from igl._check.code.counters import (
     ANY_REGISTER,
-    LDS_DMA,
-    LDS_WRITE,
     NOTHING,
-    UNKNOWN_CALLER,
     UNORDERED,
     Counter,
+    Effect,
     Flight,
     Flights,
     counters_of,
-    uses_gds,
+    effects_of,
+    wait_for,
     worst_of,
 )
-from igl._check.code.fault import CodeFault, CodeNote, Finding
+from igl._check.code.fault import CodeNote, Finding, wait_fault
+from igl._check.code.runs import Run, connect
 from igl._formats.asm.flow import propagate
-from igl._formats.asm.model import AsmFunction, AsmModule
-from igl._target.op import MAX_COUNT, Op, Wait
+from igl._formats.asm.model import AsmModule
+from igl._target.op import MAX_COUNT, PAIRS, Op, Wait
+from igl._target.subtarget import subtarget
+
+_INVALIDATIONS = ("BUFFER_INV", "BUFFER_WBINVL1")
 
 
-@dataclass(eq=False)
-class _Run:
-    """A block, or its part up to or after a call. A run without Ops joins a function's returns."""
+@frozen(eq=False)
+class Walk:
+    """What the walk of a file has found. `entries` are indices into `runs`."""
 
-    function: AsmFunction
-    ops: list[Op]
-    successors: list[int] = field(default_factory=list)
-    leaves_file: bool = False  # It ends in a call to unknown code, which waits for everything.
-    returns_outside: bool = False  # It ends in a return to a caller that expects nothing in flight.
-    findings: list[Finding] = field(default_factory=list)
+    runs: list[Run]
+    entries: list[int]
+    scans: dict[Run, CounterScan]  # Of each run that is reached.
+
+    def findings(self) -> list[Finding]:
+        return [finding for scan in self.scans.values() for finding in scan.findings]
+
+    def barriers(self) -> dict[Op, Flights]:
+        """Return what may be in flight at each s_barrier, such as `["lgkmcnt"][Effect.LDS_READ]`.
+
+        That is the youngest access of its kind, so `wait_for` it covers the others too.
+        """
+        found: dict[Op, Flights] = {}
+        for scan in self.scans.values():
+            for op, flights in scan.barriers.items():  # Functions may share blocks.
+                found[op] = worst_of(found.get(op, NOTHING), flights)
+        return found
 
 
-def wait_findings(module: AsmModule, calls: CallGraph) -> Iterator[Finding]:
-    runs, entries = _connect(module, calls)
+def walk_waits(module: AsmModule, calls: CallGraph) -> Walk:
+    runs, entries = connect(module, calls)
     # With a workgroup split over several CUs, there is no LDS.
     kernels = [function.descriptor for function in module.functions if function.descriptor]
     has_lds = not kernels or not all(descriptor.get("tg_split") for descriptor in kernels)
+    drains = "back-off-barrier" not in subtarget(module.cpu).features
+    scans: dict[Run, CounterScan] = {}
 
     def transfer(index: int, flights: Flights) -> Flights:
         run = runs[index]
-        scan = _CounterScan(
-            run.function.name, flights, has_lds and not run.function.descriptor.get("tg_split")
-        )
+        reaches_lds = has_lds and not run.function.descriptor.get("tg_split")
+        scan = scans[run] = CounterScan(run.function.name, flights, reaches_lds, drains)
         for op in run.ops:
             scan.step(op)
         if run.returns_outside:
             scan.leave(run.ops[-1])
-        run.findings = scan.findings
         return NOTHING if run.leaves_file else scan.flights()
 
     propagate(entries, lambda index: runs[index].successors, transfer, worst_of)
-    for run in runs:
-        yield from run.findings
+    return Walk(runs, list(entries), {run: scans[run] for run in runs if run in scans})
 
 
-def _connect(module: AsmModule, calls: CallGraph) -> tuple[list[_Run], dict[int, Flights]]:
-    """Return the runs of all functions, and what is in flight where the file is entered."""
-    runs: list[_Run] = []
-    starts: dict[AsmFunction, list[int]] = {}  # Of each block, and then the run for the returns.
-    for function in module.functions:
-        starts[function] = []
-        for block in function.blocks:
-            starts[function].append(len(runs))
-            cuts = [index + 1 for index, op in enumerate(block.ops) if "call" in op.opcode.flags]
-            runs += [_Run(function, block.ops[a:b]) for a, b in pairwise([0, *cuts, None])]
-        starts[function].append(len(runs))
-        runs.append(_Run(function, []))
+class CounterScan:
+    """The counters along one run.
 
-    entries = {}
-    for function, own in starts.items():
-        exits = set(exit_blocks(function))
-        is_open = function.exported or function not in calls.called
-        has_unknown_caller = is_open and bool(exits) and not function.descriptor
-        if is_open or function.descriptor:
-            entries[own[0]] = UNKNOWN_CALLER if has_unknown_caller else NOTHING
-        for block, (start, end) in zip(function.blocks, pairwise(own), strict=True):
-            for index, run in enumerate(runs[start:end], start):
-                following = [index + 1]
-                if index + 1 == end:
-                    following = [own[-1]] if block in exits else [own[s] for s in block.successors]
-                last = run.ops[-1] if run.ops else None
-                if last and (callee := calls.callee.get(last)):
-                    run.successors = [starts[callee][0]]
-                    runs[starts[callee][-1]].successors += following
-                else:
-                    run.successors = following
-                    run.leaves_file = last in function.calls
-                    returns = following == [own[-1]] and not run.leaves_file
-                    run.returns_outside = returns and has_unknown_caller
-    return runs, entries
+    Attributes:
+        barriers: What is in flight at each s_barrier.
+        effects: Those of each instruction that raises a counter.
+        fenced: The writes and cache invalidations just behind a vmcnt(0) that no load needs.
+    """
 
-
-class _CounterScan:
-    def __init__(self, function: str, flights: Flights, flat_reaches_lds: bool) -> None:
+    def __init__(
+        self, function: str, flights: Flights, flat_reaches_lds: bool, barriers_drain: bool
+    ) -> None:
         self._function = function
         self._flat_reaches_lds = flat_reaches_lds
+        self._barriers_drain = barriers_drain
         self._counters = {name: Counter(name, flights[name]) for name in MAX_COUNT}
+        self._behind_fence = False
         self.findings: list[Finding] = []
+        self.barriers: dict[Op, Flights] = {}
+        self.effects: dict[Op, set[Effect]] = {}
+        self.fenced: set[Op] = set()
 
     def flights(self) -> Flights:
         return {name: counter.flights() for name, counter in self._counters.items()}
 
     def step(self, op: Op) -> None:
         if op.wait is not None:
+            if op.wait.vmcnt == 0:
+                self._behind_fence = not self._counters["vmcnt"].awaits_data()
             self._wait(op.wait)
             return
         raised = dict(counters_of(op, self._flat_reaches_lds))
@@ -123,32 +114,82 @@ class _CounterScan:
             if counter.busy and (conflicts := self._conflicts(op, name, bool(raised.get(name)))):
                 early[name] = min(conflicts, key=lambda conflict: conflict[0].age)
         self._report(op, early)
-        flags, results = op.opcode.flags, op.defs
-        on_lds = "lgkmcnt" in raised and not flags.isdisjoint(("ds", "flat"))
-        self._note_lds(op, on_lds and not flags.isdisjoint(("load", "store")))
-
-        if "lds_dma" in flags:
-            results = (LDS_DMA,)
-        elif on_lds and "store" in flags:
-            results = (*results, LDS_WRITE)
-        for name, in_order in raised.items():
-            self._counters[name].issue(op, results, in_order)
-        if "ds" in flags and uses_gds(op):
-            data = (*op.registers.get("data0", ()), *op.registers.get("data1", ()))
-            self._counters["expcnt"].issue(op, (*data, *op.registers.get("addr", ())), False)
+        if op.opcode.name == "S_BARRIER":
+            self._barrier(op)
+        elif op.opcode.name.startswith(_INVALIDATIONS):
+            self._invalidate(op)
+        elif raised:
+            self._issue(op, raised)
 
     def leave(self, op: Op) -> None:
-        """A caller in another file takes every register as loaded."""
+        """A caller in another file takes every register as loaded, and every fence as complete."""
         early = {}
         for name, counter in self._counters.items():
             flights = [
                 (flight, f"returns with {register}")
                 for register, flight in counter.flights().items()
-                if register not in (LDS_DMA, LDS_WRITE)
+                if not isinstance(register, Effect)
             ]
             if flights:
                 early[name] = min(flights, key=lambda conflict: conflict[0].age)
         self._report(op, early)
+        self._await_writeback(op)
+
+    def _barrier(self, op: Op) -> None:
+        busy = {name: own for name, own in self.flights().items() if own}
+        if self._barriers_drain and busy:
+            message = "this GPU cannot back off a barrier, and an access is in flight at this one"
+            first = next(flight.op for own in busy.values() for flight in own.values())
+            self._fault("barrier-drain", message, first, op, Wait(**dict.fromkeys(busy, 0)))
+        self._await_writeback(op)
+        self.barriers[op] = self.flights()
+        self._behind_fence = False
+
+    def _invalidate(self, op: Op) -> None:
+        self._await_writeback(op)
+        if self._behind_fence:
+            self.fenced.add(op)
+        access = self._in_flight("vmcnt", Effect.ACCESS)
+        if access and op.opcode.name.startswith("BUFFER_WBINVL1"):
+            message = "an access in flight may fill the cache after this has emptied it"
+            fault = wait_fault("invalidate", message, self._function, access.op, op, Wait(vmcnt=0))
+            self.findings.append(replace(fault, is_precaution=True))
+
+    def _issue(self, op: Op, raised: dict[str, bool]) -> None:
+        by_counter = {name: effects_of(op, name) for name in raised}
+        effects = self.effects[op] = {effect for own in by_counter.values() for effect in own}
+        if not effects.isdisjoint((Effect.STORE, Effect.ATOMIC, Effect.LDS_WRITE)):
+            self._await_writeback(op)
+        if self._behind_fence and not effects.isdisjoint((Effect.STORE, Effect.ATOMIC)):
+            self.fenced.add(op)
+        self._behind_fence &= "vmcnt" not in raised
+        dma = self._in_flight("vmcnt", Effect.LDS_DMA)
+        if dma and not effects.isdisjoint((Effect.LDS_READ, Effect.LDS_WRITE)):
+            message = (
+                "this may access LDS while LDS DMA is in flight, so their addresses must differ"
+            )
+            self.findings.append(CodeNote("lds-dma", message, self._function, dma.op, op))
+        if Effect.GDS in effects:
+            self._issue_gds(op)
+        for name, in_order in raised.items():
+            self._counters[name].issue(op, (*op.defs, *by_counter[name]), in_order)
+
+    def _issue_gds(self, op: Op) -> None:
+        earlier = self._in_flight("lgkmcnt", Effect.GDS)
+        if earlier and "gds" not in op.immediates:
+            message = "this may pass an earlier GDS access"
+            self._fault("gds-order", message, earlier.op, op, Wait(lgkmcnt=0))
+        read = (r for name in ("data0", "data1", "addr") for r in op.registers.get(name, ()))
+        self._counters["expcnt"].issue(op, (*read, *PAIRS["exec"]), False)
+
+    def _await_writeback(self, op: Op) -> None:
+        if writeback := self._in_flight("vmcnt", Effect.WRITEBACK):
+            message = "this may pass the write-back of the cache, and so the data that it releases"
+            self._fault("writeback", message, writeback.op, op, Wait(vmcnt=0))
+
+    def _in_flight(self, name: str, effect: Effect) -> Flight | None:
+        counter = self._counters[name]
+        return counter.flight(effect) if effect in counter.busy else None
 
     def _conflicts(self, op: Op, name: str, in_order: bool) -> list[tuple[Flight, str]]:
         counter = self._counters[name]
@@ -174,12 +215,7 @@ class _CounterScan:
     def _report(self, op: Op, early: dict[str, tuple[Flight, str]]) -> None:
         if not early:
             return
-        wait = Wait(
-            **{
-                name: min(max(flight.age, 0), MAX_COUNT[name] - 1)
-                for name, (flight, _) in early.items()
-            }
-        )
+        wait = wait_for({name: flight for name, (flight, _) in early.items()})
         rule, (flight, action) = next(iter(early.items()))
         if flight.op is None:
             cause = "a caller's load may still write it"
@@ -189,8 +225,10 @@ class _CounterScan:
             cause = "its load may still be in flight"
             if flight.age == UNORDERED:
                 cause += ", and may complete out of order"
-        message = f"this {action} while {cause}; it needs s_waitcnt {wait}"
-        self.findings.append(CodeFault(rule, message, self._function, flight.op, op, wait))
+        self._fault(rule, f"this {action} while {cause}", flight.op, op, wait)
+
+    def _fault(self, rule: str, message: str, first: Op | None, second: Op, wait: Wait) -> None:
+        self.findings.append(wait_fault(rule, message, self._function, first, second, wait))
         self._wait(wait)
 
     def _wait(self, wait: Wait) -> None:
@@ -198,20 +236,3 @@ class _CounterScan:
             self._counters[name].wait(count)
         if wait.lgkmcnt == 0:  # A GDS access that is complete has read its registers.
             self._counters["expcnt"].wait(0)
-
-    def _note_lds(self, op: Op, accesses_lds: bool) -> None:
-        """Which accesses to LDS meet depends on their addresses."""
-        dma = self._counters["vmcnt"].busy.get(LDS_DMA)
-        if accesses_lds and dma:
-            message = (
-                "this may access LDS while LDS DMA is in flight, so their addresses must differ"
-            )
-            self._note("lds-dma", message, dma[1], op)
-        elif op.opcode.name == "S_BARRIER" and (
-            write := self._counters["lgkmcnt"].busy.get(LDS_WRITE) or dma
-        ):
-            message = "an LDS write is in flight at this barrier, so other waves may not see it yet"
-            self._note("lds-barrier", message, write[1], op)
-
-    def _note(self, rule: str, message: str, first: Op | None, second: Op) -> None:
-        self.findings.append(CodeNote(rule, message, self._function, first, second))

@@ -66,7 +66,7 @@ def verify(
     module = read_code(code, path, cpu)
     if not module.functions:
         raise IglError("this file has no instructions", Span(path), "is it the right file?")
-    report = verify_module(module)
+    report = verify_module(module).for_users()
     return Verification(
         module.cpu,
         [function.name for function in module.functions],

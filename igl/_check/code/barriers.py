@@ -1,0 +1,102 @@
+"""Accesses in flight at a barrier, which what another wave does next may overtake.
+
+Waves may meet at different s_barrier instructions. So an instruction may follow a barrier, in some
+wave, if a path to it passes more barriers than the path to that barrier which passes the fewest.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from enum import Enum, auto
+
+from igl._check.code.counters import Effect, Flights, wait_for
+from igl._check.code.fault import CodeNote, Finding, wait_fault
+from igl._check.code.runs import Run
+from igl._check.code.waits import Walk
+from igl._formats.asm.flow import propagate
+from igl._target.op import Op
+from igl._target.subtarget import Subtarget
+
+
+class _Event(Enum):
+    LDS_WRITE = auto()
+    RELEASE = auto()
+    POSSIBLE_RELEASE = auto()
+
+
+def barrier_findings(walk: Walk, target: Subtarget) -> Iterator[Finding]:
+    # Before gfx942, a release to the other waves of the GPU is no more than a wait.
+    unmarked = "gfx940-insts" not in target.features
+    for entry in walk.entries:
+        fewest, most = _barriers_passed(walk, entry)
+        last = dict.fromkeys(_Event, 0.0)  # How many barriers each may follow.
+        for run, passed in most.items():
+            for op in run.ops:
+                passed += op in walk.scans[run].barriers
+                for event in _events(op, run, walk, unmarked):
+                    last[event] = max(last[event], passed)
+        for run, passed in fewest.items():
+            for number, (op, flights) in enumerate(walk.scans[run].barriers.items(), passed):
+                ahead = {event for event in _Event if last[event] > number}
+                yield from _lds_notes(op, flights, ahead, run.function.name)
+                yield from _release_faults(op, flights, ahead, run.function.name)
+
+
+def _barriers_passed(walk: Walk, entry: int) -> tuple[dict[Run, int], dict[Run, float]]:
+    """Return the fewest and the most on the way to each run. Round a loop there is no most."""
+    runs = walk.runs
+
+    def successors(index: int) -> list[int]:
+        return runs[index].successors
+
+    def count(index: int) -> int:
+        return len(walk.scans[runs[index]].barriers)
+
+    def widened(index: int, passed: float) -> float:
+        return passed + count(index) if passed + count(index) <= in_all else math.inf
+
+    fewest = propagate({entry: 0}, successors, lambda index, passed: passed + count(index), min)
+    in_all = sum(map(count, fewest))
+    most = propagate({entry: 0.0}, successors, widened, max)
+    return {runs[i]: n for i, n in fewest.items()}, {runs[i]: n for i, n in most.items()}
+
+
+def _events(op: Op, run: Run, walk: Walk, unmarked_releases: bool) -> Iterator[_Event]:
+    scan = walk.scans[run]
+    effects = scan.effects.get(op, ())
+    calls_unknown_code = run.leaves_file and op is run.ops[-1]
+    if Effect.LDS_WRITE in effects or Effect.LDS_DMA in effects or calls_unknown_code:
+        yield _Event.LDS_WRITE
+    if Effect.WRITEBACK in effects:
+        yield from (_Event.RELEASE, _Event.POSSIBLE_RELEASE)
+    elif calls_unknown_code or (unmarked_releases and op in scan.fenced):
+        yield _Event.POSSIBLE_RELEASE
+
+
+def _lds_notes(op: Op, flights: Flights, ahead: set[_Event], function: str) -> Iterator[Finding]:
+    """Which accesses to LDS meet depends on their addresses."""
+    lds = flights["lgkmcnt"]
+    if write := lds.get(Effect.LDS_WRITE) or flights["vmcnt"].get(Effect.LDS_DMA):
+        message = "an LDS write is in flight at this barrier, so other waves may not see it yet"
+        yield CodeNote("lds-barrier", message, function, write.op, op)
+    read = lds.get(Effect.LDS_READ)
+    if read and read != write and _Event.LDS_WRITE in ahead:
+        message = "an LDS read is in flight at this barrier, so other waves may overwrite its data"
+        yield CodeNote("lds-read-barrier", message, function, read.op, op)
+
+
+def _release_faults(
+    op: Op, flights: Flights, ahead: set[_Event], function: str
+) -> Iterator[Finding]:
+    """A release waits only for the accesses of its own wave."""
+    memory = flights["vmcnt"]
+    writes = [effect for effect in (Effect.ATOMIC, Effect.STORE) if effect in memory]
+    if writes and _Event.POSSIBLE_RELEASE in ahead:
+        youngest = min((memory[effect] for effect in writes), key=lambda flight: flight.age)
+        message = f"another wave's release after this barrier may pass the {writes[0]} in flight"
+        wait = wait_for({"vmcnt": youngest})
+        fault = wait_fault("release-barrier", message, function, memory[writes[0]].op, op, wait)
+        is_reported = Effect.ATOMIC in writes and _Event.RELEASE in ahead
+        yield replace(fault, is_precaution=not is_reported)

@@ -1,0 +1,59 @@
+"""The paths through a file of final code, into the functions that are called and back out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from igl._check.code.calls import CallGraph, exit_blocks
+from igl._check.code.counters import NOTHING, UNKNOWN_CALLER, Flights
+from igl._formats.asm.model import AsmFunction, AsmModule
+from igl._target.op import Op
+
+
+@dataclass(eq=False)
+class Run:
+    """A block, or its part up to or after a call. A run without Ops joins a function's returns."""
+
+    function: AsmFunction
+    ops: list[Op]
+    successors: list[int] = field(default_factory=list)
+    leaves_file: bool = False  # It ends in a call to unknown code, which waits for everything.
+    returns_outside: bool = False  # It ends in a return to a caller that expects nothing in flight.
+
+
+def connect(module: AsmModule, calls: CallGraph) -> tuple[list[Run], dict[int, Flights]]:
+    """Return the runs of all functions, and what is in flight where the file is entered."""
+    runs: list[Run] = []
+    starts: dict[AsmFunction, list[int]] = {}  # Of each block, and then the run for the returns.
+    for function in module.functions:
+        starts[function] = []
+        for block in function.blocks:
+            starts[function].append(len(runs))
+            cuts = [index + 1 for index, op in enumerate(block.ops) if "call" in op.opcode.flags]
+            runs += [Run(function, block.ops[a:b]) for a, b in pairwise([0, *cuts, None])]
+        starts[function].append(len(runs))
+        runs.append(Run(function, []))
+
+    entries = {}
+    for function, own in starts.items():
+        exits = set(exit_blocks(function))
+        is_open = function.exported or function not in calls.called
+        has_unknown_caller = is_open and bool(exits) and not function.descriptor
+        if is_open or function.descriptor:
+            entries[own[0]] = UNKNOWN_CALLER if has_unknown_caller else NOTHING
+        for block, (start, end) in zip(function.blocks, pairwise(own), strict=True):
+            for index, run in enumerate(runs[start:end], start):
+                following = [index + 1]
+                if index + 1 == end:
+                    following = [own[-1]] if block in exits else [own[s] for s in block.successors]
+                last = run.ops[-1] if run.ops else None
+                if last and (callee := calls.callee.get(last)):
+                    run.successors = [starts[callee][0]]
+                    runs[starts[callee][-1]].successors += following
+                else:
+                    run.successors = following
+                    run.leaves_file = last in function.calls
+                    returns = following == [own[-1]] and not run.leaves_file
+                    run.returns_outside = returns and has_unknown_caller
+    return runs, entries

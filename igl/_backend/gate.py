@@ -106,7 +106,7 @@ def describe(fault: CodeFault) -> str:
 def standing_faults(assembly: str, cpu: str, function: str | None = None) -> list[str]:
     """Describe the first fault of each function and rule in code that igl leaves as it is."""
     try:
-        faults = verify_module(read_final(assembly, cpu)).faults
+        faults = verify_module(read_final(assembly, cpu)).for_users().faults
     except RefusedCode:  # Whoever leaves the code alone has said why.
         return []
     first = {

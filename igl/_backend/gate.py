@@ -43,28 +43,36 @@ class Gate:
     """What the plain compile of one program asks of every other build of it. It can be pickled."""
 
     cpu: str
-    contract: Contract
+    contracts: tuple[Contract, ...]
     least_scratch: Mapping[str, int]
     statements: AsmStatements
     plain_breaks_asm: bool
 
     @classmethod
-    def against(cls, plain: Build, cpu: str, mir: Module) -> Gate:
+    def against(cls, plain: Build, cpu: str, mir: Module, in_order: Build | None = None) -> Gate:
+        """If LLVM's schedulers have had a part in `plain`, `in_order` is the build without them."""
         # Spills belong to one order, so another may do without their room.
         spills = sum(used.vgpr_spills + used.sgpr_spills for used in plain.resources.values())
         spare = 4 * spills + _FRAME_PADDING if spills else 0
         least = {name: used.scratch_bytes - spare for name, used in plain.resources.items()}
         module, statements = read_final(plain.assembly, cpu), AsmStatements.of(mir)
-        return cls(cpu, Contract.of(module), least, statements, any(statements.breaches(module)))
+        modules = [module, read_final(in_order.assembly, cpu)] if in_order else [module]
+        contracts = tuple(map(Contract.of, modules))
+        return cls(cpu, contracts, least, statements, any(statements.breaches(module)))
 
     def admit(self, build: Build) -> Build:
         """Return the build, with a wait or nop wherever it lacks one, or raise `RefusedCode`."""
-        return mended(build, self.require_contract(build))[0]
+        return mended(build, self.require_contract(build), find=self.faults)[0]
+
+    def faults(self, module: AsmModule) -> Sequence[CodeFault]:
+        """Return the faults of the code by itself, and the waits that the contracts ask for."""
+        missing = (fault for own in self.contracts for fault in own.missing_waits(module))
+        return [*_own_faults(module), *{(f.second, f.wait): f for f in missing}.values()]
 
     def require_contract(self, build: Build) -> AsmModule:
         """Refuse a build that departs from the plain compile. Return it as it was read."""
         module = read_final(build.assembly, self.cpu)
-        for breach in (*self.contract.breaches(module), *self._short_of_scratch(build)):
+        for breach in (*self.contracts[0].differences(module), *self._short_of_scratch(build)):
             raise RefusedCode(breach)
         for breach, hint in self.statements.breaches(module):
             raise RefusedCode(breach + f"; {_SHARED}" * self.plain_breaks_asm, hint)
@@ -76,12 +84,19 @@ class Gate:
                 yield f"'{name}' has {size} bytes of scratch, and the plain compile needs {least}"
 
 
+def _own_faults(module: AsmModule) -> Sequence[CodeFault]:
+    return verify_module(module).faults
+
+
 def mended(
-    build: Build, module: AsmModule, mark: str = " ; added by igl"
+    build: Build,
+    module: AsmModule,
+    mark: str = " ; added by igl",
+    find: Callable[[AsmModule], Sequence[CodeFault]] = _own_faults,
 ) -> tuple[Build, AsmModule]:
     """Add the waits and nops that a build lacks. `module` is the build as it was read."""
     for rounds_left in range(_ROUNDS, -1, -1):
-        faults = verify_module(module).faults
+        faults = find(module)
         if not faults:
             break
         for fault in faults:

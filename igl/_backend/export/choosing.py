@@ -12,7 +12,7 @@ from igl._backend.export.closeness import assembly_classes, closeness
 from igl._backend.export.groups import CLASS_SETS, Pipeline, attainable, classify, literal
 from igl._backend.export.placing import find_sites, patch_ir, patch_mir
 from igl._backend.figures import CodeFigures, code_figures
-from igl._backend.gate import Gate, RefusedCode, describe, faults_of
+from igl._backend.gate import Gate, RefusedCode, describe, read_final
 from igl._backend.llc.backend import Llc
 from igl._backend.route import open_route
 from igl._base.errors import IglError
@@ -123,9 +123,9 @@ def _shared_faults(hinted: Build, default: Build, gate: Gate) -> list[str]:
 
     Return a warning for each fault that the input has without them too.
     """
-    gate.require_contract(hinted)
-    faults = faults_of(hinted, gate.cpu)
-    known = Counter((f.function, f.rule) for f in faults_of(default, gate.cpu)) if faults else {}
+    faults = gate.faults(gate.require_contract(hinted))
+    shared = gate.faults(read_final(default.assembly, gate.cpu)) if faults else ()
+    known = Counter((fault.function, fault.rule) for fault in shared)
     warnings = []
     for breach, count in Counter((f.function, f.rule) for f in faults).items():
         fault = next(f for f in faults if (f.function, f.rule) == breach)

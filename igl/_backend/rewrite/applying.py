@@ -46,7 +46,7 @@ def apply_rewrites(
     made, new = mended(Build(text, resources), read_final(text, module.target_id), mark="")
     exits = {first_line(shape): exit_label(shape) for shape in loops}
     for problem in filter(
-        None, (*Contract.of(module).breaches(new), difference(module, new, exits))
+        None, (*Contract.of(module).differences(new), difference(module, new, exits))
     ):
         raise RefusedCode(f"a rewritten loop is not proved to do what its input does: {problem}")
     if any(_most_bytes(function) > _BRANCH_REACH for function in new.functions):

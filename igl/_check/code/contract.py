@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from igl._base.frozen import frozen
+from igl._check.code.completions import Completions
+from igl._check.code.fault import CodeFault
 from igl._formats.asm.model import AsmFunction, AsmModule
 from igl._target.op import Op
 
@@ -34,27 +36,49 @@ _MODIFIERS = ("clamp", "omod", "cbsz", "blgp")
 class _Terms:
     operations: Counter[str]
     settings: Mapping[str, object]
+    completions: Completions
 
 
 @frozen
 class Contract:
-    """Each function's floating-point operations and modes, its ABI and its metadata."""
+    """Each function's floating-point operations and modes, its ABI and its metadata, and the LDS
+    accesses that are complete at its barriers."""
 
     _functions: Mapping[str, _Terms]
 
     @classmethod
     def of(cls, module: AsmModule) -> Contract:
-        return cls({f.name: _Terms(_operations(f), _settings(f)) for f in module.functions})
+        return cls(
+            {
+                f.name: _Terms(_operations(f), _settings(f), Completions.of(f))
+                for f in module.functions
+            }
+        )
 
     def breaches(self, module: AsmModule) -> Iterator[str]:
         """Say where a module departs from the plain compile that this was made of."""
-        functions = Contract.of(module)._functions
+        yield from self.differences(module)
+        for fault in self.missing_waits(module):
+            yield (
+                f"'{fault.function}' has `{fault.first and fault.first.text}` in flight at a "
+                "barrier, where the plain compile has it complete"
+            )
+
+    def differences(self, module: AsmModule) -> Iterator[str]:
+        """Yield the breaches that no wait can mend."""
+        functions = {function.name: function for function in module.functions}
         for name in sorted(functions.keys() ^ self._functions.keys()):
             yield f"'{name}' is only in {'this code' if name in functions else 'the plain compile'}"
         for name, plain in self._functions.items():
             if ours := functions.get(name):
-                yield from _other_operations(name, ours.operations, plain.operations)
-                yield from _other_settings(name, ours.settings, plain.settings)
+                yield from _other_operations(name, _operations(ours), plain.operations)
+                yield from _other_settings(name, _settings(ours), plain.settings)
+
+    def missing_waits(self, module: AsmModule) -> Iterator[CodeFault]:
+        """Yield the other breaches, each with the wait that mends it."""
+        for function in module.functions:
+            if plain := self._functions.get(function.name):
+                yield from plain.completions.lost_in(function)
 
 
 def _operations(function: AsmFunction) -> Counter[str]:

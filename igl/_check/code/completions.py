@@ -1,0 +1,158 @@
+"""No LDS access is in flight at a barrier where another compile of the function has it complete.
+
+Two compiles share no registers, so an access is known by its opcode and offsets, and by how many
+like it have followed. A barrier is known by its place among the others.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+
+from igl._base.frozen import frozen
+from igl._check.code.counters import (
+    NOTHING,
+    Counter,
+    Flight,
+    Flights,
+    counters_of,
+    worst_of,
+)
+from igl._check.code.fault import CodeFault
+from igl._formats.asm.flow import propagate
+from igl._formats.asm.model import AsmFunction
+from igl._target.op import MAX_COUNT, Op, Wait
+
+_ENTRY, _EXIT = -1, -2
+_Steps = Mapping[int, frozenset[int]]  # The barriers that can come next after each, by number.
+
+
+@frozen
+class Completions:
+    """The LDS accesses that one compile leaves in flight at each barrier of a function."""
+
+    _steps: _Steps
+    _in_flight: Sequence[frozenset[str]]
+
+    @classmethod
+    def of(cls, function: AsmFunction) -> Completions:
+        in_flight = [
+            frozenset(key for own in flights.values() for key in own)
+            for flights in _lds_in_flight(function).values()
+        ]
+        return cls(_steps(function), in_flight)
+
+    def lost_in(self, function: AsmFunction) -> Iterator[CodeFault]:
+        """A barrier that could stand for several of this compile's must do for each of them."""
+        barriers = _lds_in_flight(function)
+        if not any(own for flights in barriers.values() for own in flights.values()):
+            return
+        pairs = _partners(_steps(function), self._steps)
+        for number, (barrier, flights) in enumerate(barriers.items()):
+            partners = [self._in_flight[theirs] for ours, theirs in pairs if ours == number]
+            allowed = frozenset.intersection(*partners) if partners else frozenset()
+            youngest = {
+                name: min(lost, key=lambda flight: flight.age)
+                for name, own in flights.items()
+                if (lost := [flight for key, flight in own.items() if key not in allowed])
+            }
+            if youngest:
+                yield _fault(function, barrier, youngest)
+
+
+def _fault(function: AsmFunction, barrier: Op, lost: Mapping[str, Flight]) -> CodeFault:
+    wait = Wait(**{name: min(max(own.age, 0), MAX_COUNT[name] - 1) for name, own in lost.items()})
+    message = (
+        "an LDS access is in flight at this barrier, and the plain compile has it complete there; "
+        f"it needs s_waitcnt {wait}"
+    )
+    return CodeFault(
+        "lds-complete", message, function.name, next(iter(lost.values())).op, barrier, wait
+    )
+
+
+def _barriers(function: AsmFunction) -> list[Op]:
+    return [op for op in function.ops() if op.opcode.name == "S_BARRIER"]
+
+
+def _lds_in_flight(function: AsmFunction) -> dict[Op, Flights]:
+    found = dict.fromkeys(_barriers(function), NOTHING)
+    has_lds = not function.descriptor.get("tg_split")
+
+    def transfer(index: int, flights: Flights) -> Flights:
+        counters = {name: Counter(name, own) for name, own in flights.items()}
+        for op in function.blocks[index].ops:
+            if op.wait or op in function.calls:  # A callee begins with a wait for everything.
+                for name, count in (op.wait or Wait(0, 0)).counts().items():
+                    counters[name].wait(count)
+            elif op in found:
+                found[op] = {name: counter.flights() for name, counter in counters.items()}
+            for name, in_order in counters_of(op, has_lds):
+                keys = (_new_key(counters[name], op),) if _reaches_lds(op, name) else ()
+                counters[name].issue(op, keys, in_order)
+        return {name: counter.flights() for name, counter in counters.items()}
+
+    if found:
+        propagate({0: NOTHING}, lambda i: function.blocks[i].successors, transfer, worst_of)
+    return found
+
+
+def _reaches_lds(op: Op, counter: str) -> bool:
+    flags = op.opcode.flags
+    if counter == "vmcnt":
+        return "lds_dma" in flags
+    return "smrd" not in flags and not flags.isdisjoint(("load", "store"))
+
+
+def _new_key(counter: Counter, op: Op) -> str:
+    """Return the key of an access. Each like it that is in flight gains a prime."""
+    offsets = (value for name, value in op.immediates.items() if name.startswith("offset"))
+    key = f"{re.sub('_[a-z].*', '', op.opcode.name)}{list(offsets)}"
+    if key in counter.busy:
+        most = len(key) + max(MAX_COUNT.values())
+        counter.busy = {
+            f"{old}'"[:most] if old.startswith(key) else old: access
+            for old, access in counter.busy.items()
+        }
+    return key
+
+
+def _steps(function: AsmFunction) -> _Steps:
+    numbers = {barrier: number for number, barrier in enumerate(_barriers(function))}
+    steps: dict[int, set[int]] = {number: set() for number in (_ENTRY, *numbers.values())}
+
+    def transfer(index: int, latest: frozenset[int]) -> frozenset[int]:
+        block = function.blocks[index]
+        stops = [numbers[op] for op in block.ops if op in numbers]
+        for stop in stops + [_EXIT] * (not block.successors):
+            for number in latest:
+                steps[number].add(stop)
+            latest = frozenset({stop})
+        return latest
+
+    if numbers:
+        entry = {0: frozenset({_ENTRY})}
+        propagate(entry, lambda i: function.blocks[i].successors, transfer, frozenset.union)
+    return {number: frozenset(following) for number, following in steps.items()}
+
+
+def _partners(ours: _Steps, theirs: _Steps) -> set[tuple[int, int]]:
+    """Pair the barriers that can be equally far from the entry, and from the end. They are not
+    always the same ones: llc merges the ends of blocks, and a rewrite gives a loop a prologue."""
+    if ours == theirs:
+        return {(number, number) for number in ours}
+    above: dict[tuple[int, int], list[tuple[int, int]]] = {(_ENTRY, _ENTRY): []}
+    work = list(above)
+    for pair in work:
+        for step in product(ours.get(pair[0], ()), theirs.get(pair[1], ())):
+            if step not in above:
+                work.append(step)
+            above.setdefault(step, []).append(pair)
+    pairs: set[tuple[int, int]] = set()
+    work = list(above.get((_EXIT, _EXIT), ()))
+    for pair in work:
+        if pair not in pairs:
+            pairs.add(pair)
+            work += above[pair]
+    return pairs

@@ -90,7 +90,8 @@ def _decide(recipe: Scheduling, kernel: Kernel) -> _Decision:
     codegen = kernel.codegen
     program = parse(codegen.mir, path=f"{name}(MIR)", cpu=cpu)
     plain = Build(kernel.assembly, read_resources(kernel.assembly, program.mir, post_ra=False))
-    route = _open_route(codegen, plain, program)
+    unedited = codegen.compile_mir(codegen.mir)
+    route = _open_route(codegen, plain, unedited, program)
     made = schedule(program, recipe.strategy, recipe.options)
     warnings = list(made.warnings)
     reason = recipe.strategy and _why_idle(made, program, recipe.options)
@@ -98,7 +99,7 @@ def _decide(recipe: Scheduling, kernel: Kernel) -> _Decision:
         return _Decision(None, [*warnings, f"{recipe.strategy.name} {reason}"])
     with blame(lambda: plain, cpu):
         ours = route.compile(made.mir, post_ra=False, verify=True)
-    builds = {"igl": ours, "triton": plain, "unedited": codegen.compile_mir(codegen.mir)}
+    builds = {"igl": ours, "triton": plain, "unedited": unedited}
     for loss in ours.regressions(plain):
         callee = f" in '{loss.function}'" * (loss.function != name)
         warnings.append(f"in igl's order, {loss}{callee}")
@@ -119,8 +120,8 @@ def _why_idle(made: Schedule, program: Program, options: Options) -> str | None:
     return reason
 
 
-def _open_route(codegen: TritonCodegen, plain: Build, program: Program) -> Route:
+def _open_route(codegen: TritonCodegen, plain: Build, unedited: Build, program: Program) -> Route:
     """Run the control against the code that Triton has made in the user's own process."""
     if difference := first_difference(plain, codegen.compile_mir(codegen.mir, schedulers=True)):
         raise RefusedCode(f"the control differs, with no instruction moved: {difference}")
-    return Route(codegen, Gate.against(plain, codegen.cpu, program._module))
+    return Route(codegen, Gate.against(plain, codegen.cpu, program._module, unedited))

@@ -1,6 +1,5 @@
 """The HTML report, in a headless browser."""
 
-import os
 import re
 from pathlib import Path
 
@@ -10,6 +9,8 @@ from playwright.sync_api import sync_playwright
 import igl
 from igl._frontends.api.explaining import explain, explain_final_code
 from tools.ensure_llvm import FIREFOX, find_chromium
+
+pytestmark = pytest.mark.xdist_group("browser")  # One worker starts it.
 
 TRAPS = Path(__file__).parents[1] / "fixtures" / "traps"
 QUIET = [
@@ -67,7 +68,7 @@ def browser():
             running = playwright.firefox.launch(
                 channel="moz-firefox",  # A stock Firefox, and not Playwright's patched one.
                 executable_path=FIREFOX.fetched,
-                env=os.environ | {"LD_LIBRARY_PATH": str(FIREFOX.prefix / "lib")},
+                env=FIREFOX.environment,
             )
         yield running
         running.close()
@@ -121,6 +122,11 @@ def small_loop(code=LOOP):
 
 def selected(page):
     return page.inner_text("#inspector h2")
+
+
+def url(page):
+    """Playwright's own `page.url` does not follow Firefox back through the history."""
+    return page.evaluate("location.href")
 
 
 def back(page):
@@ -238,7 +244,7 @@ def test_a_stall_of_final_code_leads_to_its_cause_and_back(show):
     assert "s_waitcnt" in stall.inner_text() and "copy.hip:14" in stall.inner_text()
     assert "global_load_dword v1, v[2:3], off copy.hip:11" in stall.inner_text()
     stall.locator(".awaited a").click()
-    assert selected(page) == "Line 4" and page.url.endswith("#asm-4")
+    assert selected(page) == "Line 4" and url(page).endswith("#asm-4")
     assert "global_load_dword" in page.inner_text(".row.selected")
     page.click("#inspector .holds a")
     assert selected(page) == "Line 9" and "copy.hip:11" in page.inner_text("#inspector .waits")
@@ -246,11 +252,11 @@ def test_a_stall_of_final_code_leads_to_its_cause_and_back(show):
     assert selected(page) == "Line 4"
     back(page)
     assert page.inner_text("#details") == "" and page.locator(".row.selected").count() == 0
-    page.goto(f"{page.url}#asm-9")
+    page.goto(f"{url(page)}#asm-9")
     page.reload()
     assert selected(page) == "Line 9"
     for nowhere in ("#asm-999", "#constructor-4", "#%"):
-        page.goto(page.url.partition("#")[0] + nowhere)
+        page.goto(url(page).partition("#")[0] + nowhere)
         assert page.locator(".row:visible").count() == 6 and page.inner_text("#details") == ""
 
 
@@ -291,12 +297,12 @@ def test_each_side_has_its_own_longest_stall_and_figures(show, stale):
         assert first.locator(".amount").inner_text() == f"{delay.clocks:.0f}"
         assert f" {awaited}: " in first.locator(".awaited").inner_text()
         page.locator(f"g[data-side={name}] .stall.longest").first.click()
-        assert page.url.endswith(f"#{name}-{line}")
+        assert url(page).endswith(f"#{name}-{line}")
         time = next(own.time for own in timeline.issues if own.place == at and not own.predicted)
         facts = f"clock {time} · {side.pressure[at]} vector registers live"
         assert page.inner_text("#inspector .facts").endswith(facts)
         page.locator("#inspector .waits a").first.click()
-        assert page.url.endswith(f"#{name}-{awaited}")
+        assert url(page).endswith(f"#{name}-{awaited}")
     back(page)
     assert selected(page) == f"Line {line}"
 
@@ -382,7 +388,7 @@ def test_keys_skip_the_rows_that_are_filtered_out(show, stale, tab, wanted):
         lines.append(selected(page))
     assert len(set(lines)) == 3 and lines[1] == lines[3]
     back(page)
-    assert page.url.endswith(tab)
+    assert url(page).endswith(tab)
 
 
 def test_all_text_is_whole_and_has_contrast(show, stale):

@@ -15,7 +15,7 @@ from igl._igrouplp.solver.admit import admits
 from igl._igrouplp.solver.problem import empty_fit, make_problem
 from igl._igrouplp.solver.program import RuleProgram
 
-CLANG = ("clang-22", "--driver-mode=g++", "-std=c++17", "-x", "c++", "-Wall", "-Werror")
+CLANG = ("clang++-22", "-std=c++17", "-x", "c++", "-Wall", "-Werror")
 INTERFACE = Path(__file__).with_name("iglp_interface.h")
 FILECHECK = Path(importlib.util.find_spec("triton").origin).with_name("FileCheck")
 EXPORTED = ("ck-v3", "ck-v4", "iglp0", "iglp3", "valu-spacing")

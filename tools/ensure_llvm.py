@@ -41,6 +41,12 @@ class Need:
     def fetched(self) -> Path:
         return self.prefix / "bin" / self.program
 
+    @property
+    def environment(self) -> dict[str, str]:
+        """conda-forge's Firefox does not look for its libraries where they were fetched to."""
+        libraries = {"LD_LIBRARY_PATH": str(self.prefix / "lib")} if self is FIREFOX else {}
+        return os.environ | libraries
+
 
 LLVM = (
     *(
@@ -49,6 +55,7 @@ LLVM = (
     ),
     Need("ld.lld", 22, ("lld=22",)),
     Need("clang", 22, ("clang=22",)),
+    Need("clang++", 22, ("clangxx=22",)),  # It brings the headers of the C++ library.
     Need("clang-offload-bundler", 22, ("clang-tools=22",)),
     Need("llc", 19, ("llvm-tools=19",)),
 )
@@ -65,7 +72,9 @@ def find_chromium() -> str | None:
 
 def works(program: str, need: Need) -> bool:
     try:
-        done = subprocess.run([program, "--version"], capture_output=True, text=True, timeout=60)
+        done = subprocess.run(
+            [program, "--version"], env=need.environment, capture_output=True, text=True, timeout=60
+        )
     except (OSError, subprocess.TimeoutExpired):
         return False
     version = re.search(r"(\d+)\.\d+", done.stdout)

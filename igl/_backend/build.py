@@ -35,13 +35,14 @@ class Regression:
 
 @frozen
 class Mend:
-    """A wait or nop that the gate has added, and the fault that called for it."""
+    """What the gate has added, above `second` or in its place, and the fault that called for it."""
 
     function: str
     rule: str
     added: str
     first: str
     second: str
+    replaces: bool = False
 
 
 @frozen

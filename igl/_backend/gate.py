@@ -144,6 +144,7 @@ def mend_notes(build: Build, plain: Callable[[], Build], cpu: str) -> list[str]:
     notes = []
     for breach, (made, *others) in by_breach.items():
         place = f"between `{made.first}` and" if made.first else "above"
+        place = "in place of" if made.replaces else place
         more = f", and the like in {len(others)} more place{'s' * (len(others) > 1)}"
         notes.append(
             f"added `{made.added}` to '{made.function}' {place} `{made.second}`"

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from igl._backend.build import Mend
+from igl._backend.workarounds import replacement
 from igl._check.code.fault import CodeFault
 from igl._formats.asm.model import AsmFunction, AsmModule
 from igl._target.op import Op
@@ -15,7 +16,7 @@ LABELS = re.compile(r"(?:\s*[\w.$]+:)*")
 
 
 def can_mend(fault: CodeFault) -> bool:
-    return fault.second is not None and bool(fault.wait or fault.wait_states)
+    return fault.second is not None and bool(fault.wait or fault.wait_states or replacement(fault))
 
 
 def mend(module: AsmModule, faults: Sequence[CodeFault], mark: str) -> tuple[str, list[Mend]]:
@@ -23,15 +24,16 @@ def mend(module: AsmModule, faults: Sequence[CodeFault], mark: str) -> tuple[str
     places = {op: place for function in module.functions for op, place in _places(function)}
     added: dict[int, list[str]] = {}
     mends = []
+    lines = list(module.source.lines)
     for fault in faults:
         assert fault.second is not None
-        instructions = list(_instructions(fault))
-        added.setdefault(places[fault.second].line, []).extend(instructions)
-        first = fault.first.text if fault.first else ""
-        mends.append(
-            Mend(fault.function, fault.rule, "; ".join(instructions), first, fault.second.text)
-        )
-    lines = list(module.source.lines)
+        op, instead, above = fault.second, replacement(fault), list(_instructions(fault))
+        if instead:
+            lines[op.line] = lines[op.line].replace(op.text, f"{mark}\n\t".join(instead) + mark, 1)
+        else:
+            added.setdefault(places[op].line, []).extend(above)
+        first, text = fault.first.text if fault.first else "", "; ".join(instead or above)
+        mends.append(Mend(fault.function, fault.rule, text, first, op.text, bool(instead)))
     for index, instructions in added.items():
         labels = match[0] if (match := LABELS.match(lines[index])) else ""
         new = [f"\t{instruction}{mark}" for instruction in instructions]

@@ -125,12 +125,17 @@ _PACKS_BYTES = (
     *("V_ASHR_PK_", "V_CVT_SR_", "V_CVT_PK_FP8", "V_CVT_PK_BF8", "V_CVT_SCALEF32_SR_"),
     *("V_CVT_SCALEF32_PK_FP", "V_CVT_SCALEF32_PK_BF8"),
 )
+# LLVM's zeroesHigh16BitsOfDest lacks these, though they have no op_sel.
+_KEEPS_HALF = (
+    *("V_MADAK_F16", "V_MADMK_F16", "V_CVT_I16_F16", "V_CVT_U16_F16", "V_CVT_NORM_"),
+    "V_SAT_PK_U8_I16",
+)
 
 
 def keeps_old_bits(op: Op) -> bool:
     """Say whether part of its first result stays as it was, though no tied operand says so.
 
-    Some 16-bit VOP3 instructions leave the other half alone. LLVM takes that half as undefined, so
+    Some 16-bit instructions leave the other half alone. LLVM takes that half as undefined, so
     it is not among the `uses`, but other code may rely on it.
     """
     name, is_unpacked = op.opcode.name, "op_sel" in op.immediates and "vop3p" not in op.opcode.flags
@@ -138,7 +143,7 @@ def keeps_old_bits(op: Op) -> bool:
     keeps_half |= "D16" in name and "load" in op.opcode.flags
     return (
         keeps_half
-        or name.startswith(_PACKS_BYTES)
+        or name.startswith(_PACKS_BYTES + _KEEPS_HALF)
         or _keeps_part_of_destination(op.opcode, op.immediates)
     )
 

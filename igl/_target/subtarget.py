@@ -23,7 +23,8 @@ _UNMODELLED = rare(r"gfx(90[02469c]|1[012][0135][0-6]|(9|9-4|10-[13]|11|12)-gene
 _FEATURES = (
     *("gfx90a-insts", "gfx940-insts", "gfx950-insts", "architected-flat-scratch", "mov-b64"),
     *("ocp-fp8", "mfma-flushes-16-bit-denormals", "valu-under-f32-mfma", "unpacks-packed-f32"),
-    *("ldsdma-mask", "generator", "back-off-barrier"),
+    *("ldsdma-mask", "generator", "back-off-barrier", "shift64-high-reg-bug"),
+    "packed-f32-broadcast-bug",
 )
 
 
@@ -39,6 +40,7 @@ class Subtarget:
     - `valu-under-f32-mfma`: VALU work may overlap an MFMA with f32 inputs.
     - `unpacks-packed-f32`: llc splits packed f32 work that comes close behind an MFMA.
     - `ldsdma-mask`: igl gives a hint's LDSDMA bit the meaning that it has after LLVM 22.
+    - `packed-f32-broadcast-bug`: packed f32 may misread src1 if both halves take its high one.
     - `generator`: `igl gen` writes kernels for it.
     """
 

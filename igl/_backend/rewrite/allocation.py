@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from igl._base.frozen import frozen
 from igl._dag.final.graph import LoopGraph, ModuloOrder
-from igl._dag.final.webs import Value, Web
+from igl._dag.final.webs import Value, Web, ends_block
 from igl._target.op import Register
 
 _BANK = 256  # The AGPRs are numbered from here.
@@ -103,6 +103,7 @@ def _first_fit(
             for bank in banks
             for start in range(bank.start + low % step, bank.stop - high + low, step)
             if not taken[start] & first
+            and not any(ends_block(shifted(amount, start - low)) for amount in web.shift_amounts)
         )
         for shift in candidates:
             if not any(taken[number + shift] & bits for number, bits in own):

@@ -28,6 +28,7 @@ class Effect(StrEnum):
     LDS_WRITE = "LDS write"
     LDS_DMA = "LDS DMA"
     GDS = "GDS access"
+    GWS = "GWS access"  # Or another that exists only for the GDS.
     STORE = "store"  # To memory that other waves can read.
     ATOMIC = "atomic"
     WRITEBACK = "write-back"
@@ -89,7 +90,7 @@ def effects_of(op: Op, counter: str) -> list[Effect]:
     elif "lds_dma" in flags:
         effects.append(Effect.LDS_DMA)
     elif uses_gds(op):
-        effects.append(Effect.GDS)
+        effects += [Effect.GDS] if "gds" in op.opcode.operand_names else [Effect.GDS, Effect.GWS]
     elif counter == "lgkmcnt" and "smrd" not in flags:
         effects += [Effect.LDS_READ] * ("load" in flags) + [Effect.LDS_WRITE] * ("store" in flags)
     elif "store" in flags and "flat_scratch" not in flags:

@@ -9,6 +9,7 @@ from igl._check.code.barriers import barrier_findings
 from igl._check.code.calls import CallGraph, exit_blocks, reached_blocks
 from igl._check.code.clobbers import clobber_faults
 from igl._check.code.descriptor import register_findings
+from igl._check.code.errata import errata_findings, shift_faults
 from igl._check.code.fault import CodeFault, CodeNote, Finding
 from igl._check.code.hazards import hazard_faults
 from igl._check.code.scratch import scratch_findings
@@ -41,12 +42,16 @@ class CodeReport:
 def verify_module(module: AsmModule) -> CodeReport:
     """Check a file. Adding every fault's `wait` and `wait_states` mends all that have one."""
     calls = CallGraph(module)
-    walk = walk_waits(module, calls)
-    findings = [*walk.findings(), *barrier_findings(walk, subtarget(module.cpu))]
+    walk, target = walk_waits(module, calls), subtarget(module.cpu)
+    findings = [*walk.findings(), *barrier_findings(walk, target)]
     findings += clobber_faults(module, calls)
     reached = {op for f in module.functions for block in reached_blocks(f) for op in block.ops}
+    exits = {run.ops[-1] for run in walk.runs if run.leaves_file or run.returns_outside}
     for function in module.functions:
-        findings += hazard_faults(function, module)
+        findings += hazard_faults(function, module, exits)
+        findings += errata_findings(function, target)
+        if function.descriptor or function.exported or function not in calls.called:
+            findings += shift_faults(calls.closure(function), target)
         findings += _limits(function, calls, reached)
         if function.descriptor:
             findings += register_findings(calls.closure(function), module)

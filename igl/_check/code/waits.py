@@ -108,6 +108,8 @@ class CounterScan:
                 self._behind_fence = not self._counters["vmcnt"].awaits_data()
             self._wait(op.wait)
             return
+        if gws := self._in_flight("lgkmcnt", Effect.GWS):
+            self._fault("gws", "this follows a GWS access at once", gws.op, op, Wait(lgkmcnt=0))
         raised = dict(counters_of(op, self._flat_reaches_lds))
         early: dict[str, tuple[Flight, str]] = {}
         for name, counter in self._counters.items():
@@ -170,15 +172,14 @@ class CounterScan:
             )
             self.findings.append(CodeNote("lds-dma", message, self._function, dma.op, op))
         if Effect.GDS in effects:
-            self._issue_gds(op)
+            self._issue_gds(op, is_gws=Effect.GWS in effects)
         for name, in_order in raised.items():
             self._counters[name].issue(op, (*op.defs, *by_counter[name]), in_order)
 
-    def _issue_gds(self, op: Op) -> None:
-        earlier = self._in_flight("lgkmcnt", Effect.GDS)
-        if earlier and "gds" not in op.immediates:
+    def _issue_gds(self, op: Op, *, is_gws: bool) -> None:
+        if is_gws and (earlier := self._in_flight("lgkmcnt", Effect.GDS)):
             message = "this may pass an earlier GDS access"
-            self._fault("gds-order", message, earlier.op, op, Wait(lgkmcnt=0))
+            self._fault("gws", message, earlier.op, op, Wait(lgkmcnt=0))
         read = (r for name in ("data0", "data1", "addr") for r in op.registers.get(name, ()))
         self._counters["expcnt"].issue(op, (*read, *PAIRS["exec"]), False)
 

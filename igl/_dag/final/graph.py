@@ -20,7 +20,7 @@ from igl._dag.final.memory import (
     shares_memory,
 )
 from igl._dag.final.shape import LoopShape, Node
-from igl._dag.final.webs import Webs, find_webs
+from igl._dag.final.webs import Webs, beside_shift_amounts, find_webs
 from igl._target.op import PAIRS, Op, Register
 
 _Edge = tuple[int, int, int]
@@ -70,7 +70,8 @@ class ModuloOrder:
 def build_graph(shape: LoopShape, *, rename: bool = True, rotate: bool = True) -> LoopGraph:
     """Without `rotate`, every node stays in its own iteration."""
     nodes, shared = shape.nodes, shares_memory(shape)
-    webs = find_webs(nodes, live_at(shape.function, shape.exit), rename=rename)
+    kept = live_at(shape.function, shape.exit) | beside_shift_amounts(shape.function.ops())
+    webs = find_webs(nodes, kept, rename=rename)
     virtual, test = webs.virtual(nodes), len(nodes) - 1
     # No node runs before the test that says that its iteration exists, so nothing is speculated.
     edges = {edge for n in range(test) for edge in ((test, n, 1), (n, test, int(rotate)))}

@@ -119,6 +119,8 @@ def loop_shape(function: AsmFunction, loop: Loop[Op]) -> LoopShape:
         name = op.opcode.name
         if name.startswith((*_PLACE_DEPENDENT, *INDEXED)) and name not in OPPOSITE:
             raise UnsupportedLoop(f"its loop has `{op.text}`")
+    if any(_leaves_indexing_on(block.ops) for block in blocks):
+        raise UnsupportedLoop("M0 may choose the registers of its loop")
     ((test, after),) = exits
 
     order = _topological(own, successors, header)
@@ -130,6 +132,11 @@ def loop_shape(function: AsmFunction, loop: Loop[Op]) -> LoopShape:
     lead = top if any(op.opcode.name not in PADDING for n in rest for op in n.ops) else ()
     taken = successors[test][-1] != after
     return LoopShape(function, tuple(order), lead, rest + top, taken, after)
+
+
+def _leaves_indexing_on(ops: Sequence[Op]) -> bool:
+    switches = (op for op in ops if op.opcode.name in ("S_SET_GPR_IDX_ON", "S_SET_GPR_IDX_OFF"))
+    return [op.opcode.name for op in switches][-1:] == ["S_SET_GPR_IDX_ON"]
 
 
 def _without_idle_branches(function: AsmFunction) -> AsmFunction:

@@ -7,7 +7,7 @@ a value from before an iteration, or one for after the loop, is pinned to the re
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -17,6 +17,8 @@ from igl._formats.asm.respell import can_respell
 from igl._target.op import Op, Register, is_vector, keeps_old_bits
 
 _DATA_OPERANDS = ("vdst", "vdata", "data0")
+_SHIFTS = ("V_LSHLREV_B64", "V_LSHRREV_B64", "V_ASHRREV_I64")
+_BLOCK = 8  # A 64-bit shift misreads its amount in the last VGPR of the last such block.
 
 
 class Read(NamedTuple):
@@ -34,11 +36,15 @@ class Value:
 
 @dataclass(eq=False)
 class Web:
-    """`either_bank`: each of its operands takes a VGPR or an AGPR."""
+    """Attributes:
+    either_bank: Each of its operands takes a VGPR or an AGPR.
+    shift_amounts: Its registers that hold the amount of a 64-bit shift.
+    """
 
     values: list[Value]
     pinned: bool = False
     either_bank: bool = True
+    shift_amounts: set[Register] = field(default_factory=set)
 
 
 @frozen(eq=False)
@@ -91,6 +97,7 @@ def find_webs(nodes: Sequence[Node], live_out: Set[Register], *, rename: bool) -
             web.values += other.values
             web.pinned |= other.pinned
             web.either_bank &= other.either_bank
+            web.shift_amounts |= other.shift_amounts
             web_of.update(dict.fromkeys(other.values, web))
         return web
 
@@ -112,7 +119,9 @@ def find_webs(nodes: Sequence[Node], live_out: Set[Register], *, rename: bool) -
                 own.setdefault(name, []).extend(made[op][r] for r in op.registers[name])
             for source, result in _in_place(op):
                 join(own[source] + own[result])
-            fixed = not rename or "LANE" in op.opcode.name or not can_respell(op)
+            for amount in _shift_amounts(op):
+                join(own["src0"]).shift_amounts.add(amount)
+            fixed = not rename or _keeps_registers(op)
             for name, values in own.items():
                 web = join(values)
                 web.pinned |= fixed
@@ -124,6 +133,26 @@ def find_webs(nodes: Sequence[Node], live_out: Set[Register], *, rename: bool) -
         {op: {name: web_of[v] for name, v in own.items()} for op, own in operands.items()},
         frozenset(live_out - last.keys()),
     )
+
+
+def ends_block(register: Register) -> bool:
+    return int(register[1:]) % _BLOCK == _BLOCK - 1
+
+
+def beside_shift_amounts(ops: Iterable[Op]) -> set[Register]:
+    """Return the VGPRs that must stay in use, so that no shift's amount becomes the last."""
+    amounts = (amount for op in ops for amount in _shift_amounts(op))
+    return {f"v{int(own[1:]) + 1}" for own in amounts if ends_block(own) and own != "v255"}
+
+
+def _shift_amounts(op: Op) -> Iterable[Register]:
+    is_shift = op.opcode.name.startswith(_SHIFTS)
+    return filter(is_vector, op.registers.get("src0", ())) if is_shift else ()
+
+
+def _keeps_registers(op: Op) -> bool:
+    """One that picks a lane may reach an inactive one, and GWS needs an even register."""
+    return "LANE" in op.opcode.name or "gws" in op.opcode.flags or not can_respell(op)
 
 
 def _masks_lanes(nodes: Sequence[Node]) -> bool:

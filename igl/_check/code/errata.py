@@ -1,0 +1,93 @@
+"""Single instructions that a GPU or llc gets wrong. docs/verify.md has the sources."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from igl._check.code.fault import CodeFault, CodeNote, Finding, wait_fault
+from igl._formats.asm.flow import propagate
+from igl._formats.asm.model import AsmFunction
+from igl._target.op import PAIRS, Op, Wait, is_vector
+from igl._target.subtarget import Subtarget
+
+_SHIFTS = ("V_LSHLREV_B64", "V_LSHRREV_B64", "V_ASHRREV_I64")
+_BLOCK = 8  # VGPRs are allocated in blocks of so many.
+_PACKED_F32 = ("V_PK_ADD_F32", "V_PK_MUL_F32", "V_PK_FMA_F32")
+_SRC1 = 2  # Its bit in op_sel and op_sel_hi.
+_SCALAR_STORE = re.compile(r"S_(BUFFER_|SCRATCH_)?STORE_")
+
+
+def shift_faults(functions: Sequence[AsmFunction], target: Subtarget) -> Iterator[CodeFault]:
+    """Check a function that is entered from outside the file. The others are its callees."""
+    if "shift64-high-reg-bug" not in target.features:
+        return
+    for function in functions:
+        for op in (op for op in function.ops() if op.opcode.name.startswith(_SHIFTS)):
+            for amount in filter(_is_vgpr, op.registers.get("src0", ())):
+                count = int(amount[1:]) + 1
+                if count % _BLOCK == 0 and count >= _allocated_vgprs(functions):
+                    message = f"a 64-bit shift misreads its amount in {amount}, the last VGPR"
+                    yield CodeFault("shift64", f"{message} allocated", function.name, None, op)
+
+
+def _is_vgpr(register: str) -> bool:
+    return register.startswith("v") and is_vector(register)
+
+
+def _allocated_vgprs(functions: Sequence[AsmFunction]) -> int:
+    settings = functions[0].descriptor
+    if "next_free_vgpr" in settings:
+        return min(settings["next_free_vgpr"], settings.get("accum_offset", 256))
+    named = (r for function in functions for op in function.ops() for r in (*op.defs, *op.uses))
+    return max(int(register[1:]) for register in named if _is_vgpr(register)) + 1
+
+
+def errata_findings(function: AsmFunction, target: Subtarget) -> Iterator[Finding]:
+    ops = function.ops()
+    for op in ops if "packed-f32-broadcast-bug" in target.features else ():
+        if op.opcode.name in _PACKED_F32 and "src1" in op.registers and _broadcasts_high_half(op):
+            message = "packed f32 that broadcasts the high half of src1 is reported to go wrong"
+            yield CodeFault(
+                "packed-broadcast", message, function.name, None, op, is_precaution=True
+            )
+    store = next((op for op in ops if _SCALAR_STORE.match(op.opcode.name)), None)
+    if store and not any(op.opcode.name.startswith("S_DCACHE_WB") for op in ops):
+        message = "no s_dcache_wb follows, so this store may stay in the scalar cache"
+        yield CodeNote("scalar-store", message, function.name, None, store)
+    yield from _stale_vccz(function)
+    if any("lds_dma" in op.opcode.flags for op in ops):
+        yield from _indexed_after_dma(function)
+
+
+def _broadcasts_high_half(op: Op) -> bool:
+    return bool(op.immediates["op_sel"] & op.immediates["op_sel_hi"] & _SRC1)
+
+
+def _indexed_after_dma(function: AsmFunction) -> Iterator[CodeFault]:
+    """llc 22 waits too little for LDS reads among DMA, and here no register shows where."""
+    for above, op in pairwise(function.ops()):
+        if op.opcode.name == "S_SET_GPR_IDX_ON" and not (above.wait and above.wait.lgkmcnt == 0):
+            message = "M0 may choose a register that an LDS read has yet to write"
+            fault = wait_fault("indexed-wait", message, function.name, None, op, Wait(lgkmcnt=0))
+            yield replace(fault, is_precaution=True)
+
+
+def _stale_vccz(function: AsmFunction) -> Iterator[CodeNote]:
+    """A write of one half of VCC leaves VCCZ as it was."""
+    blocks, vcc = function.blocks, frozenset(PAIRS["vcc"])
+    notes: dict[Op, CodeNote] = {}
+
+    def transfer(index: int, half_write: Op | None) -> Op | None:
+        for op in blocks[index].ops:
+            if written := vcc.intersection(op.defs):
+                half_write = None if written == vcc else op
+            elif half_write and op.opcode.name.startswith("S_CBRANCH_VCC"):
+                message = "this tests VCCZ, which a write of half of VCC may have left as it was"
+                notes[op] = CodeNote("stale-vccz", message, function.name, half_write, op)
+        return half_write
+
+    propagate({0: None}, lambda index: blocks[index].successors, transfer, lambda a, b: a or b)
+    yield from notes.values()

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import permutations
 
 import pytest
 from hip import FIXTURES, hip_to_assembly, hip_to_ir
@@ -89,7 +90,7 @@ def signed(data):
         lambda text: f"<<<<<<< HEAD\n{text}",
         lambda text: re.sub(r'("edits": ".{40})..', r"\1AA", text),
         lambda text: signed(json.loads(text) | {"key": "0" * 32}),
-        lambda text: signed(json.loads(text) | {"version": 2}),
+        lambda text: signed(json.loads(text) | {"version": 3}),
     ],
 )
 def test_a_damaged_entry_is_never_applied_and_tuning_replaces_it(damage, plain, filled, tmp_path):
@@ -122,6 +123,16 @@ def test_of_builds_that_race_all_get_one_result(plain, tmp_path):
     with ThreadPoolExecutor(8) as pool:
         standing = {own.verdict for own in pool.map(partial(store.put, kernel), entries)}
     assert standing == {store.get(kernel).verdict} and len(list(tmp_path.iterdir())) == 1
+
+
+@pytest.mark.parametrize("trials", [*permutations(("none", "failed", "passed", "rejected"), 2)])
+def test_of_two_results_that_with_the_weightier_trial_stands(trials, plain, tmp_path):
+    kernel, store = Listing(plain).kernels[0], Store(tmp_path)
+    for trial in trials:
+        edits = [Edit(3, 3, [("\ts_nop 0", None)])] * (trial in ("none", "passed"))
+        store.put(kernel, Entry(Verdict(trial=trial), edits))
+    weightiest = next(own for own in ("rejected", "passed", "failed") if own in trials)
+    assert store.get(kernel).verdict.trial == weightiest
 
 
 def test_neither_a_failed_search_nor_an_unwritable_store_raises(plain, filled, tmp_path):
@@ -176,7 +187,7 @@ def test_a_result_from_the_mir_fits_only_the_same_ir(plain, tmp_path):
     store.put(kernel("with noalias"), entry)
     assert store.get(kernel("with noalias")).edits
     assert store.get(kernel("without")) is store.get(kernel("")) is None
-    store.put(kernel("with noalias"), Entry(Verdict("mir", "it is slower")), replace=True)
+    store.put(kernel("with noalias"), Entry(Verdict("mir", "it is slower", trial="rejected")))
     assert not store.get(kernel("with noalias")).edits and len(list(tmp_path.iterdir())) == 1
 
 

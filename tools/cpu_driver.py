@@ -5,6 +5,7 @@ Tensors are PyTorch's, on the CPU. The time of a launch is what the simulator gi
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -58,10 +59,13 @@ class Call:
 
 
 def execute(call: Call) -> None:
+    """The interpreter gives each argument its own memory. Here they may overlap, so only the bytes
+    that the kernel has changed are written back."""
+    before = copy.deepcopy(call.memory())
     results = call.run(read_code(call.code, call.name))
-    for before, after in zip(call.memory(), results, strict=True):
-        if isinstance(before, np.ndarray):
-            before[:] = after
+    for array, old, new in zip(call.memory(), before, results, strict=True):
+        if isinstance(array, np.ndarray):
+            array[old != new] = new[old != new]
 
 
 def modelled_time(call: Call) -> float:
@@ -71,7 +75,8 @@ def modelled_time(call: Call) -> float:
 
 @dataclass(eq=False)
 class CpuDriver:
-    """`launch` gets each call, and `time` says how long one takes. `calls` has them all."""
+    """`launch` gets each call, and `time` says how long one takes. `calls` has all those of this
+    process. A trial's child gets a copy of the driver, with both functions."""
 
     cpu: str
     launch: Callable[[Call], None] = execute
@@ -92,6 +97,9 @@ class CpuDriver:
             unload_module=lambda _: None,
         )
         driver.set_active(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"calls": []}
 
     def get_current_target(self) -> Any:
         from triton.backends.compiler import GPUTarget
@@ -144,5 +152,9 @@ def _passed(kinds: Sequence[Any], arguments: Sequence[Any]) -> Iterator[Any]:
     for kind, argument in zip(kinds, arguments, strict=True):
         if isinstance(kind, tuple):
             yield from _passed(kind, argument)
+        elif kind.startswith("tensordesc"):
+            from triton.backends.driver import decompose_descriptor
+
+            yield from decompose_descriptor(argument)
         elif kind != "constexpr":
-            yield argument
+            yield getattr(argument, "base", argument)  # `triton.reinterpret` wraps a tensor.

@@ -106,6 +106,11 @@ def _not_text(source: Source, offset: int) -> IglError:
     )
 
 
+def cache_folder() -> Path:
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return Path(os.environ.get("NUMBA_CACHE_DIR") or caches, "igl")
+
+
 def write_atomically(path: str | os.PathLike[str], data: str | bytes) -> None:
     """Replace a file in one step, so that a failure leaves the old one whole."""
     with staged([(path, data)]):

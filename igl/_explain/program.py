@@ -15,7 +15,7 @@ HEADER = ("kernel", "GPU", "route", "before", "after", "bound", "ratio")
 
 class Row(NamedTuple):
     cells: tuple[str, ...]
-    reason: str
+    note: str
     link: str | None
 
 
@@ -24,9 +24,18 @@ def row(record: Record, name: str, link: str | None = None) -> Row:
     figures = (verdict.default_clocks, verdict.clocks, verdict.bound)
     cells = ["" if own is None else f"{own:.0f}" for own in figures]
     ratio = f"{found:.2f}" if (found := _ratio(record)) else ""
-    return Row(
-        (name, record.cpu, str(verdict.route or ""), *cells, ratio), str(verdict.reason or ""), link
-    )
+    return Row((name, record.cpu, str(verdict.route or ""), *cells, ratio), _note(record), link)
+
+
+def _note(record: Record) -> str:
+    verdict = record.verdict
+    if verdict.reason:
+        return f"left alone, since {verdict.reason}"
+    if record.needs_recheck:
+        return "from an earlier igl, so it is checked again before it applies"
+    if verdict.trial == "none":
+        return f"no trial on a GPU, since {verdict.untried}"
+    return "passed its trial on a GPU" if verdict.trial == "passed" else ""
 
 
 def _ratio(record: Record) -> float | None:
@@ -48,8 +57,8 @@ def totals(records: Sequence[Record]) -> str:
 
 def text_lines(rows: Sequence[Row]) -> list[str]:
     lines = table_lines(HEADER, (own.cells for own in rows))
-    reasons = ("left alone, since", *(own.reason for own in rows))
-    return [f"{line}  {reason}".rstrip() for line, reason in zip(lines, reasons, strict=True)]
+    notes = ("note", *(own.note for own in rows))
+    return [f"{line}  {note}".rstrip() for line, note in zip(lines, notes, strict=True)]
 
 
 def page(title: str, rows: Sequence[Row], total: str) -> str:

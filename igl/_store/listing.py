@@ -63,6 +63,16 @@ class KernelText:
     def has_calls(self) -> bool:
         return any(line.startswith(("\ts_swappc", "\ts_call")) for line in self.code)
 
+    def alone(self) -> KernelText:
+        """Return the same kernel in a file without the code that is no part of its key."""
+        listing = self.listing
+        others = {n for k in listing.kernels if k is not self for n in k.places}
+        if not self.has_calls:
+            unused = (parts for name, parts in listing._functions() if name != self.name)
+            others.update(index for parts in unused for part in parts for index in part)
+        lines = [line for index, line in enumerate(listing.lines) if index not in others]
+        return Listing("\n".join(lines), listing.ir).kernel(self.name)
+
     def numbered(self, line: str) -> str:
         """Give a line of `code` the labels that it has in this file."""
         body = (self.listing.lines[index] for index in reversed(self.parts[0]))

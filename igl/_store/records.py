@@ -12,20 +12,21 @@ from typing import Any
 from igl._base.errors import IglError
 from igl._base.files import read_bytes, staged
 from igl._base.frozen import frozen
-from igl._store.folder import MAX_BYTES, Verdict, file_stem
-
-VERSION = 1
+from igl._base.proof_version import PROOF_VERSION
+from igl._store.folder import MAX_BYTES, VERSION, Verdict, file_stem, proof_of
 
 
 @frozen
 class Record:
-    """`launch` has the keywords of a `Launch`, and `code` is the file with the assembly."""
+    """`launch` has the keywords of a `Launch`, and `code` is the file with the assembly.
+    `needs_recheck` says that it is a store's entry, whose edits earlier rules have passed."""
 
     name: str
     cpu: str
     verdict: Verdict
     launch: dict[str, Any] = field(default_factory=dict)
     code: Path | None = None
+    needs_recheck: bool = False
 
     @classmethod
     def of(cls, kernel: dict[str, Any], launch: dict[str, Any] | None = None) -> Record:
@@ -57,11 +58,11 @@ def read_records(folder: Path) -> Iterator[Record | IglError]:
         try:
             data = json.loads(read_bytes(path, MAX_BYTES))
             verdict, code = Verdict(**data["verdict"]), path.with_suffix(".s")
-            if data["version"] != VERSION:
+            if data["version"] not in (1, VERSION):
                 raise ValueError
             name, cpu = str(data["kernel"]), data["target"].partition(":")[0]
-            yield Record(
-                name, cpu, verdict, {**data.get("launch", {})}, code if code.exists() else None
-            )
+            is_old = "edits" in data and not verdict.reason and proof_of(data) < PROOF_VERSION
+            launch = {**data.get("launch", {})}
+            yield Record(name, cpu, verdict, launch, code if code.exists() else None, is_old)
         except (IglError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
             yield IglError(f"{path} is damaged, or is not from this igl")

@@ -1,5 +1,6 @@
 """docs/triton.md, on each version of Triton that it names."""
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -55,6 +56,38 @@ def test_the_gpu_can_turn_tuned_code_down(train, case, said):
     assert run(APPLY)[0] == plain
     for _ in range(2):  # With no store, Triton's cache must not keep the tuned code either.
         assert run("igl triton --tune --budget 3 -- python train.py", CASE=case)[0] == plain
+
+
+ENDINGS = {
+    "passed": ("tuple", "descriptor", "counter", "views", "threads"),
+    "none": ("table", "number", "stream", "unlaunched"),
+    "rejected": ("crash", "wrong", "slow"),
+    "failed": ("memory", "atomics"),
+}
+
+
+@pytest.mark.parametrize("version", ["3.6", "3.9"])
+def test_a_trial_never_touches_the_program(train, shell, tmp_path, version):
+    def run(cases, **options):
+        command = f"python {HERE / 'launches.py'} {' '.join(cases)} || test $? = 137"
+        shell(command, CHECKOUT=str(HERE.parents[1]), OPTIONS=json.dumps(options))
+        return json.loads((tmp_path / "results.json").read_text())
+
+    train(version)
+    endings = {case: ending for ending, cases in ENDINGS.items() for case in cases}
+    if version == "3.6":  # The stand-in takes a descriptor apart as 3.9 does.
+        del endings["descriptor"]
+    first = run(endings, tune=1, store="tuned/CASE")
+    run(["killed"], tune=1, store="tuned/CASE")
+    assert not list(tmp_path.glob("tuned/killed/*"))
+    later = run(endings, store="tuned/CASE")
+    for case, ending in endings.items():
+        product = 1 if case in ("table", "number", "unlaunched") else 17  # These do not execute.
+        for found in (first[case], later[case]):
+            assert (found["trial"], found["memory"]) == (ending, [[1], [1], [1], [product]]), case
+            assert set(found["tuned"]) <= {ending in ("passed", "none")}, case
+        offsets = first[case]["offsets"]
+        assert (offsets and offsets[:3]) == (None if ending == "none" else [0, 1024, 2048]), case
 
 
 def test_a_strategy_and_a_swap(shell, tmp_path):

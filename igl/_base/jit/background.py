@@ -23,7 +23,8 @@ def main() -> None:
                 orders.put(pickle.load(stream))
         orders.put(None)
 
-    from igl._base.jit.supply import cache_folder, provide
+    from igl._base.files import cache_folder
+    from igl._base.jit.supply import provide
 
     Thread(target=receive, args=(os.fdopen(0, "rb"),), daemon=True).start()
     with (cache_folder() / "background.lock").open("w") as lock:

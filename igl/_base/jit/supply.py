@@ -18,7 +18,7 @@ import llvmlite
 import numpy as np
 
 from igl._base.errors import IglError
-from igl._base.files import write_atomically
+from igl._base.files import cache_folder, write_atomically
 from igl._base.jit.engine import host_cpu
 from igl._base.jit.loader import load
 from igl._base.jit.marshalling import Signature
@@ -31,11 +31,6 @@ SHIPPED = Path(__file__).with_name("compiled")  # The build of a wheel fills it.
 
 _Code = tuple[bytes, Signature]
 _LOADING = threading.RLock()
-
-
-def cache_folder() -> Path:
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    return Path(os.environ.get("NUMBA_CACHE_DIR") or caches, "igl")
 
 
 def machine_code(

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Protocol
 import igl
 from igl._base.errors import IglError
 from igl._base.triton import find_triton
+from igl._frontends.stores import open_store
 from igl._frontends.triton.hook import Hook, Kernel, Report
 from igl._frontends.triton.storing import Storing
-from igl._store.folder import Store
 
 if TYPE_CHECKING:
     from igl._backend.figures import CodeFigures
@@ -44,6 +44,8 @@ class TritonKernel:
         route: "mir" or "assembly".
         clocks: The simulator's, for one iteration of the tuned loops. `default_clocks` are those
             of Triton's code, and no order can take less than `bound`. None without a search.
+        trial: How the tuned code's trial on the GPU ended: "passed", "rejected", "failed" if it
+            came to no judgement, or "none". `untried` then says why there was none.
     """
 
     name: str
@@ -58,6 +60,8 @@ class TritonKernel:
     clocks: float | None = None
     default_clocks: float | None = None
     bound: float | None = None
+    trial: str | None = None
+    untried: str | None = None
 
 
 class Recipe(Protocol):
@@ -90,9 +94,8 @@ def make_recipe(
             raise IglError(f"the time for tuning must be a finite number above 0, not {tune}")
         settings = Settings(budget=tune, options=options or igl.Options())
     find_triton("tuning Triton's kernels", mir=False)
-    return Storing(
-        None if store is None else Store(store), settings, options.function if options else None
-    )
+    opened = None if store is None else open_store(store)
+    return Storing(opened, settings, options.function if options else None)
 
 
 def schedule_triton(
@@ -145,7 +148,7 @@ def hooked(
     in_children: bool = False,
 ) -> Iterator[list[TritonKernel]]:
     """`tell` also gets what the launch adds to each kernel, its assembly, and the report that this
-    one replaces if the GPU has turned the tuned code down."""
+    one replaces once the tuned code has come to its first launch."""
     kernels: list[TritonKernel] = []
     tuned: dict[str, TritonKernel] = {}
 
@@ -161,13 +164,13 @@ def hooked(
     def announce(report: Report, cached: bool, assembly: str) -> None:
         figures = {name: igl.CodeFigures(**own) for name, own in report["figures"].items()}
         own: Report = report | {
-            "cached": cached,
+            "cached": cached or report.get("cached", False),
             "figures": figures,
             "warnings": tuple(report["warnings"]),
         }
         launch, identity = own.pop("launch"), own.pop("identity", "")
+        earlier = tuned.get(identity) if own.pop("amends", False) else None
         kernel = TritonKernel(**own)
-        earlier = None if cached or kernel.scheduled else tuned.pop(identity, None)
         if earlier:
             kernels[:] = [kernel if known is earlier else known for known in kernels]
         else:

@@ -79,7 +79,7 @@ def _tell(
     title = f"{kernel.name} for {kernel.cpu}{' (cached)' * kernel.cached}:"
     if kernel.scheduled and kernel.clocks:
         gain = notices.gain(kernel.clocks, kernel.default_clocks, kernel.route)
-        lines += [f"{title} {gain}"] * (not kernel.stored)
+        lines += [f"{title} {gain}"] * (not kernel.stored and not replaced)
     elif kernel.figures and not kernel.clocks:
         lines += [title, *(f"  {_BUILDS[name]:11}  {own}" for name, own in kernel.figures.items())]
         if kernel.figures["igl"].clocks is not None:

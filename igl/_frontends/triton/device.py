@@ -1,84 +1,126 @@
-"""On a GPU, holding a tuned kernel against Triton's own, with the arguments of its first launch."""
+"""The `Device` for a Triton kernel: PyTorch holds its buffers, and Triton's driver launches it."""
 
 from __future__ import annotations
 
 import copy
-import sys
+import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
-_HOOKS = slice(6, 9)  # Among a launcher's arguments: what a profiler is told, and through what.
-_CODE = ("kernel", "module", "function", "n_regs", "n_spills")
+from igl._base.frozen import frozen
+
+_CHUNK = 16 << 20  # Bytes.
 
 
-def objection(tuned: Any, original_code: bytes, arguments: tuple[Any, ...]) -> str | None:
-    """Say why Triton's code is the better. If it is, `tuned` has that code from here on.
+@frozen
+class View:
+    """A tensor, which begins `offset` bytes into a buffer."""
 
-    The tensors among the arguments are left as they were.
+    buffer: int
+    offset: int
+    dtype: Any
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+def map_pointers(kind: Any, argument: Any, function: Callable[[Any], Any]) -> Any:
+    """Return an argument with each pointer in it replaced. `kind` is from Triton's signature."""
+    if isinstance(kind, tuple):
+        return tuple(map_pointers(*pair, function) for pair in zip(kind, argument, strict=True))
+    if kind == "constexpr" or argument is None:
+        return None
+    if kind.startswith("tensordesc"):
+        descriptor = copy.copy(argument)
+        descriptor.base = function(argument.base)
+        return descriptor
+    return function(argument) if kind.startswith("*") else argument
+
+
+def chunks(tensor: Any) -> Iterator[tuple[int, bytes]]:
+    """Yield the offset and the bytes of each piece of a flat uint8 tensor."""
+    for offset in range(0, len(tensor), _CHUNK):
+        yield offset, tensor[offset : offset + _CHUNK].to("cpu", copy=True).numpy().tobytes()
+
+
+def _are_equal(first: Any, second: Any) -> bool:
+    """In pieces, since PyTorch allocates as much again to compare."""
+    return all(a.equal(b) for a, b in zip(first.split(_CHUNK), second.split(_CHUNK), strict=True))
+
+
+@dataclass(eq=False)
+class TritonDevice:
+    """Attributes:
+    driver: One that the program has set in place of Triton's own.
+    place: PyTorch's device.
+    sizes: Each buffer's, in bytes.
+    arguments: With a `View` for each tensor. `kinds` has their types.
     """
-    import triton
 
-    torch, given = sys.modules.get("torch"), arguments[_HOOKS.stop :]
-    tensors = [own for own in (getattr(a, "base", a) for a in given) if hasattr(own, "data_ptr")]
-    if not torch or not all(isinstance(own, torch.Tensor) for own in tensors):
-        return None
-    if torch.cuda.is_available() and torch.cuda.is_current_stream_capturing():
-        return None
-    original = copy.copy(tuned)
-    original.kernel, original.module, original._run = original_code, None, None
-    original._init_handles()
+    driver: Any
+    place: Any
+    sizes: list[int]
+    kinds: tuple[Any, ...]
+    arguments: tuple[Any, ...]
+    grid: tuple[int, ...]
+    metadata: SimpleNamespace
+    packed_metadata: Any
+    _functions: dict[bytes, Any] = field(default_factory=dict)
 
-    def launch(kernel: Any) -> None:
-        kernel._run(*arguments[:4], kernel.function, arguments[5], None, None, None, *given)
+    def open(self) -> None:
+        import torch
+        import triton
 
-    memory = [own.new_empty(0, dtype=torch.uint8).set_(own.untyped_storage()) for own in tensors]
-    with _restoring(memory) as restore:
+        def zeros(size: int, *_: object) -> Any:
+            return torch.zeros(size, dtype=torch.uint8, device=self.place)
 
-        def results(kernel: Any, times: int = 1) -> list[Any]:
-            restore()
-            for _ in range(times):
-                launch(kernel)
-            return [own.clone() for own in memory]
+        def tensor(view: View) -> Any:
+            storage, start = self._work[view.buffer].untyped_storage(), view.offset
+            empty = torch.empty(0, dtype=view.dtype, device=self.place)
+            return empty.set_(storage, start // view.dtype.itemsize, view.shape, view.strides)
 
-        wanted = results(original)
+        if self.place.type == "cuda":
+            torch.cuda.set_device(self.place)
+        if self.driver:
+            triton.runtime.driver.set_active(self.driver)
+        self.driver = triton.runtime.driver.active
+        triton.set_allocator(zeros)
+        self._first, self._work = (list(map(zeros, self.sizes)) for _ in range(2))
+        self._written = list(range(len(self.sizes)))
+        self._given = map_pointers(self.kinds, self.arguments, tensor)
+        source = SimpleNamespace(signature=dict(enumerate(self.kinds)), constants={})
+        self._launcher = self.driver.launcher_cls(source, self.metadata)
 
-        def is_wanted(found: list[Any]) -> bool:
-            return all(map(torch.equal, wanted, found))
+    def write(self, buffer: int, offset: int, data: bytes) -> None:
+        import torch
 
-        # A kernel that adds with atomics may not even agree with itself.
-        if not is_wanted(results(tuned)) and all(is_wanted(results(original)) for _ in range(3)):
-            reason: str | None = "on the GPU, the tuned code gave other results"
-        else:
-            is_repeatable = is_wanted(results(original, 2))
-            bench = triton.runtime.driver.active.get_benchmarker()
+        piece = torch.frombuffer(bytearray(data), dtype=torch.uint8)
+        self._first[buffer][offset : offset + len(data)].copy_(piece)
 
-            def timed(kernel: Any) -> None:
-                if not is_repeatable:
-                    restore()
-                launch(kernel)
+    def run(self, code: bytes) -> bytes:
+        self._launch(code)
+        pairs = enumerate(zip(self._first, self._work, strict=True))
+        self._written = [number for number, pair in pairs if not _are_equal(*pair)]
+        digest = hashlib.sha256(repr(self._written).encode())
+        for number in self._written:
+            for _, data in chunks(self._work[number]):
+                digest.update(data)
+        return digest.digest()
 
-            ours, theirs = (
-                bench(partial(timed, own), quantiles=(0.5, 0.2, 0.8))[0]
-                for own in (tuned, original)
-            )
-            slower = f"on the GPU, the tuned code took {ours:.4g} ms and Triton's {theirs:.4g} ms"
-            reason = slower if ours > theirs else None
-    for name in _CODE if reason else ():
-        vars(tuned)[name], vars(original)[name] = vars(original)[name], vars(tuned)[name]
-    return reason
+    def time(self, code: bytes) -> float:
+        """It includes the time to put back what the kernel writes."""
+        bench = self.driver.get_benchmarker()
+        return float(bench(lambda: self._launch(code), quantiles=(0.5, 0.2, 0.8))[0])
 
-
-@contextmanager
-def _restoring(memory: list[Any]) -> Iterator[Callable[[], None]]:
-    saved = [own.clone() for own in memory]
-
-    def restore() -> None:
-        for own, before in zip(memory, saved, strict=True):
-            own.copy_(before)
-
-    try:
-        yield restore
-    finally:
-        restore()
+    def _launch(self, code: bytes) -> None:
+        """Each launch begins from the same memory, since the host may have zeroed a counter."""
+        index, metadata = self.driver.get_current_device(), self.metadata
+        if code not in self._functions:
+            loaded = self.driver.utils.load_binary(metadata.name, code, metadata.shared, index)
+            self._functions[code] = loaded[1]
+        for number in self._written:
+            self._work[number].copy_(self._first[number])
+        stream, function = self.driver.get_current_stream(index), self._functions[code]
+        hooks = (None, None, None)
+        self._launcher(*self.grid, stream, function, self.packed_metadata, *hooks, *self._given)

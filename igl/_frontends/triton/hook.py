@@ -7,16 +7,17 @@ and it makes other code. Triton's next stage assembles and links the text that t
 from __future__ import annotations
 
 import hashlib
+import secrets
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from igl._base.errors import IglError
 from igl._base.frozen import frozen
 from igl._frontends.triton.inductor import cover_inductor, is_compiling_a_choice
-from igl._frontends.triton.patching import patch, watch_autotuner, watch_first_launch
+from igl._frontends.triton.patching import AtLaunch, patch, watch_autotuner, watch_first_launch
 
 if TYPE_CHECKING:
     from igl._backend.triton.codegen import TritonCodegen
@@ -32,8 +33,8 @@ class Kernel:
         on_trial: It is one of an autotuner's candidates.
         assemble: Triton's own stage from assembly to a code object.
         at_launch: Registers a function to run before its first launch, with the compiled kernel and
-            the launch's arguments.
-        retract: Announces it again, with Triton's own code and these changes to its report.
+            the launch's arguments, and one to run when the hook is removed.
+        amend: Announces it again, with these changes to its report and this assembly.
     """
 
     name: str
@@ -43,8 +44,8 @@ class Kernel:
     dynamic_lds: int
     on_trial: bool
     assemble: Callable[[str], bytes]
-    at_launch: Callable[[Callable[[Any, tuple[Any, ...]], None]], None]
-    retract: Callable[[Report], None]
+    at_launch: Callable[[AtLaunch, Callable[[], None]], None]
+    amend: Callable[[Report, str], None]
 
     @property
     def cpu(self) -> str:
@@ -101,10 +102,12 @@ class Hook:
         knobs.compilation.listener = self._listen
         self._patches = ExitStack()
         self._trials = self._patches.enter_context(watch_autotuner(forget=defers))
-        self._waiting = self._patches.enter_context(watch_first_launch(self._trials))
+        # A result's trial comes before any launch, even an autotuner's.
+        unwatched = [] if defers else self._trials
+        self._waiting = self._patches.enter_context(watch_first_launch(unwatched))
         # A search needs its core to itself, and the first launch.
         workers = in_children and not defers
-        self._patches.enter_context(cover_inductor(self._digest, workers=workers))
+        self._patches.enter_context(cover_inductor(self._digest, workers=workers, watched=defers))
         # Triton 3.6 asks no hook for a key.
         own = HIPBackend.hash
         self._patches.enter_context(patch(HIPBackend, "hash", lambda b: own(b) + self._key()))
@@ -141,24 +144,31 @@ class Hook:
         own = stages["amdgcn"](ir, metadata)
         name, lds = metadata["name"], metadata.get("shared", 0)
         on_trial = bool(self._trials or is_compiling_a_choice(name))
+        identity = secrets.token_hex(16)  # Two searches for one kernel may find different code.
+
+        def at_launch(before: AtLaunch, at_exit: Callable[[], None]) -> None:
+            self._waiting[identity] = before
+            self._patches.callback(at_exit)
+
         assembly, report = self._build(
             Kernel(
                 *(name, own, ir, options, lds, on_trial),
                 assemble=lambda text: stages["hsaco"](text, metadata),
-                at_launch=partial(self._waiting.__setitem__, metadata["hash"]),
-                retract=lambda changes: self._announce(
-                    metadata["igl"] | {"warnings": [], **changes}, False, own
+                at_launch=at_launch,
+                amend=lambda changes, text: self._announce(
+                    metadata["igl"] | {"warnings": [], "amends": True, **changes}, False, text
                 ),
             )
         )
-        metadata["igl"] = report | {"identity": metadata["hash"]}
+        metadata["igl"] = report | {"identity": identity}
         self._tell(metadata, False, assembly)
         return assembly
 
     def _tell(self, metadata: Report, cached: bool, assembly: str) -> None:
         tell = partial(self._announce, metadata["igl"], cached, assembly)
         if self._trials and not self._defers:
-            self._waiting[metadata["hash"]] = lambda *_: tell()
+            once = cache(tell)
+            self._waiting[metadata["igl"]["identity"]] = lambda *_: once()
         elif not self._trials and not is_compiling_a_choice(metadata["name"]):
             tell()
 

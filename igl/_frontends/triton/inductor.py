@@ -24,8 +24,9 @@ def is_compiling_a_choice(name: str) -> bool:
 
 
 @contextmanager
-def cover_inductor(key: str, *, workers: bool) -> Iterator[None]:
-    """Put `key` into the keys of its caches. Without `workers`, it compiles in this process."""
+def cover_inductor(key: str, *, workers: bool, watched: bool) -> Iterator[None]:
+    """Put `key` into the keys of its caches. Without `workers`, it compiles in this process.
+    If launches are `watched`, they go through Triton's launcher and not its own."""
     config = sys.modules.get("torch.compiler.config")
     theirs = getattr(config, "cache_key_tag", None) or os.environ.get(_TAG, "")
     with ExitStack() as stack:
@@ -34,6 +35,9 @@ def cover_inductor(key: str, *, workers: bool) -> Iterator[None]:
         if not workers:
             threads = "compile_threads", "TORCHINDUCTOR_COMPILE_THREADS"
             _set(stack, "torch._inductor.config", *threads, 1)
+        if watched:
+            static = "use_static_cuda_launcher", "TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER"
+            _set(stack, "torch._inductor.config", *static, False)
         yield
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from threading import RLock
 from typing import Any
+from weakref import WeakSet
 
 AtLaunch = Callable[[Any, tuple[Any, ...]], None]
 _FUNCTION = 4  # Among a launcher's arguments, after the grid and the stream.
@@ -52,19 +54,27 @@ def watch_autotuner(*, forget: bool) -> Iterator[list[Any]]:
 
 @contextmanager
 def watch_first_launch(trials: list[Any]) -> Iterator[dict[str, AtLaunch]]:
-    """Yield what is to run before a kernel's first launch outside a trial, by the kernel's hash."""
+    """Yield what is to run before a kernel's first launch outside a trial, by the identity in its
+    report. Other threads' first launches wait for it."""
     from triton.compiler import CompiledKernel
 
     load, waiting = vars(CompiledKernel)["run"].fget, dict[str, AtLaunch]()
+    launched, lock = WeakSet[Any](), RLock()
 
     def launcher(kernel: Any) -> Any:
         launch = load(kernel)
-        if kernel.hash not in waiting or trials:
+        if not waiting or trials or kernel in launched:
+            return launch
+        if not (before := waiting.get(getattr(kernel.metadata, "igl", {}).get("identity", ""))):
             return launch
 
         def first(*arguments: Any) -> Any:
-            if before := waiting.pop(kernel.hash, None):
-                before(kernel, arguments)  # It may give the kernel other code.
+            """Inductor keeps this, and calls it for every launch."""
+            if kernel not in launched:
+                with lock:
+                    if kernel not in launched:
+                        before(kernel, arguments)  # It may give the kernel other code.
+                        launched.add(kernel)
             return launch(*arguments[:_FUNCTION], kernel.function, *arguments[_FUNCTION + 1 :])
 
         return first

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import hashlib
 import secrets
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from igl._base.frozen import frozen
+from igl._base.proof_version import PROOF_VERSION
+from igl._frontends.stores import open_store
 from igl._frontends.triton.hook import Kernel, Report
-from igl._store.folder import VERSION, Entry, Store, Verdict
-from igl._store.listing import KernelText, Listing
+from igl._store.folder import VERSION, Entry, Store
+from igl._store.listing import KernelText
 from igl._store.passing import pass_through
 
 if TYPE_CHECKING:
@@ -28,32 +31,45 @@ class Storing:
     function: str | None
 
     def key(self) -> str:
-        if self.settings and self.store:  # A kernel from Triton's cache would not be stored.
+        """Triton caches a kernel before its trial, so a search never shares that cache. Later runs
+        get its result from a store, which holds only what may be applied."""
+        if self.settings or not self.store:
             return secrets.token_hex()
-        if self.store:
-            return repr((VERSION, self.store.digest(), self.function))
+        return repr((VERSION, PROOF_VERSION, self.store.digest(), self.function))
+
+    @cached_property
+    def _private_store(self) -> Store:
+        """It stands in for Triton's cache where the user names no store."""
+        from triton import knobs
+
         from igl._frontends.triton.scheduling import source_digest
 
-        return repr((self.settings, source_digest()))
+        anew = secrets.token_hex() * knobs.compilation.always_compile
+        digest = hashlib.sha256(repr((self.settings, source_digest(), anew)).encode()).hexdigest()
+        return open_store(Path(knobs.cache.dir, f"igl-{digest[:32]}"))
 
     def build(self, kernel: Kernel, warn: Callable[[str], None]) -> tuple[str, Report]:
         figures: dict[str, Any] = {}
-        searches = self.settings and not kernel.on_trial
+        searches, store = self.settings and not kernel.on_trial, self.store or self._private_store
+        defers = _has_a_driver()
         assembly, outcomes = pass_through(
             kernel.assembly,
-            self.store,
+            store,
             partial(self._search, kernel, figures) if searches else None,
             lambda name: self.function in (None, name),
             kernel.ir,
+            defers=defers,
         )
         (outcome,) = outcomes
         warnings, reason = list(outcome.warnings), outcome.verdict.reason
         if outcome.source == "search":
+            from igl._frontends.triton.pending import Pending
             from igl._frontends.triton.scheduling import figures_of
 
             figures |= figures_of({"igl": assembly, "triton": kernel.assembly}, kernel)
             if outcome.changed:
-                kernel.at_launch(partial(self._confirm, kernel, outcome.verdict, warn))
+                new = Pending(kernel, assembly, outcome.entry, store, warn, is_stored=not defers)
+                kernel.at_launch(new.at_launch, new.at_exit)
             else:
                 warnings.insert(
                     0, f"tuning found nothing better, so this is Triton's own code: {reason}"
@@ -66,7 +82,8 @@ class Storing:
             warnings += standing_faults(kernel.assembly, kernel.cpu)
         report = {"name": kernel.name, "cpu": kernel.cpu, "scheduled": outcome.changed}
         report |= {"figures": dict(sorted(figures.items())), "warnings": warnings}
-        return assembly, report | {"stored": outcome.source == "store", **asdict(outcome.verdict)}
+        report["stored" if self.store else "cached"] = outcome.source == "store"
+        return assembly, report | asdict(outcome.verdict)
 
     def _search(self, kernel: Kernel, figures: dict[str, Any], text: KernelText) -> Entry:
         from igl._frontends.triton.scheduling import figures_of
@@ -82,28 +99,13 @@ class Storing:
 
         assert self.settings
         launch = replace(self.settings.launch, dynamic_lds=kernel.dynamic_lds)
-        return tune_kernel(text, replace(self.settings, launch=launch), mir)
+        entry = tune_kernel(text, replace(self.settings, launch=launch), mir)
+        untried = replace(entry.verdict, trial="none", untried="it was not launched")
+        return replace(entry, verdict=untried) if entry.edits else entry
 
-    def _confirm(
-        self,
-        kernel: Kernel,
-        verdict: Verdict,
-        warn: Callable[[str], None],
-        compiled: Any,
-        arguments: tuple[Any, ...],
-    ) -> None:
-        from igl._frontends.triton.device import objection
 
-        try:
-            if reason := objection(compiled, kernel.assemble(kernel.assembly), arguments):
-                warn(f"{kernel.name}: {reason}, so Triton's is kept")
-                entry = Entry(replace(verdict, reason=reason, clocks=verdict.default_clocks))
-                # A later run would load the tuned code from Triton's cache, and not time it.
-                for path in compiled.metadata_group.values():
-                    Path(path).unlink(missing_ok=True)
-                kernel.retract({"scheduled": False, "figures": {}, **asdict(entry.verdict)})
-                if self.store:
-                    text = Listing(kernel.assembly, kernel.ir).kernel(kernel.name)
-                    self.store.put(text, entry, replace=True)
-        except Exception as error:  # Not even a bug in igl may stop the user's program.
-            warn(f"{kernel.name}: the tuned code could not be timed on the GPU: {error!r}")
+def _has_a_driver() -> bool:
+    """Whether the program has made ready to launch. Asking for `active` would take the GPU."""
+    from triton.runtime import driver
+
+    return driver._active is not None

@@ -10,7 +10,7 @@ from igl._base.errors import IglError
 from igl._frontends.cc.launcher import Launcher
 from igl._frontends.cli import notices
 from igl._frontends.cli.store_options import seconds_of, store_options
-from igl._store.folder import Store
+from igl._frontends.stores import open_store
 from igl._store.passing import Outcome
 from igl._store.records import Record, write_record
 
@@ -50,7 +50,7 @@ def command(
         raise IglError("there is nothing to apply", hint="add --store DIR, --tune or both")
     tell, echo = partial(_tell, report), partial(click.echo, err=True)
     status = Launcher(
-        Store(store) if store else None, settings, patterns, tell, notices.warn, echo
+        open_store(store) if store else None, settings, patterns, tell, notices.warn, echo
     ).run(words)
     click.get_current_context().exit(status if status >= 0 else 128 - status)
 

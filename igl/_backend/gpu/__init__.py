@@ -1,0 +1,1 @@
+"""Running code on a real GPU, which only a child process ever does."""

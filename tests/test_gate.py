@@ -77,11 +77,11 @@ def test_a_mend_goes_below_a_label_on_the_same_line(gate, plain):
     assert re.search(r"here:\n\ts_nop \d+ ; added by igl\n", mended.assembly)
 
 
-def test_code_with_a_branch_by_distance_is_not_mended(gate, plain):
+def test_a_branch_by_distance_gets_a_label_before_code_is_mended(gate, plain):
     """An added instruction would send the branch astray."""
     broken = damaged(plain, r"\ts_nop .*\n", "", count=0)
-    with pytest.raises(RefusedCode, match="only branches to a label"):
-        gate.admit(damaged(broken, r"\ts_endpgm", "\ts_cbranch_scc1 0\n\ts_endpgm"))
+    mended = gate.admit(damaged(broken, r"\ts_endpgm", "\ts_cbranch_scc1 0\n\ts_endpgm"))
+    assert re.search(r"s_cbranch_scc1 (\.L\w+)\n\1:\n\ts_endpgm", mended.assembly)
 
 
 @pytest.mark.parametrize(

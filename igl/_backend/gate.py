@@ -17,6 +17,7 @@ from igl._check.code.statements import AsmStatements
 from igl._check.code.verify import verify_module
 from igl._formats.asm.model import AsmModule
 from igl._formats.asm.reader import parse_assembly
+from igl._formats.asm.relabel import with_labels
 from igl._formats.mir.model import Module
 from igl._sched.run import CheckError
 
@@ -95,6 +96,9 @@ def mended(
     find: Callable[[AsmModule], Sequence[CodeFault]] = _own_faults,
 ) -> tuple[Build, AsmModule]:
     """Add the waits and nops that a build lacks. `module` is the build as it was read."""
+    if module.distances.numeric and not module.distances.unresolved:
+        build = replace(build, assembly=with_labels(module))
+        module = read_final(build.assembly, module.target_id)
     for rounds_left in range(_ROUNDS, -1, -1):
         faults = find(module)
         if not faults:
@@ -104,7 +108,10 @@ def mended(
                 raise RefusedCode(describe(fault), breach=(fault.function, fault.rule))
         assembly, mends = mend(module, faults, mark)
         build = replace(build, assembly=assembly, mends=(*build.mends, *mends))
-        module = read_final(assembly, module.target_id)
+        before, module = module, read_final(assembly, module.target_id)
+        if obstacle := before.distances.obstacle or module.distances.obstacle:
+            message = f"{describe(faults[0])}; igl adds nothing to code in which {obstacle}"
+            raise RefusedCode(message, breach=(faults[0].function, faults[0].rule))
     return build, module
 
 

@@ -8,11 +8,10 @@ from collections.abc import Iterator, Sequence
 from igl._backend.build import Mend
 from igl._backend.workarounds import replacement
 from igl._check.code.fault import CodeFault
-from igl._formats.asm.model import AsmFunction, AsmModule
-from igl._target.op import Op
+from igl._formats.asm.model import AsmModule
 
 _LONGEST_NOP = 8  # Wait states. Every GPU reads at least three bits of s_nop's operand.
-LABELS = re.compile(r"(?:\s*[\w.$]+:)*")
+LABELS = re.compile(r'(?:\s*(?:[\w.$]+|"[^"]*")\s*:)*')
 
 
 def can_mend(fault: CodeFault) -> bool:
@@ -21,7 +20,6 @@ def can_mend(fault: CodeFault) -> bool:
 
 def mend(module: AsmModule, faults: Sequence[CodeFault], mark: str) -> tuple[str, list[Mend]]:
     """Return the module's text with these faults mended. Each must pass `can_mend`."""
-    places = {op: place for function in module.functions for op, place in _places(function)}
     added: dict[int, list[str]] = {}
     mends = []
     lines = list(module.source.lines)
@@ -31,7 +29,7 @@ def mend(module: AsmModule, faults: Sequence[CodeFault], mark: str) -> tuple[str
         if instead:
             lines[op.line] = lines[op.line].replace(op.text, f"{mark}\n\t".join(instead) + mark, 1)
         else:
-            added.setdefault(places[op].line, []).extend(above)
+            added.setdefault(module.distances.spans.get(op, op).line, []).extend(above)
         first, text = fault.first.text if fault.first else "", "; ".join(instead or above)
         mends.append(Mend(fault.function, fault.rule, text, first, op.text, bool(instead)))
     for index, instructions in added.items():
@@ -39,21 +37,6 @@ def mend(module: AsmModule, faults: Sequence[CodeFault], mark: str) -> tuple[str
         new = [f"\t{instruction}{mark}" for instruction in instructions]
         lines[index] = "\n".join([*[labels] * bool(labels), *new, lines[index][len(labels) :]])
     return "\n".join(lines), mends
-
-
-def _places(function: AsmFunction) -> Iterator[tuple[Op, Op]]:
-    """Pair each instruction with the one above which its mend goes.
-
-    That is itself, except after s_getpc: an operand such as `f@rel32@lo+4` holds its own distance
-    from there.
-    """
-    getpc = None
-    for op in function.ops():
-        if op.opcode.name.startswith("S_GETPC"):
-            getpc = op
-        elif not re.search(r"@\w*rel32", op.symbol or ""):
-            getpc = None
-        yield op, getpc or op
 
 
 def _instructions(fault: CodeFault) -> Iterator[str]:

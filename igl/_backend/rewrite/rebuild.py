@@ -22,6 +22,8 @@ _SGPRS = re.compile(
     r"(?P<scratch>\t\.amdhsa_reserve_flat_scratch 0\n)?\t\.amdhsa_reserve_xnack_mask 0\n"
     r"\t\.amdhsa_next_free_sgpr (?P<total>\d+)"
 )
+_EXECUTABLE = 4  # In a section's flags.
+_PADDING_BACKWARDS = re.compile(rb"\A(?:\xbf\x80\0\0|\0{4})*")
 _ADDRESS = re.compile(r" ; 0x\w+$", re.M)
 
 
@@ -39,6 +41,9 @@ def assembly_of(data: bytes, module: AsmModule, toolchain: Toolchain) -> tuple[s
     try:
         made = ELFFile(io.BytesIO(make(text, module.cpu, toolchain, TIMEOUT)))
         theirs, ours = dict(_contents(original)), dict(_contents(made))
+        if module.distances.obstacle:  # A distance may span functions, and the gaps between them.
+            theirs["the layout of its code"] = _all_code(original)
+            ours["the layout of its code"] = _all_code(made)
         reason = next(
             (f"{key} differs" for key in theirs | ours if theirs.get(key) != ours.get(key)), ""
         )
@@ -122,18 +127,29 @@ def _zeroed_data(elf: Any, symbols: dict[str, Any]) -> Iterator[str]:
             )
 
 
+def _all_code(elf: Any) -> list[bytes]:
+    """Return each section of code without the padding at its end."""
+    sections = (own for own in elf.iter_sections() if own["sh_flags"] & _EXECUTABLE)
+    code = (own.data()[::-1] for own in sections)
+    return [rest for backwards in code if (rest := _PADDING_BACKWARDS.sub(b"", backwards))]
+
+
 def _contents(elf: Any) -> Iterator[tuple[str, object]]:
     """Yield all that a loader or a linker takes from a file, apart from addresses."""
     yield (
         "its header",
         (elf["e_flags"], elf["e_ident"]["EI_OSABI"], elf["e_ident"]["EI_ABIVERSION"]),
     )
-    for name, symbol in _symbols(elf).items():
+    symbols = _symbols(elf)
+    for name, symbol in symbols.items():
         if isinstance(symbol["st_shndx"], int):
             section = elf.get_section(symbol["st_shndx"])
             start = symbol["st_value"] - section["sh_addr"]
             content = bytearray(section.data()[start : start + symbol["st_size"]])
             if name.endswith(".kd"):
+                entry = int.from_bytes(content[_ENTRY_OFFSET], "little", signed=True)
+                if elf["e_type"] == "ET_DYN" and (kernel := symbols.get(name[:-3])):
+                    yield f"the entry of '{name}'", symbol["st_value"] + entry - kernel["st_value"]
                 del content[_ENTRY_OFFSET]
             yield f"'{name}'", (symbol["st_info"]["bind"], content)
     for section in elf.iter_sections():

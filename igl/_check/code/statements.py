@@ -13,6 +13,7 @@ from typing import NamedTuple
 from igl._base.frozen import frozen
 from igl._formats.asm.flow import propagate
 from igl._formats.asm.model import AsmFunction, AsmModule
+from igl._formats.asm.targets import JUMPS
 from igl._formats.mir.model import Function, Instruction, Module
 from igl._formats.mir.ops import named_in_text
 from igl._target.op import Op, Register
@@ -65,7 +66,8 @@ class AsmStatements:
 
     def breaches(self, module: AsmModule) -> Iterator[tuple[str, str]]:
         """Yield what is wrong with unmended code, and what its author can do about it."""
-        openings = _openings(module.source.lines) if self._by_mnemonics else {}
+        openings = _openings(module.source.lines) if ";;#ASMSTART" in module.source.text else {}
+        yield from _stray_jumps(module, openings)
         for function in module.functions if openings else ():
             by_opening: dict[int, list[Op]] = {}
             for op in function.ops():
@@ -83,6 +85,20 @@ class AsmStatements:
                         yield f"in '{function.name}', {overlap}", hint
             unread = {op for ops in by_opening.values() for op in ops} - matched.keys()
             yield from _Flow(function, matched, unread).breaches()
+
+
+def _stray_jumps(module: AsmModule, openings: Mapping[int, int]) -> Iterator[tuple[str, str]]:
+    """The size of the code between two statements is the compiler's to choose."""
+    distances, hint = module.distances, "name the target by a label"
+    for op, target in distances.numeric.items():
+        lines = sorted((op.line, target.line))
+        between = [own.line for own in module.ops if lines[0] <= own.line <= lines[1]]
+        # A jump to the end of a statement leads to the first instruction after it.
+        if len({*map(openings.get, between[:-1]), openings.get(op.line)}) > 1:
+            yield f"the inline asm `{op.text}` has a distance that leads out of its statement", hint
+    jumps = (op for op in module.ops if op.line in openings and op.opcode.name in JUMPS)
+    if distances.unresolved and any(jumps):
+        yield f"igl cannot follow the jumps of its inline asm: {distances.obstacle}", hint
 
 
 def _mnemonics(ops: Sequence[Op]) -> tuple[str, ...]:

@@ -19,7 +19,6 @@ from igl._target.op import Op
 from igl._target.subtarget import subtarget
 
 _INDEXED = ("S_SET_GPR_IDX_ON", "S_MOVREL", "V_MOVREL")
-_UNFOLLOWED = ("S_CBRANCH_G_FORK", "S_CBRANCH_I_FORK", "S_CBRANCH_JOIN", "S_RFE_")
 
 
 @frozen
@@ -93,7 +92,9 @@ def _limits(function: AsmFunction, calls: CallGraph, reached: set[Op]) -> Iterat
                 callee = function.calls[op] or "a function through a pointer"
                 message = f"this calls {callee}, which is taken to keep the calling convention"
                 yield note("unknown-callee", message, op)
-        elif name.startswith(_UNFOLLOWED) or (function.descriptor and op in jumps):
+        elif op.line in function.distances.unresolved:
+            yield note("unknown-jump", function.distances.unresolved[op.line], op)
+        elif function.descriptor and op in jumps:
             yield note("unknown-jump", "the code does not show where this jump goes", op)
         elif name.startswith(_INDEXED):
             message = "M0 chooses registers here, and only those that are named are checked"

@@ -103,10 +103,16 @@ def loop_shape(function: AsmFunction, loop: Loop[Op]) -> LoopShape:
         raise UnsupportedLoop("it has no loop")
     if len(loop.instructions) > MAX_INSTRUCTIONS:
         raise UnsupportedLoop(f"its loop has over {MAX_INSTRUCTIONS:,} instructions")
+    if obstacle := function.distances.obstacle:
+        raise UnsupportedLoop(f"nothing may move in its file, since {obstacle}")
+    if (function.distances.called - {function.blocks[0].ops[0]}).intersection(loop.instructions):
+        raise UnsupportedLoop("a call leads into its loop")
     function = _without_idle_branches(function)
     blocks = function.blocks
     successors = {index: block.successors for index, block in enumerate(blocks)}
     own = set(loop.blocks)
+    if own.isdisjoint(propagate({0: 0}, successors.__getitem__, lambda *_: 0, max)):
+        raise UnsupportedLoop("no known path leads to its loop")
     header = next((h for h, cycle in nested_cycles(successors) if set(cycle) == own), None)
     if header is None:
         raise UnsupportedLoop("its loop holds another loop")

@@ -11,6 +11,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from igl._base.errors import IglError, Span
@@ -34,7 +35,9 @@ _INSTRUCTION = re.compile(
     r"^\t(\S.*?) *// ([0-9A-F]+):.*(?:\n\t\t\w+: +R_AMDGPU_(\w+)\t(.*?)([-+]0x\w+)?$)?", re.M
 )
 _BRANCH = re.compile(r"(s_branch|s_cbranch_(?!join|g_fork)\w+|s_call_b64)( .*,)? (\S+)")
-_ADD = re.compile(r"s_add_[ui]32 (\w+), (\w+), (?:lit\()?(-?\d\w*)\)?")
+_ADD = re.compile(r"s_addc?_[ui]32 (\w+), (\w+), (?:lit\()?(-?\d\w*)\)?")
+_RELATIVE = re.compile(r"(\w*rel32)_(lo|hi)")
+_FILLERS = ("s_nop 0", "v_cndmask_b32_e32 v0, s0, v0", "v_illegal")  # The last two are zeros.
 
 _Place = tuple[str, int]  # A section and an address.
 
@@ -88,7 +91,7 @@ def disassemble(data: bytes, path: str) -> Source:
         descriptors = output(objdump, "-D", *homes) if homes else ""
 
     lines = [f'\t.amdgcn_target "amdgcn-amd-amdhsa--{":".join(filter(None, target.groups()))}"']
-    lines += _Listing(code, symbols, headers).lines()
+    lines += _Listing(code, symbols, headers, linked).lines()
     kernels = {found[1]: found[0] for found in _DESCRIPTOR.finditer(descriptors)}
     for name in (row[6] for row in symbols if row[6].endswith(".kd") and row[3] == "O"):
         if name.removesuffix(".kd") not in kernels:
@@ -100,7 +103,10 @@ def disassemble(data: bytes, path: str) -> Source:
 
 
 class _Listing:
-    def __init__(self, code: str, symbols: list[tuple[str, ...]], headers: str) -> None:
+    def __init__(
+        self, code: str, symbols: list[tuple[str, ...]], headers: str, linked: bool
+    ) -> None:
+        self._is_linked = linked
         parts = _SECTION.split(code)
         self._code = [
             _Instruction((section, int(address, 16)), text, kind, symbol, int(addend or "0", 16))
@@ -133,49 +139,62 @@ class _Listing:
 
     def lines(self) -> Iterator[str]:
         self._name_targets()
-        is_padding = False
+        padding = self._padding()
         for instruction in self._code:
             place = instruction.place
-            is_padding = place not in self._labels and (is_padding or place in self._ends)
             if place in self._ends:
                 yield "\t.size"
             yield from self._headings.get(place, ())
             if place in self._labels:
                 yield f"{self._labels[place]}:"
-            if not (
-                is_padding and instruction.text.startswith(("s_nop", "v_cndmask", "v_illegal"))
-            ):
+            if place not in padding:
                 yield f"\t{instruction.text} ; {place[1]:#x}"
 
-    def _name_targets(self) -> None:
-        counters: dict[str, int] = {}  # What s_getpc_b64 left in a register.
+    def _padding(self) -> set[_Place]:
+        """Return what fills the room from the last code after a function to the next label."""
+        padding: set[_Place] = set()
+        run: list[_Place] | None = None
         for instruction in self._code:
-            section, address = instruction.place
-            text = instruction.text
-            if found := re.match(r"s_getpc_b64 (?:s\[(\d+)|vcc)", text):
-                counters[f"s{found[1]}" if found[1] else "vcc_lo"] = address + 4
-            elif branch := _BRANCH.fullmatch(text):
+            if instruction.place in self._labels:
+                padding.update(run or ())
+                run = None
+            elif run is not None or instruction.place in self._ends:
+                run = run or []
+                run.append(instruction.place)
+                if not instruction.text.startswith(_FILLERS):
+                    run.clear()
+        return padding.union(run or ())
+
+    def _name_targets(self) -> None:
+        """The reader finds the labels behind the distances that are left as numbers here."""
+        for above, instruction in pairwise([None, *self._code]):
+            assert instruction
+            (section, address), text = instruction.place, instruction.text
+            operand, add = "", _ADD.fullmatch(text)
+            if branch := _BRANCH.fullmatch(text):
                 if instruction.relocation:
-                    label = self._relocated(instruction, 0)
+                    operand = self._relocated(instruction, 0)
                 elif branch[3].lstrip("-").isdigit():
                     words = (int(branch[3]) + 0x8000) % 0x10000 - 0x8000
-                    label = self._label((section, address + 4 + 4 * words))
+                    operand = self._label((section, address + 4 + 4 * words))
                 else:
-                    label = _quoted(branch[3])
-                instruction.text = f"{branch[1]}{branch[2] or ''} {label}"
-            elif instruction.relocation.endswith("REL32_LO") and _ADD.fullmatch(text):
-                kind = instruction.relocation.removesuffix("_LO").lower()
-                operand = f"{self._relocated(instruction, 4)}@{kind}@lo+4"
-                instruction.text = f"{text.rpartition(' ')[0]} {operand}"
-                counters.pop(text.split()[2].rstrip(","), None)
-            elif (add := _ADD.fullmatch(text)) and add[2] in counters:
-                target = counters.pop(add[2]) + (int(add[3], 0) + (1 << 31)) % (1 << 32) - (1 << 31)
+                    operand = _quoted(branch[3])
+                instruction.text = f"{branch[1]}{branch[2] or ''} {operand}"
+                continue
+            if add and (kind := _RELATIVE.fullmatch(instruction.relocation.lower())):
+                bias = 4 if kind[2] == "lo" else 12
+                name = self._relocated(instruction, bias)
+                addend = bias if instruction.symbol in self._symbols else instruction.addend
+                operand = f"{name}@{kind[1]}@{kind[2]}{addend:+}"
+            elif add and above and self._is_linked and _adds_literal_to_pc(above.text, text):
+                target = address + (int(add[3], 0) + (1 << 31)) % (1 << 32) - (1 << 31)
                 if target in self._got:
                     operand = f"{_quoted(self._got[target])}@gotpcrel32@lo+4"
                 elif (section, target) in self._places:
                     operand = f"{self._label((section, target))}@rel32@lo+4"
                 else:
                     operand = f".Ldata_{target:x}@rel32@lo+4"
+            if operand:
                 instruction.text = f"{text.rpartition(' ')[0]} {operand}"
 
     def _relocated(self, instruction: _Instruction, bias: int) -> str:
@@ -186,6 +205,13 @@ class _Listing:
 
     def _label(self, place: _Place) -> str:
         return self._labels.setdefault(place, f".L{self._sections[place[0]]}_{place[1]:x}")
+
+
+def _adds_literal_to_pc(getpc: str, add: str) -> bool:
+    pair = re.match(r"s_getpc_b64 (?:s\[(\d+)|vcc)", getpc)
+    _, source, number = add.split(", ")
+    is_literal = number.startswith(("0x", "lit("))
+    return bool(pair and is_literal and source == (f"s{pair[1]}" if pair[1] else "vcc_lo"))
 
 
 def _quoted(name: str) -> str:

@@ -12,8 +12,11 @@ from igl._base.rounding import round_up
 
 SYMBOL = r'"[^"]*"|[A-Za-z_.$][\w.$]*'
 
+NAME = re.compile(rf"(?<![\w@])(?:{SYMBOL}|\d+[bf]\b)")  # A symbol or a label in an expression.
+
 _TOKEN = re.compile(rf"{SYMBOL}|\d\w*|<<|>>|[<>=!]=|<>|&&|\|\||\S")
 _MAX_DEPTH = 100
+_MAX_INLINED, _MAX_LENGTH = 2, 200  # These bound the size of an inlined expression.
 
 
 def _divide(left: int, right: int) -> int:
@@ -74,6 +77,21 @@ class Symbols:
             self._values[name.strip('"')] = self.evaluate(expression)
         except Unresolved:
             self._values[name.strip('"')] = expression
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._values
+
+    def inlined(self, expression: str, depth: int = 0) -> str:
+        """Put in what each symbol was set to, unless that depends on the place of the `.set`."""
+
+        def definition(name: re.Match[str]) -> str:
+            value = str(self._values.get(name[0].strip('"'), name[0])).strip()
+            if value == name[0] or depth > _MAX_INLINED or "." in NAME.findall(value):
+                return name[0]
+            value = self.inlined(value, depth + 1)
+            return value if NAME.fullmatch(value) else f"({value})"
+
+        return NAME.sub(definition, expression) if len(expression) < _MAX_LENGTH else expression
 
     def evaluate(self, expression: str, depth: int = 0) -> int:
         tokens = _TOKEN.findall(expression)[::-1]

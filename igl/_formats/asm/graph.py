@@ -3,46 +3,53 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_right
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from igl._base.errors import IglError, suggest
 from igl._base.files import Source
-from igl._formats.asm.model import AsmBlock, AsmFunction
-from igl._formats.asm.targets import call_targets, follow, named_symbol
+from igl._formats.asm.distances import Addresses, Resolver
+from igl._formats.asm.expressions import NAME, Symbols
+from igl._formats.asm.flow import propagate
+from igl._formats.asm.layout import Label, Labels, Layout, is_branch
+from igl._formats.asm.model import AsmBlock, AsmFunction, Distances
+from igl._formats.asm.statements import Statement
+from igl._formats.asm.targets import AddressFlow, Held, Other, either, named_symbol
 from igl._target.op import Op
 
 UNNAMED = "code"  # The function that instructions form when no label stands above them.
+_UNFOLLOWED = ("S_CBRANCH_G_FORK", "S_CBRANCH_I_FORK", "S_CBRANCH_JOIN", "S_RFE_")
+_PRELOAD_NOPS = 64  # Firmware that preloads arguments enters a kernel this many words in.
 
 
-class Label(NamedTuple):
-    name: str
-    position: int  # How many instructions stand above it.
-    line: int
+class Declarations(NamedTuple):
+    """What a file says beside its instructions and labels.
+
+    Attributes:
+        preloading: The kernels that ask for their arguments to be preloaded.
+        data: The data that is loaded with the code, where it names symbols.
+        locate: Gives the true addresses, or none. It may be slow.
+    """
+
+    functions: Collection[str]
+    kernels: Collection[str]
+    preloading: Collection[str]
+    data: Sequence[Statement]
+    symbols: Symbols
+    locate: Callable[[], Addresses]
 
 
-class Layout(NamedTuple):
-    """A file's instructions, in the order that the assembler gives them."""
-
-    ops: list[Op]
-    labels: list[Label]
-    stops: set[int]  # The positions at which a function's stated size ends,
-    ends: set[int]  # and a section.
-    is_excerpt: bool = False  # See `parse_assembly`.
-
-
-def build_functions(source: Source, layout: Layout, declared: Collection[str]) -> list[AsmFunction]:
-    """Return the functions that are `declared`, the code above them, and the labels called."""
+def build_functions(source: Source, layout: Layout, declared: Declarations) -> list[AsmFunction]:
+    """Return the functions that are declared, the code above them, and the labels called."""
     ops, labels = layout.ops, layout.labels
     if not ops:
         return []
-    entries = [label for label in labels if label.name in declared]
+    entries = [label for label in labels if label.name in declared.functions]
     if not entries or entries[0].position:
         first = labels[0] if labels and not labels[0].position else Label(UNNAMED, 0, ops[0].line)
         entries.insert(0, first)
-    graph = _Graph(source, layout, entries)
+    graph = _Graph(source, layout, entries, declared)
     ends = [label.position for label in entries[1:]] + [len(ops)]
     functions = {
         label.name: graph.function(label, end)
@@ -51,9 +58,10 @@ def build_functions(source: Source, layout: Layout, declared: Collection[str]) -
     }
     work = list(functions.values())
     while work:
-        for callee in work.pop().calls.values():
-            label = None if callee is None else graph.referenced.get(callee)
-            if label and label.name not in functions and label.position < len(ops):
+        for label in map(graph.callee, work.pop().calls):
+            if not isinstance(label, Label) or label.position == len(ops):
+                continue
+            if label.name not in functions:
                 functions[label.name] = graph.function(label, label.position)
                 work.append(functions[label.name])
     return list(functions.values())
@@ -62,19 +70,16 @@ def build_functions(source: Source, layout: Layout, declared: Collection[str]) -
 class _Graph:
     """The blocks of the whole file, each known by the position of its first instruction."""
 
-    def __init__(self, source: Source, layout: Layout, entries: Sequence[Label]) -> None:
+    def __init__(
+        self, source: Source, layout: Layout, entries: Sequence[Label], declared: Declarations
+    ) -> None:
         ops, labels = layout.ops, layout.labels
         self._source, self._layout, self._ops = source, layout, ops
-        self._entries = {label.position for label in entries}
-        self._named: dict[str, Label] = {}
-        # Control can go only to a label that an operand names, since only there a block starts.
-        self._referents: dict[Op, Label] = {}
-        self._numbered: dict[str, list[Label]] = {}
-        for label in labels:
-            if label.name.isdigit():
-                self._numbered.setdefault(label.name, []).append(label)
-            elif self._named.setdefault(label.name, label) is not label:
-                raise IglError(f"'{label.name}' is defined twice", source.span_of(label.line))
+        self._entries = {label.position: label for label in entries}
+        self._labels, self._declared = Labels(source, labels), declared
+        found = Resolver(layout, self._labels, self._entries, declared.symbols, declared.locate)
+        self._resolver, self._branches = found, found.branches
+        self._flow = AddressFlow(found.addresses, found.steps, found.temporaries)
 
         self._names = {label.position: label.name for label in reversed(labels)}
         self._names.update((label.position, label.name) for label in entries)
@@ -82,26 +87,25 @@ class _Graph:
         for position, op in enumerate(ops):
             if "terminator" in op.opcode.flags:
                 cuts.add(position + 1)
-            if op.symbol and (target := self._label(named_symbol(op), position)):
+            if op.symbol and (target := self._labels.find(named_symbol(op), position)):
                 cuts.add(target.position)
                 self._names[target.position] = target.name
-                self._referents[op] = target
-        self.referenced = {label.name: label for label in self._referents.values()}
+        for label in (*found.branches.values(), *found.taken.values()):
+            cuts.add(label.position)
+            self._names.setdefault(label.position, label.name)
         self._ends = dict(pairwise(sorted(cuts)))
         self._closing = self._closing_branch() if layout.is_excerpt else None
         self._successors = {start: self._exits(start, end) for start, end in self._ends.items()}
+        if found.addresses or any(op.opcode.name.endswith("PC_B64") for op in ops):
+            self._follow_addresses()
+        self._distances = self._describe_distances()
 
     def function(self, entry: Label, end: int) -> AsmFunction:
         """Gather the blocks from `entry` up to `end`, and all others that they branch to."""
-        work = [entry.position]
-        while self._ends[work[-1]] < end:
-            work.append(self._ends[work[-1]])
-        members = set(work)
-        while work:
-            new = set(self._successors[work.pop()]) - members
-            members |= new
-            work += new
-        starts = sorted(members, key=lambda start: (start < entry.position, start))
+        own = [entry.position]
+        while self._ends[own[-1]] < end:
+            own.append(self._ends[own[-1]])
+        starts = sorted(self._reached(own), key=lambda start: (start < entry.position, start))
         indices = {start: index for index, start in enumerate(starts)}
         blocks = [
             AsmBlock(
@@ -111,28 +115,124 @@ class _Graph:
             )
             for start in starts
         ]
-        branches = {block.ops[-1] for block in blocks if block.successors}
-        calls = {
-            op: callee
-            for op, callee in call_targets(blocks).items()
-            if "call" in op.opcode.flags or (callee and op not in branches)
-        }
-        return AsmFunction(entry.name, entry.line, blocks, calls=calls)
+        calls = {}
+        for start in sorted(self._reached([entry.position]), key=indices.__getitem__):
+            block = blocks[indices[start]]
+            for op in block.ops:
+                is_tail = op.opcode.name == "S_SETPC_B64" and not block.successors
+                if "call" in op.opcode.flags or (is_tail and self.callee(op)):
+                    callee = self.callee(op)
+                    calls[op] = callee.name if isinstance(callee, Label) else callee
+        return AsmFunction(entry.name, entry.line, blocks, calls=calls, distances=self._distances)
+
+    def callee(self, op: Op) -> Label | str | None:
+        """Return what a call or a jump goes to, if that is the same on all paths."""
+        first, *others = self._flow.targets.get(op) or [self._branches.get(op) or named_symbol(op)]
+        if others or not isinstance(first, Label | str):
+            return None
+        if isinstance(first, Label) and first.name.startswith(Labels.INVENTED):
+            return self._entries.get(first.position, first)
+        return first
+
+    def _reached(self, starts: Sequence[int]) -> set[int]:
+        members, work = set(starts), list(starts)
+        while work:
+            new = set(self._successors[work.pop()]) - members
+            members |= new
+            work += new
+        return members
+
+    def _follow_addresses(self) -> None:
+        """Give each computed jump its edges. Code that no known path reaches comes last."""
+
+        def transfer(start: int, before: Held) -> Held:
+            end = self._ends[start]
+            after = self._flow.through(self._ops[start:end], before)
+            if self._ops[end - 1].opcode.name == "S_SETPC_B64":
+                labels = filter(self._is_local, self._labels_behind(self._ops[end - 1]))
+                self._successors[start] = sorted({label.position for label in labels})
+            return after
+
+        done: set[int] = set()
+
+        def onward(start: int) -> list[int]:
+            return [successor for successor in self._successors[start] if successor not in done]
+
+        for starts in (self._entries, *([start] for start in self._ends)):
+            fresh: dict[int, Held] = {
+                at: {} for at in starts if at in self._ends and at not in done
+            }
+            done.update(propagate(fresh, onward, transfer, either))
+
+    def _labels_behind(self, jump: Op) -> list[Label]:
+        return [own for own in self._flow.targets.get(jump, ()) if isinstance(own, Label)]
+
+    def _is_local(self, label: Label) -> bool:
+        """A jump to the start of a function is a tail call, unless it names a local label."""
+        if label.position not in self._entries:
+            return label.position < len(self._ops)
+        if label.name.startswith(Labels.INVENTED):
+            return self._entries[label.position].name in self._declared.kernels
+        return label.name.startswith(".L")
+
+    def _describe_distances(self) -> Distances:
+        found, ops = self._resolver, self._ops
+        callees = [label for op, label in self._branches.items() if "call" in op.opcode.flags]
+        for op in self._flow.targets:
+            callees += self._labels_behind(op) if "call" in op.opcode.flags else ()
+        called = frozenset(ops[label.position] for label in callees if label.position < len(ops))
+        reasons = [(op.line, f"`{op.text}` {why}") for op, why in self._unfollowed() if why]
+        unresolved = dict(sorted([*reasons, *found.unresolved.items(), *self._tables()]))
+        return Distances(unresolved, found.numeric, found.respelled, found.spans, called)
+
+    def _unfollowed(self) -> Iterator[tuple[Op, str]]:
+        yield from self._flow.misuses.items()
+        unknown = "jumps to a place that the code does not show"
+        yield from ((op, unknown) for op in self._ops if op.opcode.name.startswith(_UNFOLLOWED))
+        kernels = [x for x in self._entries.values() if x.name in self._declared.kernels]
+        in_kernels = self._reached([x.position for x in kernels if x.position in self._ends])
+        for start, end in self._ends.items():
+            if (op := self._ops[end - 1]).opcode.name == "S_SETPC_B64":
+                targets = self._flow.targets[op]
+                is_return = targets == {Other.UNKNOWN} and start not in in_kernels
+                is_known = all(isinstance(own, Label) for own in targets)
+                if not (is_known or is_return) and (self._successors[start] or start in in_kernels):
+                    yield op, unknown
+        used = {label.position for op in self._flow.targets for label in self._labels_behind(op)}
+        for op, label in self._resolver.taken.items():
+            if label.position not in used and label.position not in self._entries:
+                yield op, "takes an address in the code, to which no jump is seen to go"
+        for kernel in kernels:
+            if kernel.name in self._declared.preloading and not self._has_header(kernel.position):
+                reason = "begins a kernel that the GPU may enter at byte 256, with no padding there"
+                yield from ((op, reason) for op in self._ops[kernel.position :][:1])
+
+    def _has_header(self, start: int) -> bool:
+        """Say whether code can grow above byte 256, or never has to."""
+        ops = self._ops[start : start + _PRELOAD_NOPS]
+        for position, (op, after) in enumerate(pairwise(ops[: _PRELOAD_NOPS // 2]), start + 1):
+            target = self._branches.get(op) if op.opcode.name == "S_BRANCH" else None
+            if target and (after.opcode.name == "S_NOP" or target.position == position):
+                return True
+        return all(op.opcode.name == "S_NOP" for op in ops[1:])
+
+    def _tables(self) -> Iterator[tuple[int, str]]:
+        """Data may hold the address of a function, but no other of code."""
+        borders = {*self._entries, *self._layout.ends, *self._layout.stops}
+        for line, text in self._declared.data:
+            for expression in self._declared.symbols.inlined(text).split(","):
+                labels = (self._labels.named.get(x.strip('"')) for x in NAME.findall(expression))
+                for label in filter(None, labels):
+                    if label.position not in borders or re.search(r"[-+]\s*\d", expression):
+                        yield line, f"data holds an address in the code, by '{label.name}'"
 
     def _exits(self, start: int, end: int) -> list[int]:
         last = self._ops[end - 1]
         exits = []
         if "no_fallthrough" not in last.opcode.flags and self._runs_into(last, end):
             exits.append(end)
-        if last.opcode.name == "S_SETPC_B64":
-            targets: dict[Op, str | None] = {}
-            follow(self._ops[start:end], {}, targets)
-            labels = {named_symbol(op): self._referents.get(op) for op in self._ops[start:end]}
-            label = labels.get(targets[last])
-            if label and (label.position not in self._entries or label.name.startswith(".L")):
-                exits.append(label.position)
-        elif "terminator" in last.opcode.flags and "BRANCH" in last.opcode.name:
-            if self._layout.is_excerpt and last not in self._referents:
+        if is_branch(last):
+            if self._layout.is_excerpt and last not in self._branches:
                 exits = [0 if end - 1 == self._closing else end]
             else:
                 exits.append(self._branch_target(last).position)
@@ -141,9 +241,9 @@ class _Graph:
     def _closing_branch(self) -> int | None:
         """Return the last branch of an excerpt, unless a branch to a label closes its loop."""
         branches = {
-            position: self._referents.get(op)
+            position: self._branches.get(op)
             for position, op in enumerate(self._ops)
-            if "terminator" in op.opcode.flags and "BRANCH" in op.opcode.name
+            if is_branch(op)
         }
         if any(label and label.position <= position for position, label in branches.items()):
             return None
@@ -159,24 +259,16 @@ class _Graph:
 
     def _branch_target(self, op: Op) -> Label:
         name = (op.symbol or "").strip('"')
+        if op in self._resolver.numeric:
+            return self._branches[op]
         if name != named_symbol(op):
             raise IglError(
-                "igl follows only branches to a label",
+                "igl follows only branches to a label, or by a distance to an instruction",
                 self._source.span_of(op.line),
                 "name a label, or assemble the file and give igl the object",
             )
-        if label := self._referents.get(op):
+        if label := self._branches.get(op):
             return label
-        hint = suggest(name, self._named)
+        hint = suggest(name, self._labels.named)
         span = self._source.span_of(op.line, name)
         raise IglError(f"there is no label '{name}'", span, hint if "did you" in hint else "")
-
-    def _label(self, name: str | None, position: int) -> Label | None:
-        """Find a label. "1b" is the nearest "1:" above the position, and "1f" the one below."""
-        if name is None:
-            return None
-        if not re.fullmatch(r"\d+[bf]", name):
-            return self._named.get(name)
-        labels = self._numbered.get(name[:-1], [])
-        index = bisect_right(labels, position, key=lambda label: label.position) - (name[-1] == "b")
-        return labels[index] if 0 <= index < len(labels) else None

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from igl._base.files import Source
@@ -32,6 +33,33 @@ class AsmBlock:
     successors: list[int] = field(default_factory=list)  # Indices into the function's blocks.
 
 
+@frozen(eq=False)
+class Distances:
+    """What depends on the sizes of a file's instructions, and so limits how it may change.
+
+    Attributes:
+        unresolved: By line, each use of a code address that igl cannot follow. It may span any
+            part of the file, so nothing may move.
+        numeric: The target of each instruction that has its distance as a number. Nothing may
+            move before `with_labels` has replaced those.
+        respelled: The lines that it then puts in place of an instruction.
+        spans: Nothing may come between one of these instructions and the one that it maps to.
+        called: The instructions that a call may go to.
+    """
+
+    unresolved: Mapping[int, str] = field(default_factory=dict)
+    numeric: Mapping[Op, Op] = field(default_factory=dict)
+    respelled: Mapping[Op, str] = field(default_factory=dict)
+    spans: Mapping[Op, Op] = field(default_factory=dict)
+    called: frozenset[Op] = frozenset()
+
+    @property
+    def obstacle(self) -> str:
+        """Why nothing in the file may move, or nothing."""
+        numbers = (f"`{op.text}` has a distance that is no label's" for op in self.numeric)
+        return next(chain(self.unresolved.values(), numbers), "")
+
+
 @dataclass(eq=False)
 class AsmFunction:
     """One function, entered at its first block.
@@ -42,6 +70,7 @@ class AsmFunction:
         calls: The callee of each call and tail call, or None where the code does not show it.
             Any other s_setpc_b64 is a long branch if its block has a successor, or else returns.
         exported: Whether other files may call it.
+        distances: Those of its whole file.
     """
 
     name: str
@@ -51,6 +80,7 @@ class AsmFunction:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     calls: Mapping[Op, str | None] = field(default_factory=dict)
     exported: bool = False
+    distances: Distances = field(default_factory=Distances)
 
     def ops(self) -> list[Op]:
         return [op for block in self.blocks for op in block.ops]
@@ -68,6 +98,11 @@ class AsmModule:
     functions: list[AsmFunction]
     xnack: bool | None = None  # None if the code must run with XNACK both on and off.
     locations: Mapping[int, SourceLocation] = field(default_factory=dict)
+    ops: Sequence[Op] = ()  # All instructions, in the order of their addresses.
+
+    @property
+    def distances(self) -> Distances:
+        return self.functions[0].distances if self.functions else Distances()
 
     @property
     def target_id(self) -> str:

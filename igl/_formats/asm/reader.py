@@ -5,21 +5,23 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
-from itertools import groupby
+from functools import cache, cached_property, partial
+from itertools import groupby, takewhile
 
 from igl._base.errors import IglError, Span, suggest
 from igl._base.files import Source, decode
 from igl._formats.asm import bundles
+from igl._formats.asm.addresses import assembled_addresses, listed_addresses
 from igl._formats.asm.decode import Decoder
 from igl._formats.asm.directives import Directives
 from igl._formats.asm.disassembly import ELF_MAGIC, disassemble, disassemble_words
-from igl._formats.asm.expressions import SYMBOL
-from igl._formats.asm.graph import Label, build_functions
+from igl._formats.asm.expressions import NAME, SYMBOL
+from igl._formats.asm.graph import Declarations, build_functions
+from igl._formats.asm.layout import Label
 from igl._formats.asm.macros import expand, needs_expansion
 from igl._formats.asm.model import AsmModule, SourceLocation
 from igl._formats.asm.sections import Sections
-from igl._formats.asm.statements import Statement, split_statements
+from igl._formats.asm.statements import Statement, is_words, split_statements
 from igl._target.op import Op
 from igl._target.subtarget import CPUS
 
@@ -30,8 +32,10 @@ _ASSIGNMENT = re.compile(rf"({SYMBOL})\s*=(?!=)(.*)")
 _DATA = re.compile(r"\.([248]?byte|short|hword|word|int|long|quad|octa|fill|zero|space|incbin)$")
 _SUFFIXES = (".s", ".asm", ".amdgcn", ".rocmasm", ".o", ".co", ".hsaco")
 _MARK = re.compile(rb"^[ \t]*\.(amdgcn_target|amdhsa_kernel|amdgpu_metadata)\b", re.M)
-_WORDS = (".long", ".int", ".4byte")
+_BRANCH = re.compile(r"s_(?:c?branch\w*\s|call_b64\s.*,)\s*(.+)", re.I)
+_NOT_LOADED = (".debug", ".zdebug", ".eh_frame")
 _NOPS = re.compile(r"\.fill\s+([^,]+),\s*4,\s*(?:3212836864|0xbf800000)$", re.I)
+_PRELOAD = "user_sgpr_kernarg_preload_length"
 _MOST_NOPS = 64  # More than any rule asks for.
 _OTHER_LANGUAGE = re.compile(r"; ModuleID|^(?:--- \||target triple|define |name: |#include)", re.M)
 
@@ -51,16 +55,19 @@ def read_code(
         raise IglError("igl does not read compressed offload bundles", Span(path), hint)
     if data.startswith(bundles.MAGIC):
         data = bundles.device_object(data, path, cpu)
-    source = disassemble(data, path) if data.startswith(ELF_MAGIC) else decode(data, path)
-    return parse_assembly(source, cpu, excerpt=excerpt)
+    if data.startswith(ELF_MAGIC):
+        return parse_assembly(disassemble(data, path), cpu, excerpt=excerpt, disassembled=True)
+    return parse_assembly(decode(data, path), cpu, excerpt=excerpt)
 
 
-def parse_assembly(source: Source, cpu: str | None = None, *, excerpt: bool = False) -> AsmModule:
+def parse_assembly(
+    source: Source, cpu: str | None = None, *, excerpt: bool = False, disassembled: bool = False
+) -> AsmModule:
     """Read assembly text. `cpu` is needed if the text names no GPU, and must agree if it does.
 
     With `excerpt`, text that declares no function may be a loop cut out of one. A branch to a place
     that it lacks then leads to the next instruction, but one that ends a text with no other loop
-    leads to the first.
+    leads to the first. Text that is `disassembled` has each instruction's address in a comment.
 
     Raises:
         IglError: The text is not such assembly, or has more than `MAX_INSTRUCTIONS`.
@@ -78,7 +85,7 @@ def parse_assembly(source: Source, cpu: str | None = None, *, excerpt: bool = Fa
         statements = expand(source, statements, cpu, MAX_INSTRUCTIONS)
     _check_size(source, statements)
 
-    reader = _Reader(cpu)
+    reader = _Reader(cpu, statements)
     for line, text in _joined_words(statements):
         try:
             reader.read(line, text)
@@ -91,12 +98,17 @@ def parse_assembly(source: Source, cpu: str | None = None, *, excerpt: bool = Fa
 
     declared = {*directives.functions, *kernels}
     layout = reader.sections.laid_out()._replace(is_excerpt=excerpt and not declared)
-    functions = build_functions(source, layout, declared)
+    locate = partial(assembled_addresses, reader.listing, layout, cpu)
+    if disassembled:
+        locate = partial(listed_addresses, source, layout)
+    preloading = {name for name in kernels if directives.descriptor(name).get(_PRELOAD)}
+    declarations = Declarations(declared, kernels, preloading, reader.data, reader.symbols, locate)
+    functions = build_functions(source, layout, declarations)
     for function in functions:
         function.descriptor = directives.descriptor(function.name)
         function.metadata = directives.metadata.get(function.name, {})
         function.exported = function.name in directives.exported
-    return AsmModule(source, cpu, functions, xnack, reader.locations)
+    return AsmModule(source, cpu, functions, xnack, reader.locations, layout.ops)
 
 
 def _target(
@@ -136,7 +148,7 @@ def _check_size(source: Source, statements: Sequence[Statement]) -> None:
 
 def _joined_words(statements: Sequence[Statement]) -> Iterator[Statement]:
     """Make one statement of each run of words, since an instruction may have two."""
-    runs = groupby(statements, lambda own: own.text[0] == "." and own.text.split()[0] in _WORDS)
+    runs = groupby(statements, lambda statement: is_words(statement.text))
     for are_words, run in runs:
         if are_words:
             words = list(run)
@@ -147,16 +159,24 @@ def _joined_words(statements: Sequence[Statement]) -> Iterator[Statement]:
 
 
 class _Reader:
-    def __init__(self, cpu: str) -> None:
+    """`listing` has the statements, with an `Op` for each instruction. `data` has those that put
+    a symbol's value into memory."""
+
+    def __init__(self, cpu: str, statements: Sequence[Statement]) -> None:
+        self._statements = statements
         self._disassemble = cache(partial(disassemble_words, cpu))
         self._decoder = Decoder(cpu)
         self._decoded: dict[str, Op] = {}
-        self.directives = Directives(self._decoder.symbols)
-        self.sections = Sections(self._decoder.symbols)
+        self.symbols = self._decoder.symbols
+        self.directives = Directives(self.symbols)
+        self.sections = Sections(self.symbols)
+        self.listing: list[str | Op] = []
+        self.data: list[Statement] = []
         self.locations: dict[int, SourceLocation] = {}
 
     def read(self, line: int, text: str) -> None:
         if text[-1] == ":":
+            self.listing.append(text if text[0].isdigit() else f'"{text[:-1]}":')
             if (section := self.sections.current).is_code:
                 section.labels.append(Label(text[:-1], len(section.ops), line))
         elif "=" in text and (assignment := _ASSIGNMENT.match(text)):
@@ -170,38 +190,58 @@ class _Reader:
         name = text.split(None, 1)[0]
         name, rest = name.lower(), text[len(name) :].strip(" \t")
         self.sections.read(name, rest)
-        if name in _WORDS and self._runs_on():
+        if is_words(text) and self._runs_on():
             for instruction in self._disassemble(tuple(map(self._word, rest.split(",")))):
                 self._instruction(line, instruction)
-        elif (nops := _NOPS.match(text)) and self._runs_on():
+            return
+        self.listing.append(text)
+        if (nops := _NOPS.match(text)) and self._runs_on():
             for _ in range(min(self._word(nops[1]), _MOST_NOPS)):
                 self._instruction(line, "s_nop 0")
+                self.listing.pop()
         elif _DATA.match(name) and self._runs_on():
             raise IglError(
                 "execution reaches this data, which igl cannot read as an instruction",
                 hint="write the instruction out, or assemble the file and give igl the object",
             )
+        elif _DATA.match(name):
+            self._data(line, rest)
         elif name in (".set", ".equ", ".equiv"):
             self._decoded.clear()
         self.directives.read(name, rest, line)
 
+    def _data(self, line: int, values: str) -> None:
+        section = self.sections.current
+        if not section.name.startswith(_NOT_LOADED) and NAME.search(values):
+            self.data.append(Statement(line, values))
+        while section.labels and section.labels[-1].position == len(section.ops):
+            section.labels.pop()  # It is the data's, and not the next instruction's.
+
     def _word(self, expression: str) -> int:
-        return self._decoder.symbols.evaluate(expression.strip()) & 0xFFFFFFFF
+        return self.symbols.evaluate(expression.strip()) & 0xFFFFFFFF
 
     def _runs_on(self) -> bool:
-        """Say whether execution comes here, from the instruction above or at a function's start."""
+        """Say whether execution comes here, from the instruction above, a branch or a call."""
         section = self.sections.current
-        ops, label = section.ops, section.labels[-1] if section.labels else None
-        if label and label.position == len(ops) and label.name in self.directives.functions:
-            return True
+        ops = section.ops
+        for label in takewhile(lambda label: label.position == len(ops), reversed(section.labels)):
+            if label.name in self.directives.functions or label.name in self._branch_targets:
+                return True
         ended = not ops or len(ops) in section.stops
         return not ended and "no_fallthrough" not in ops[-1].opcode.flags
+
+    @cached_property
+    def _branch_targets(self) -> set[str]:
+        names = (found[1] for _, text in self._statements if (found := _BRANCH.match(text)))
+        return {re.sub(r"^(\d+)[bf]$", r"\1", name).strip('"') for name in names}
 
     def _instruction(self, line: int, text: str) -> None:
         if known := self._decoded.get(text):
             op = replace(known, line=line)
         else:
             op = self._decoded[text] = self._decoder.decode(text, line)
+            op.symbol = op.symbol and self.symbols.inlined(op.symbol)  # It may be set anew.
+        self.listing.append(op)
         self.sections.current.is_code = True
         self.sections.current.ops.append(op)
         if self.directives.location:

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 
 from igl._formats.asm.expressions import Symbols
-from igl._formats.asm.graph import Label, Layout
+from igl._formats.asm.layout import Label, Layout
 from igl._target.op import Op
 
 _NAMED = (".text", ".data", ".rodata", ".bss")

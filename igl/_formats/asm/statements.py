@@ -26,6 +26,11 @@ class Statement(NamedTuple):
     text: str
 
 
+def is_words(statement: str) -> bool:
+    """Say whether it has 32-bit numbers, which may be instructions."""
+    return statement[0] == "." and statement.split()[0].lower() in (".long", ".int", ".4byte")
+
+
 def without_comments(source: Source) -> list[str]:
     """Return the lines, in their places."""
 

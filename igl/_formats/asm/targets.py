@@ -1,66 +1,124 @@
-"""Where calls and computed jumps go, found by following addresses through the SGPRs."""
+"""Where calls and computed jumps go, found by following addresses through the registers."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
+from enum import Enum
+from typing import NamedTuple
 
-from igl._formats.asm.expressions import SYMBOL
-from igl._formats.asm.flow import agreed, propagate
-from igl._formats.asm.model import AsmBlock
-from igl._target.op import Op
+from igl._formats.asm.expressions import NAME
+from igl._formats.asm.layout import Label
+from igl._target.op import Op, Registers
 
-_NAME = re.compile(rf"(?<![\w@])(?:{SYMBOL}|\d+[bf]\b)")
-_ARITHMETIC = ("S_ADD_U32", "S_ADD_I32", "S_SUB_U32", "S_SUB_I32", "S_ABS_I32")
+JUMPS = ("S_SETPC_B64", "S_SWAPPC_B64")
+_COPIES = ("S_MOV_B32", "S_MOV_B64", "S_CSELECT_B32", "S_CSELECT_B64")
+
+
+class GotEntry(NamedTuple):
+    """The address of the place from which another is loaded."""
+
+    content: Label | str
+
+
+class Other(Enum):
+    UNKNOWN = 0
+    DISTANCE = 1  # A number that igl would change.
+
+
+Address = Label | str | GotEntry  # A string names data, or a symbol of another file.
+Values = frozenset[Address | Other]
+Held = Mapping[str, Values]  # A lane of a VGPR is spelled "v40.3".
+_UNKNOWN: Values = frozenset({Other.UNKNOWN})
 
 
 def named_symbol(op: Op) -> str | None:
     """Return the symbol in an operand such as `callee@rel32@lo+4` or `(.LBB0_2-.Lhere)>>32`."""
-    found = _NAME.search(op.symbol or "")
+    found = NAME.search(op.symbol or "")
     return found[0].strip('"') if found else None
 
 
-def follow(
-    ops: Sequence[Op], held: Mapping[str, str], targets: dict[Op, str | None]
-) -> dict[str, str]:
-    """Note the target of each call and jump, and return whose address each register then holds.
+def either(first: Held, second: Held) -> Held:
+    return {r: first.get(r, _UNKNOWN) | second.get(r, _UNKNOWN) for r in {*first, *second}}
 
-    The low half of an address stands for all of it. A lane of a VGPR is spelled "v40.3".
+
+class AddressFlow:
+    """The arguments are those of a `Resolver`. The low half of an address stands for all of it.
+
+    Attributes:
+        targets: What each s_setpc_b64 and s_swappc_b64 may go to.
+        misuses: What each instruction does with an address that igl cannot follow, if anything.
     """
-    held = dict(held)
-    for op in ops:
-        name = op.opcode.name
-        if not (held or op.symbol or name in ("S_SWAPPC_B64", "S_SETPC_B64")):
-            continue
-        sources = [op.registers.get(operand, ("",))[0] for operand in ("src0", "src1", "sbase")]
-        results, symbol = op.defs, None
-        if name in ("S_SWAPPC_B64", "S_SETPC_B64"):
-            targets[op] = held.get(sources[0])
-        elif name == "S_CALL_B64":
-            targets[op] = named_symbol(op)
-        elif name in _ARITHMETIC or name in ("S_MOV_B32", "S_MOV_B64"):
-            symbol = named_symbol(op) or held.get(sources[0]) or held.get(sources[1])
-        elif name.startswith("S_LOAD_DWORDX2") and held.get(sources[2], "").endswith("@got"):
-            symbol = held[sources[2]].removesuffix("@got")
-        elif name == "V_READLANE_B32":
-            symbol = held.get(f"{sources[0]}.{op.immediates.get('src1')}")
-        elif name == "V_WRITELANE_B32" and "src1" in op.immediates:
-            results, symbol = (f"{op.defs[0]}.{op.immediates['src1']}",), held.get(sources[0])
-        for register in results:
-            held.pop(register, None)
-        if symbol:
-            held[results[0]] = symbol + "@got" * ("@gotpcrel" in (op.symbol or ""))
-    return held
+
+    def __init__(
+        self, addresses: Mapping[Op, Address], steps: Set[Op], temporaries: Set[Op]
+    ) -> None:
+        self._addresses, self._steps, self._temporaries = addresses, steps, temporaries
+        self.targets: dict[Op, Values] = {}
+        self.misuses: dict[Op, str] = {}
+
+    def through(self, ops: Sequence[Op], before: Held) -> Held:
+        held = dict(before)
+        for index, op in enumerate(ops):
+            if not (held or op in self._addresses or op in self._steps or op.opcode.name in JUMPS):
+                continue
+            results, values = op.defs, _UNKNOWN
+            if op.opcode.name in JUMPS:
+                self._jump(op, held, ops[:index])
+            elif op in self._addresses:
+                values = frozenset({self._addresses[op]})
+            elif op in self._temporaries:
+                values = frozenset({Other.DISTANCE})
+            elif op not in self._steps and held:
+                self._check_reads(op, held)
+                results, values = _copied(op, held)
+            for register in results:
+                held.pop(register, None)
+            if values != _UNKNOWN and results and results[0] != "scc":
+                held[results[0]] = values
+        return held
+
+    def _jump(self, op: Op, held: Held, above: Sequence[Op]) -> None:
+        register = op.registers.get("src0", ("",))[0]
+        self.targets[op] = held.get(register, _UNKNOWN)
+        if op in self._addresses:
+            self.targets[op] = frozenset({self._addresses[op]})
+        writer = next((own for own in reversed(above) if register in own.defs), None)
+        is_computed = writer and "scc" in writer.defs  # Copies and loads leave SCC alone.
+        is_unknown = Other.UNKNOWN in self.targets[op]
+        self.misuses[op] = (
+            "goes to an address that it computes" if is_computed and is_unknown else ""
+        )
+
+    def _check_reads(self, op: Op, held: Held) -> None:
+        self.misuses[op] = ""
+        for values in (held[register] for register in op.uses if register in held):
+            if Other.DISTANCE in values:
+                self.misuses[op] = "reads a number that is also the distance of a jump"
+            # A register that may hold something else may be one whose value does not matter.
+            elif all(isinstance(value, Label) for value in values) and _is_arithmetic(op):
+                self.misuses[op] = "adds a distance that igl does not know to the address of code"
 
 
-def call_targets(blocks: Sequence[AsmBlock]) -> dict[Op, str | None]:
-    """Return what each call and each s_setpc_b64 of a function goes to, on all paths."""
-    targets: dict[Op, str | None] = {}
-    start: dict[str, str] = {}
-    propagate(
-        {0: start},
-        lambda index: blocks[index].successors,
-        lambda index, held: follow(blocks[index].ops, held, targets),
-        agreed,
-    )
-    return targets
+def _is_arithmetic(op: Op) -> bool:
+    return "ADD" in op.opcode.name or "SUB" in op.opcode.name
+
+
+def _copied(op: Op, held: Held) -> tuple[Registers, Values]:
+    """Return the registers that an instruction writes, and what the first then holds."""
+
+    def source(operand: str) -> str:
+        return op.registers.get(operand, ("",))[0]
+
+    name = op.opcode.name
+    if name in _COPIES:
+        operands = ("src0", "src1") if "CSELECT" in name else ("src0",)
+        return op.defs, frozenset().union(*(held.get(source(x), _UNKNOWN) for x in operands))
+    if name.startswith("S_LOAD_DWORDX2"):
+        entries = held.get(source("sbase"), _UNKNOWN)
+        loaded = (own.content if isinstance(own, GotEntry) else Other.UNKNOWN for own in entries)
+        return op.defs, frozenset(loaded)
+    if name == "V_READLANE_B32":
+        return op.defs, held.get(f"{source('src0')}.{op.immediates.get('src1')}", _UNKNOWN)
+    if name == "V_WRITELANE_B32" and "src1" in op.immediates:
+        return (f"{op.defs[0]}.{op.immediates['src1']}",), held.get(source("src0"), _UNKNOWN)
+    return op.defs, _UNKNOWN

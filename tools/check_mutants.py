@@ -103,7 +103,7 @@ def verdicts(subject: Subject, seed: int, folder: Path) -> Iterator[Verdict]:
             execution = fault.message
         found = igl.verify(path)
         notes = [note for note in found.notes if note.rule not in known]
-        llvm = mutant.code.llvm_objection() or ""
+        llvm = next(mutant.code.llvm_objections(), "")
         yield Verdict(subject.name, mutant, llvm, execution, _first(found.faults), _first(notes))
 
 

@@ -22,9 +22,10 @@ from igl._check.code.hazards.kinds import kinds_of
 from igl._formats.asm.decode import Decoder
 from igl._formats.asm.forms import Form, Forms, Slot
 from igl._formats.asm.model import AsmBlock, AsmFunction, AsmModule
-from igl._target.op import PAIRS, Op, Registers
+from igl._target.op import Op
 from igl._target.opcodes import Opcodes
 from igl._target.subtarget import CPUS, subtarget
+from tools.final_mir import instruction
 from tools.mutants import llc
 
 # An opcode belongs to the first family that it matches. Each family is drawn so often.
@@ -124,7 +125,7 @@ def _departure(fault: CodeFault, ops: Sequence[Op], llvm_count: int) -> str | No
 
 def llvm_wait_states(cpu: str, runs: Sequence[Sequence[Op]]) -> Iterator[list[int]]:
     """Yield for each run the wait states that LLVM adds above each instruction."""
-    lines = [line for ops in runs for line in (*map(_mir, ops), *_SEPARATOR)]
+    lines = [line for ops in runs for line in (*map(instruction, ops), *_SEPARATOR)]
     # LLVM looks far enough back only in a function that uses a0.
     lines.append("$agpr0 = V_ACCVGPR_WRITE_B32_e64 0, implicit $exec")
     body = "".join(f"    {line}\n" for line in lines)
@@ -241,27 +242,6 @@ def _operand(form: Form, slot: Slot, scalar: bool, rng: random.Random) -> str:
 
 def _tuple(bank: str, first: int, dwords: int) -> str:
     return f"{bank}{first}" if dwords == 1 else f"{bank}[{first}:{first + dwords - 1}]"
-
-
-def _mir(op: Op) -> str:
-    opcode = op.opcode
-    registers = {"vdst_in": op.registers.get("vdst", ()), **op.registers}
-    operands = [
-        _mir_register(registers[name]) if name in registers else str(op.immediates.get(name, 0))
-        for name in opcode.operand_names
-    ]
-    results, sources = operands[: opcode.defs], operands[opcode.defs :]
-    if "mfma" in opcode.flags and len(op.registers["vdst"]) > 4:
-        results[0] = f"early-clobber {results[0]}"
-    sources += [f"implicit-def {register}" for register in opcode.implicit_defs]
-    sources += [f"implicit {register}" for register in opcode.implicit_uses]
-    return f"{', '.join(results)}{' = ' * bool(results)}{opcode.name} {', '.join(sources)}"
-
-
-def _mir_register(registers: Registers) -> str:
-    if registers == PAIRS["vcc"]:
-        return "$vcc"
-    return "$" + "_".join(re.sub(r"^([vas])(?=\d)", r"\1gpr", name) for name in registers)
 
 
 @click.command(help=__doc__)

@@ -47,22 +47,24 @@ class Code:
     def after(self, passes: str) -> Code:
         return _code(self.cpu, self._llc(f"-run-pass={passes}"))
 
-    def llvm_objection(self) -> str | None:
-        """Say where LLVM first adds to the waits or the wait states, if it does.
+    def llvm_objections(self) -> Iterator[str]:
+        """Say where LLVM adds to the waits or the wait states, or changes an instruction.
 
         The passes run apart, since the wait pass merges adjacent waits and so takes a wait state
         away. It is blind to the waits and accesses in inline asm, and so no judge of such code.
         """
-        gaps = list(_gaps(self.lines))
-        if not any(_ASM_ACCESS.search(line) for line in self.lines):
-            for ours, theirs in zip(gaps, _gaps(self.after(_WAIT_PASS).lines), strict=True):
+        has_asm = any(_ASM_ACCESS.search(line) for line in self.lines)
+        for name in (_LAST_PASS,) if has_asm else (_WAIT_PASS, _LAST_PASS):
+            gaps = zip(_gaps(self.lines), _gaps(self.after(name).lines), strict=True)
+            for ours, theirs in gaps:
+                if _opcode(f" {ours.below}") != _opcode(f" {theirs.below}"):
+                    yield f"{theirs.below} above {ours.below}"
+                    break
                 for counter, count in theirs.counts.items():
                     if count < ours.counts[counter]:
-                        return f"{counter}({count}) above {ours.below}"
-        for ours, theirs in zip(gaps, _gaps(self.after(_LAST_PASS).lines), strict=True):
-            if theirs.wait_states > ours.wait_states:
-                return f"s_nop {theirs.wait_states - ours.wait_states - 1} above {ours.below}"
-        return None
+                        yield f"{counter}({count}) above {ours.below}"
+                if name == _LAST_PASS and theirs.wait_states > ours.wait_states:
+                    yield f"s_nop {theirs.wait_states - ours.wait_states - 1} above {ours.below}"
 
     def _llc(self, option: str) -> str:
         return llc(self.cpu, self.head + "\n".join(self.lines) + "\n...\n", "-x=mir", option)
@@ -78,7 +80,7 @@ def llc(cpu: str, text: str, *options: str) -> str:
     command = [_llc_path(), "-mtriple=amdgcn-amd-amdhsa", f"-mcpu={cpu}", "-O3"]
     done = subprocess.run([*command, *options], input=text, capture_output=True, text=True)
     if done.returncode:
-        raise RuntimeError(done.stderr[-4000:])
+        raise RuntimeError(done.stderr.partition("PLEASE submit")[0][-4000:])
     return done.stdout
 
 

@@ -24,7 +24,7 @@ _FEATURES = (
     *("gfx90a-insts", "gfx940-insts", "gfx950-insts", "architected-flat-scratch", "mov-b64"),
     *("ocp-fp8", "mfma-flushes-16-bit-denormals", "valu-under-f32-mfma", "unpacks-packed-f32"),
     *("ldsdma-mask", "generator", "back-off-barrier", "shift64-high-reg-bug"),
-    "packed-f32-broadcast-bug",
+    *("cvt-fp8-vop1-bug", "packed-f32-broadcast-bug"),
 )
 
 

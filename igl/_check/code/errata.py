@@ -17,6 +17,7 @@ _SHIFTS = ("V_LSHLREV_B64", "V_LSHRREV_B64", "V_ASHRREV_I64")
 _BLOCK = 8  # VGPRs are allocated in blocks of so many.
 _PACKED_F32 = ("V_PK_ADD_F32", "V_PK_MUL_F32", "V_PK_FMA_F32")
 _SRC1 = 2  # Its bit in op_sel and op_sel_hi.
+_FP8_VOP1 = ("V_CVT_F32_FP8_e32", "V_CVT_F32_BF8_e32")
 _SCALAR_STORE = re.compile(r"S_(BUFFER_|SCRATCH_)?STORE_")
 
 
@@ -53,6 +54,9 @@ def errata_findings(function: AsmFunction, target: Subtarget) -> Iterator[Findin
             yield CodeFault(
                 "packed-broadcast", message, function.name, None, op, is_precaution=True
             )
+    for op in ops:
+        if message := _unreliable(op, target):
+            yield CodeNote("erratum", message, function.name, None, op)
     store = next((op for op in ops if _SCALAR_STORE.match(op.opcode.name)), None)
     if store and not any(op.opcode.name.startswith("S_DCACHE_WB") for op in ops):
         message = "no s_dcache_wb follows, so this store may stay in the scalar cache"
@@ -60,6 +64,15 @@ def errata_findings(function: AsmFunction, target: Subtarget) -> Iterator[Findin
     yield from _stale_vccz(function)
     if any("lds_dma" in op.opcode.flags for op in ops):
         yield from _indexed_after_dma(function)
+
+
+def _unreliable(op: Op, target: Subtarget) -> str | None:
+    if op.opcode.name in _FP8_VOP1 and "cvt-fp8-vop1-bug" in target.features:
+        return "this GPU converts 8-bit floats reliably only in the SDWA form"
+    is_scratch = "flat_scratch" in op.opcode.flags
+    if is_scratch and "saddr" in op.registers and op.immediates["offset"] < 0:
+        return "a scratch access with an SGPR and a negative offset makes a page fault"
+    return None
 
 
 def _broadcasts_high_half(op: Op) -> bool:

@@ -109,7 +109,7 @@ class CounterScan:
             self._wait(op.wait)
             return
         if gws := self._in_flight("lgkmcnt", Effect.GWS):
-            self._fault("gws", "this follows a GWS access at once", gws.op, op, Wait(lgkmcnt=0))
+            self._await_gws(gws, op)
         raised = dict(counters_of(op, self._flat_reaches_lds))
         early: dict[str, tuple[Flight, str]] = {}
         for name, counter in self._counters.items():
@@ -182,6 +182,13 @@ class CounterScan:
             self._fault("gws", message, earlier.op, op, Wait(lgkmcnt=0))
         read = (r for name in ("data0", "data1", "addr") for r in op.registers.get(name, ()))
         self._counters["expcnt"].issue(op, (*read, *PAIRS["exec"]), False)
+
+    def _await_gws(self, gws: Flight, op: Op) -> None:
+        """LLVM also keeps that wait from standing just above s_endpgm."""
+        message, wait = "this follows a GWS access at once", Wait(lgkmcnt=0)
+        fault = wait_fault("gws", message, self._function, gws.op, op, wait)
+        self.findings.append(replace(fault, wait_states=int(op.opcode.name == "S_ENDPGM")))
+        self._wait(wait)
 
     def _await_writeback(self, op: Op) -> None:
         if writeback := self._in_flight("vmcnt", Effect.WRITEBACK):

@@ -162,10 +162,19 @@ def test_the_register_above_a_shift_amount_stays_in_use():
         assert {r for op in pipeline.ops for r in op.defs} & {"v14", "v16"} == {"v16"}
 
 
-def test_a_loop_under_register_indexing_is_left_alone():
-    text = kernel(SUM, "s_set_gpr_idx_off")
-    indexed = text.replace("top:", "s_set_gpr_idx_on s8, gpr_idx(SRC0)\ntop:")
-    assert [len(list(shapes_of(read_final(own, "gfx942")))) for own in (text, indexed)] == [1, 0]
+@pytest.mark.parametrize(
+    ("before", "after", "loops"),
+    [
+        ("s_set_gpr_idx_on s8, gpr_idx(SRC0)", "s_set_gpr_idx_off", 0),
+        ("s_setreg_imm32_b32 hwreg(HW_REG_MODE, 27, 1), 1", "", 0),
+        ("", "v_nop\n.size k, .-k\n.globl g\n.type g,@function\ng:", 0),
+        (INDEXED.replace("; ", "\n"), "", 1),
+        ("s_setreg_imm32_b32 hwreg(HW_REG_MODE, 0, 4), 1", "", 1),
+    ],
+)
+def test_a_loop_is_left_alone_if_the_code_hides_what_uses_its_registers(before, after, loops):
+    text = kernel(SUM, after).replace("top:", f"{before}\ntop:")
+    assert len(list(shapes_of(read_final(text, "gfx942")))) == loops
 
 
 @pytest.mark.parametrize(

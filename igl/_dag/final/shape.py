@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from igl._base.frozen import frozen
 from igl._dag.cycles import nested_cycles
+from igl._dag.final.hidden import hidden_register_uses
 from igl._dag.loop import Loop, asm_loops
 from igl._formats.asm.flow import propagate
 from igl._formats.asm.model import AsmFunction, AsmModule
@@ -125,9 +126,9 @@ def loop_shape(function: AsmFunction, loop: Loop[Op]) -> LoopShape:
         name = op.opcode.name
         if name.startswith((*_PLACE_DEPENDENT, *INDEXED)) and name not in OPPOSITE:
             raise UnsupportedLoop(f"its loop has `{op.text}`")
-    if any(_leaves_indexing_on(block.ops) for block in blocks):
-        raise UnsupportedLoop("M0 may choose the registers of its loop")
     ((test, after),) = exits
+    if reason := hidden_register_uses(function, after):
+        raise UnsupportedLoop(reason)
 
     order = _topological(own, successors, header)
     nodes = list(_nodes(function, order, test))
@@ -138,11 +139,6 @@ def loop_shape(function: AsmFunction, loop: Loop[Op]) -> LoopShape:
     lead = top if any(op.opcode.name not in PADDING for n in rest for op in n.ops) else ()
     taken = successors[test][-1] != after
     return LoopShape(function, tuple(order), lead, rest + top, taken, after)
-
-
-def _leaves_indexing_on(ops: Sequence[Op]) -> bool:
-    switches = (op for op in ops if op.opcode.name in ("S_SET_GPR_IDX_ON", "S_SET_GPR_IDX_OFF"))
-    return [op.opcode.name for op in switches][-1:] == ["S_SET_GPR_IDX_ON"]
 
 
 def _without_idle_branches(function: AsmFunction) -> AsmFunction:

@@ -1,9 +1,11 @@
-"""A kernel's descriptor covers the registers that it and its callees use."""
+"""A kernel's descriptor and metadata cover the registers that it and its callees use."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from igl._base.rounding import round_up
 from igl._check.code.calls import exit_blocks, reached_blocks
 from igl._check.code.fault import CodeFault, CodeNote, Finding
 from igl._formats.asm.model import AsmFunction, AsmModule
@@ -49,6 +51,22 @@ def register_findings(functions: Sequence[AsmFunction], module: AsmModule) -> It
         yield from beyond("v", "accum_offset", "accum-offset")
         yield from beyond("a", "next_free_vgpr", "agpr-count", settings.get("accum_offset", 0))
     yield from beyond("s", "next_free_sgpr", "sgpr-count")
+
+    needed = {f"{bank}gpr_count": (bank, highest(bank) + 1) for bank in "vas"}
+    # Where the metadata counts the AGPRs, it does so among the VGPRs too.
+    total = highest("a") + 1 + (0 if target.agpr_file else round_up(highest("v") + 1, 4))
+    if "agpr_count" in kernel.metadata and highest("a") >= 0 and total > highest("v") + 1:
+        needed["vgpr_count"] = "a", total
+    for key, (bank, least) in needed.items():
+        if isinstance(stated := kernel.metadata.get(key), int) and 0 <= stated < least:
+            register = f"{bank}{highest(bank)}"
+            message = (
+                f"{register} needs .{key} in the metadata to be at least {least}, "
+                f"but kernel {kernel.name} has {stated}"
+            )
+            fault = CodeFault(key.replace("_", "-"), message, kernel.name, None, users[register])
+            # The GPU goes by the descriptor, and kernels in production count too few here.
+            yield replace(fault, is_precaution=True, counts=((key, least),))
 
     defaults = {"vcc": 1, "xnack_mask": module.xnack is not False, "flat_scratch": 1}
     reserved = max(

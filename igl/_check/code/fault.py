@@ -17,6 +17,7 @@ class CodeFault:
         wait_states: Likewise, how many more wait states mend it.
         is_precaution: No source shows the code to be wrong. The gate mends it all the same, and
             `igl verify` shows it as a note.
+        counts: What the kernel's metadata must say to mend it.
     """
 
     rule: str
@@ -27,6 +28,7 @@ class CodeFault:
     wait: Wait | None = None
     wait_states: int = 0
     is_precaution: bool = False
+    counts: tuple[tuple[str, int], ...] = ()
 
 
 @frozen(eq=False)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from igl._backend.rewrite.allocation import RegisterBudget
+from igl._base.files import Source
 from igl._base.rounding import round_up
+from igl._formats.asm.metadata import value_places
 from igl._formats.asm.model import AsmFunction
+from igl._formats.asm.statements import split_statements
 from igl._target.op import Op, is_vector
 from igl._target.subtarget import Subtarget
 
@@ -58,24 +61,39 @@ def declare_registers(
         **{"; NumVGPRsForWavesPerEU:": declared, "; AccumOffset:": offset},
         "; VGPRBlocks:": round_up(declared, target.vgpr_granule) // target.vgpr_granule - 1,
         "; COMPUTE_PGM_RSRC3_GFX90A:ACCUM_OFFSET:": offset // _ACCUM_GRANULE - 1,
-        **{r"\.vgpr_count:": total, r"\.agpr_count:": agprs},
     }
-
-    def recount(part: re.Match[str]) -> str:
-        own = part[0]
+    source = Source("", text)
+    lines = list(source.lines)
+    for index in _lines_below_descriptor(source, function.name):
         for key, count in counts.items():
-            own = re.sub(rf"(?m)^([- \t]*{key}[ \t]+).*", rf"\g<1>{count}", own, count=1)
-        return own
+            if found := re.match(rf"\s*{key}(?!\w)", lines[index]):
+                lines[index] = f"{found[0]} {count}"
+                del counts[key]
+                break
+    raised = {"vgpr_count": total, "agpr_count": agprs}
+    return with_metadata_counts("\n".join(lines), function, raised)
 
-    until_next = r"(?s:.*?)(?=^\s*\.(?:amdhsa_kernel|amdgpu_metadata)\b|; -- Begin function|\Z)"
-    text = re.sub(rf'(?m)^[ \t]*\.amdhsa_kernel\s+"?{name}"?\s{until_next}', recount, text)
-    symbol = re.compile(rf"""\.symbol:\s+['"]?{name}\.kd\b""")
-    head, key, entries = text.partition("amdhsa.kernels:")
-    # An entry begins with a dash at the first entry's indent, and has only deeper lines.
-    indent = re.match(r"\s*?^( *)-", entries, re.M)
-    entry = rf"(?m)^{indent[1]}- .*\n(?:{indent[1]} .*\n)*" if indent else "$^"
-    return (
-        head
-        + key
-        + re.sub(entry, lambda own: recount(own) if symbol.search(own[0]) else own[0], entries)
-    )
+
+def _lines_below_descriptor(source: Source, kernel: str) -> range:
+    """Return the lines from a kernel's descriptor to the next one."""
+    starts = {
+        line: text.split(None, 1)[-1].strip('"')
+        for line, text in split_statements(source)
+        if text.startswith(".amdhsa_kernel")
+    }
+    first = next(line for line, name in starts.items() if name == kernel)
+    return range(first, min((line for line in starts if line > first), default=len(source.lines)))
+
+
+def with_metadata_counts(text: str, function: AsmFunction, counts: Mapping[str, int]) -> str:
+    """Raise the counts that a kernel's metadata has to at least these."""
+    source = Source("", text)
+    lines = list(source.lines)
+    for first, block in split_statements(source):
+        places = value_places(block, function.name) if block.startswith(".amdgpu_metadata") else ()
+        for key, line, columns in reversed(list(places)):
+            stated = function.metadata.get(key)
+            if key in counts and isinstance(stated, int) and stated < counts[key]:
+                old = lines[first + line].expandtabs()
+                lines[first + line] = f"{old[: columns.start]}{counts[key]}{old[columns.stop :]}"
+    return "\n".join(lines)

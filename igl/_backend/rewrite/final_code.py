@@ -5,11 +5,14 @@ from __future__ import annotations
 from igl._backend.build import TIMEOUT, Build, Kind
 from igl._backend.gate import RefusedCode, mend_notes, mended, read_final
 from igl._backend.llc.backend import Llc
-from igl._backend.rewrite.descriptor import named_registers
+from igl._backend.rewrite.descriptor import named_registers, with_metadata_counts
 from igl._backend.rewrite.rebuild import assembly_of
 from igl._base.errors import IglError, Span, suggest
 from igl._base.frozen import frozen
 from igl._base.toolchain import Toolchain, find_toolchain
+from igl._check.code.calls import CallGraph
+from igl._check.code.descriptor import register_findings
+from igl._check.code.fault import CodeFault
 from igl._dag.loop import asm_loops
 from igl._formats.asm.bundles import MAGIC, device_text
 from igl._formats.asm.disassembly import ELF_MAGIC
@@ -46,14 +49,15 @@ class FinalCode:
     def admitted(self) -> tuple[Build, list[str]]:
         """Return it as a build with the waits and nops that it lacks, and warnings."""
         resources = {f.name: _resources(f, self.cpu) for f in self.module.functions}
-        given = Build(self.module.source.text, resources)
+        module, raised = _with_true_counts(self.module)
+        given = Build(module.source.text, resources)
         try:
-            build, _ = mended(given, self.module)
+            build, _ = mended(given, module)
         except RefusedCode as error:
             raise RefusedCode(
                 f"{error.message}; the input has this fault", "run `igl verify` on it"
             ) from None
-        return build, [*self.notes, *mend_notes(build, lambda: given, self.module.target_id)]
+        return build, [*self.notes, *raised, *mend_notes(build, lambda: given, module.target_id)]
 
     def encode(self, assembly: str, kind: Kind) -> bytes:
         if kind == "s":
@@ -77,6 +81,17 @@ def read_final_code(
     if text != module.source.text:
         module = read_final(text, module.target_id)
     return FinalCode(path, module, toolchain, tuple(notes))
+
+
+def _with_true_counts(module: AsmModule) -> tuple[AsmModule, list[str]]:
+    """The GPU goes by the descriptor, so code can be right with metadata that counts too few."""
+    text, notes, calls = module.source.text, [], CallGraph(module)
+    for kernel in (function for function in module.functions if function.descriptor):
+        for fault in register_findings(calls.closure(kernel), module):
+            if isinstance(fault, CodeFault) and fault.counts:
+                text = with_metadata_counts(text, kernel, dict(fault.counts))
+                notes.append(f"raised a count, since {fault.message}")
+    return read_final(text, module.target_id) if notes else module, notes
 
 
 def _resources(function: AsmFunction, cpu: str) -> Resources:

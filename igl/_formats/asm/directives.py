@@ -8,11 +8,10 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
 
-import yaml
-
 from igl._base.errors import IglError
 from igl._base.rounding import round_up
 from igl._formats.asm.expressions import SYMBOL, Symbols, Unresolved
+from igl._formats.asm.metadata import kernel_entries
 from igl._formats.asm.model import SourceLocation
 
 _NAME = re.compile(SYMBOL)
@@ -62,7 +61,7 @@ class Directives:
             self._settings[self.open_kernel] = {}
             self.kernel_lines[self.open_kernel] = line
         elif name == ".amdgpu_metadata":
-            self.metadata.update(_kernel_entries(rest.rpartition("\n")[0]))
+            self.metadata.update(kernel_entries(f"{name} {rest}"))
 
     def descriptor(self, kernel: str) -> dict[str, int]:
         """Return a kernel's settings, less those that depend on another file's symbols."""
@@ -86,18 +85,3 @@ def _symbol(text: str) -> str:
     if found := _NAME.match(text):
         return found[0]
     raise IglError("expected the name of a symbol")
-
-
-def _kernel_entries(text: str) -> dict[str, Mapping[str, Any]]:
-    try:
-        document = yaml.load(text.expandtabs(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    except (yaml.YAMLError, ValueError) as error:
-        raise IglError(f"the metadata is not YAML: {getattr(error, 'problem', error)}") from None
-    kernels = document.get("amdhsa.kernels") if isinstance(document, dict) else None
-    return {
-        str(entry.get(".symbol", entry.get(".name"))).removesuffix(".kd"): {
-            str(key).removeprefix("."): value for key, value in entry.items()
-        }
-        for entry in (kernels if isinstance(kernels, list) else ())
-        if isinstance(entry, dict)
-    }

@@ -187,7 +187,7 @@ class _Reader:
             self._instruction(line, text)
 
     def _directive(self, line: int, text: str) -> None:
-        name = text.split(None, 1)[0]
+        name = re.split(r"[\s(]", text, maxsplit=1)[0]
         name, rest = name.lower(), text[len(name) :].strip(" \t")
         self.sections.read(name, rest)
         if is_words(text) and self._runs_on():

@@ -10,8 +10,11 @@ from igl._base.files import Source
 from igl._formats.asm.expressions import SYMBOL
 
 _METADATA = r"^[ \t]*\.amdgpu_(?:pal_)?metadata\b(?s:.*?)(?:\.end_amdgpu_(?:pal_)?metadata|\Z)"
+_STRING = r'"(?:[^"\\\n]|\\.)*"'
+_IN_METADATA = re.compile(rf"(?P<kept>{_STRING}|'.*?'|#.*)|(?:;|//).*|/\*(?s:.*?)\*/")
 _COMMENT = re.compile(
-    rf'(?P<kept>{_METADATA}|"(?:[^"\\\n]|\\.)*")|(?:;|//|^[ \t]*#).*|/\*(?s:.*?)(?:\*/|\Z)', re.M
+    rf"(?P<metadata>{_METADATA})|(?P<kept>{_STRING})|(?:;|//|^[ \t]*#).*|/\*(?s:.*?)(?:\*/|\Z)",
+    re.M,
 )
 _LABEL = re.compile(rf"({SYMBOL}|\d+)\s*:\s*")
 
@@ -35,6 +38,8 @@ def without_comments(source: Source) -> list[str]:
     """Return the lines, in their places."""
 
     def blank(found: re.Match[str]) -> str:
+        if found["metadata"]:  # YAML goes by columns.
+            return _IN_METADATA.sub(lambda own: own["kept"] or re.sub(r"\S", " ", own[0]), found[0])
         if found[0].startswith("/*") and not found[0].endswith("*/"):
             line = source.text.count("\n", 0, found.start())
             raise IglError("this comment has no end", source.span_of(line, "/*"), "add */")

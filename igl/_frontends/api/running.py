@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from igl._formats.asm.model import AsmModule
     from igl._machine.execution.arguments import Argument
     from igl._machine.execution.kernel import LoadedKernel
+    from igl._machine.execution.memory import GlobalMemory
 
 __all__ = ["Execution", "KernelFault", "run"]
 
@@ -42,6 +44,8 @@ class Execution:
         workgroup: The size of a workgroup in x, y and z.
         workgroups: How many were run.
         instructions: How many were executed, summed over waves, without waits and hints.
+        interleavings: How many were run. All of the above is of the first, which has seed 0.
+        variants: The `arguments` of each seed in which the order of atomics gave other bits.
     """
 
     arguments: tuple[Any, ...] = field(repr=False)
@@ -49,6 +53,8 @@ class Execution:
     workgroup: tuple[int, int, int]
     workgroups: int
     instructions: int
+    interleavings: int = 1
+    variants: Mapping[int, tuple[Any, ...]] = field(default_factory=dict, repr=False)
 
 
 def run(
@@ -61,6 +67,7 @@ def run(
     function: str | None = None,
     only: Iterable[Extent] | None = None,
     max_instructions: int = MAX_INSTRUCTIONS,
+    interleavings: int | Iterable[int] | None = None,
 ) -> Execution:
     """Execute a kernel on the CPU.
 
@@ -75,10 +82,12 @@ def run(
         function: The kernel, if the program has several functions.
         only: The IDs of the workgroups to run, in place of the whole grid.
         max_instructions: The most that one wave may execute.
+        interleavings: How many orders of the waves and their accesses to try, or the seeds of
+            those to try after seed 0. By default eight, or one if no other could differ.
 
     Raises:
-        KernelFault: The kernel went out of bounds, did not wait for a result, raced in LDS, used
-            poison or did not end.
+        KernelFault: The kernel went out of bounds, did not wait for a result, raced, used poison or
+            did not end.
         IglError: The input or the launch is bad, or an instruction is not supported.
     """
     return run_kernel(
@@ -89,6 +98,7 @@ def run(
         dynamic_lds=dynamic_lds,
         only=only,
         max_instructions=max_instructions,
+        interleavings=interleavings,
     )
 
 
@@ -131,27 +141,49 @@ def run_kernel(
     dynamic_lds: int | None = None,
     only: Iterable[Extent] | None = None,
     max_instructions: int = MAX_INSTRUCTIONS,
+    interleavings: int | Iterable[int] | None = None,
 ) -> Execution:
     from igl._machine.execution.arguments import FIRST_ARRAY, initial_memory
-    from igl._machine.execution.launch import launch
+    from igl._machine.execution.launch import Dispatch
+    from igl._machine.execution.outcomes import try_interleavings
 
     counts = _triple(grid, "the grid", 1)
     size = kernel.workgroup(None if workgroup is None else _triple(workgroup, "the workgroup", 1))
     dynamic = kernel.dynamic_lds(dynamic_lds)
-    memory = initial_memory(kernel, arguments, counts, size, dynamic)
-    groups: Iterable[tuple[int, int, int]]
-    if only is None:
-        total, (width, height, depth) = math.prod(counts), counts
-        groups = ((x, y, z) for z in range(depth) for y in range(height) for x in range(width))
-    else:
-        groups = list(dict.fromkeys(_workgroup_id(group, counts) for group in only))
-        total = len(groups)
-    executed = launch(kernel, memory, groups, size, kernel.static_lds + dynamic, max_instructions)
-    after = tuple(
-        memory.array(FIRST_ARRAY + p.index) if p.is_pointer and given is not None else given
-        for p, given in zip(kernel.parameters, arguments, strict=False)
+    chosen = None if only is None else dict.fromkeys(_workgroup_id(g, counts) for g in only)
+
+    def groups() -> Iterable[tuple[int, int, int]]:
+        width, height, depth = counts
+        grid = ((x, y, z) for z in range(depth) for y in range(height) for x in range(width))
+        return grid if chosen is None else chosen
+
+    def left_in(memory: GlobalMemory) -> tuple[Any, ...]:
+        return tuple(
+            memory.array(FIRST_ARRAY + p.index) if p.is_pointer and given is not None else given
+            for p, given in zip(kernel.parameters, arguments, strict=False)
+        )
+
+    memory = partial(initial_memory, kernel, arguments, counts, size, dynamic)
+    dispatch = Dispatch(kernel, memory, groups, size, kernel.static_lds + dynamic, max_instructions)
+    outcomes = try_interleavings(dispatch, None if interleavings is None else _seeds(interleavings))
+    return Execution(
+        left_in(outcomes.first.memory),
+        kernel.name,
+        size,
+        math.prod(counts) if chosen is None else len(chosen),
+        outcomes.first.executed,
+        outcomes.tried,
+        {seed: left_in(other) for seed, other in outcomes.others.items()},
     )
-    return Execution(after, kernel.name, size, total, executed)
+
+
+def _seeds(interleavings: int | Iterable[int]) -> Iterable[int]:
+    if isinstance(interleavings, int | np.integer) and interleavings > 0:
+        return range(interleavings)
+    seeds = list(interleavings) if isinstance(interleavings, Iterable) else [-1]
+    if not all(isinstance(seed, int | np.integer) and seed >= 0 for seed in seeds):
+        raise IglError("the interleavings must be a count of at least 1, or seeds of at least 0")
+    return dict.fromkeys(map(int, seeds))
 
 
 def _select(path: str, names: list[str], name: str | None) -> int:

@@ -1,14 +1,14 @@
 """The accesses that each wave has in flight, and the waits that complete them.
 
-The interpreter computes a load's result at once. What it keeps here is whether the hardware is
-sure to have delivered it, and to touch it any sooner is a fault. A wait for N completes an access
-only if N others were issued after it that cannot overtake it.
+What is kept here is whether the hardware is sure to have delivered a load's result. To touch it any
+sooner is a fault. A wait for N completes an access only if N others were issued after it that
+cannot overtake it.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Set
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,8 +16,9 @@ import numpy as np
 from igl._base.frozen import frozen
 from igl._machine.execution import races
 from igl._machine.execution.code import RunStatement
-from igl._machine.execution.machine import LdsAccess, Machine
+from igl._machine.execution.machine import Machine
 from igl._machine.execution.values import Array
+from igl._machine.execution.visibility import Access
 from igl._target.op import MAX_COUNT, Wait
 from igl._target.opcodes import Opcode
 
@@ -55,17 +56,23 @@ class _Event:
     managed: bool
     words: Set[str]  # The registers that it writes.
     waves: Array  # Those for which it is still in flight.
-    lds_accesses: list[LdsAccess] = field(default_factory=list)
+    lds_accesses: list[Access] = field(default_factory=list)
 
 
 class Counters:
-    """vmcnt and lgkmcnt of all the waves of a machine."""
+    """vmcnt and lgkmcnt of all the waves of a machine.
+
+    Attributes:
+        serial: The number that the next access gets.
+        on_complete: Is told the number of each access that completes, and in which waves.
+    """
 
     def __init__(self, machine: Machine) -> None:
+        self.serial = 1
+        self.on_complete: Callable[[int, Array], None] = lambda _serial, _waves: None
         self._machine = machine
         self._events: dict[str, list[_Event]] = {VMCNT: [], LGKMCNT: []}  # Oldest first.
         self._words: set[str] = set()  # Those of all events.
-        self._serials = itertools.count(1)
         # For each dword of LDS, the serial number of the DMA that is on its way there.
         self._arriving = np.zeros(len(machine.lds.bytes.raw) // 4, np.int64)
 
@@ -111,8 +118,9 @@ class Counters:
         accesses, self._machine.lds_accesses = self._machine.lds_accesses, []
         if not counting.is_dma:
             for access in accesses:
-                self._check_arrived(access)
-        serial, line = next(self._serials), statement.instruction.line + 1
+                self.check_arrived(access)
+        serial, line = self.serial, statement.instruction.line + 1
+        self.serial += 1
         for counter in counting.counters:
             waves = self._machine.running[:, 0].copy()
             event = _Event(serial, line, counting, statement.managed, writes, waves, accesses)
@@ -123,14 +131,14 @@ class Counters:
         for access in accesses if counting.is_dma else ():
             self._arriving[access.places >> 2] = serial
 
-    def barrier(self, waves: Array) -> None:
+    def barrier(self, waves: Array, detector: races.RaceDetector) -> None:
         """A barrier waits for no access, so one to LDS that is in flight may happen after it."""
         for event in itertools.chain(*self._events.values()):
             if event.counting.is_dma or not event.managed:
                 for access in event.lds_accesses:
                     late = (event.waves & waves)[access.waves]
                     within = access.waves[late] % self._machine.group_waves
-                    self._machine.races.carry_over(
+                    detector.carry_over(
                         access.kind, access.places[late], access.size, within, event.line
                     )
 
@@ -149,6 +157,8 @@ class Counters:
         for index in np.flatnonzero(completed.any(axis=1)):
             event, done = events[index], completed[index]
             event.waves = in_flight[index]
+            if counter == event.counting.counters[0]:
+                self.on_complete(event.serial, done)
             for access in event.lds_accesses if event.counting.is_dma else ():
                 dwords = access.places[done[access.waves]] >> 2
                 self._arriving[dwords[self._arriving[dwords] == event.serial]] = 0
@@ -173,7 +183,7 @@ class Counters:
             if event.managed and event.counting.is_dma:
                 self._await(VMCNT, event)
 
-    def _check_arrived(self, access: LdsAccess) -> None:
+    def check_arrived(self, access: Access) -> None:
         serials = self._arriving[np.stack([access.places, access.places + access.size - 1]) >> 2]
         if not serials.any():
             return

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from typing import Protocol
 
 import numpy as np
@@ -26,16 +26,24 @@ class _Executed(Protocol):
 
 
 class Repeats:
-    """Compares the state at a branch with that at the next few returns to the same place."""
+    """Compares the state at a branch with that at the next few returns to the same place.
 
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+    `settle` completes all accesses, so that the state is all in the registers and in memory.
+    """
+
+    def __init__(self, machine: Machine, settle: Callable[[], None]) -> None:
+        self._machine, self._settle = machine, settle
         self._branches, self._next_look, self._left = 0, _FIRST_LOOK, 0
         self._places = b""
-        self._registers: dict[str, Value] = {}
-        self.executed: dict[int, Sequence[_Executed]] = {}  # The stretches since the look.
+        self._files: list[dict[str, Value]] = []
+        self._executed: dict[object, Sequence[_Executed]] = {}  # The stretches since the look,
+        self._moved = np.zeros(machine.waves, bool)  # and the waves that ran them.
 
-    def is_endless(self, *places: Array) -> bool:
+    def record(self, key: object, stretch: Sequence[_Executed], waves: Array) -> None:
+        self._executed[key] = stretch
+        self._moved |= waves
+
+    def is_endless(self, ready: Array, *places: Array) -> bool:
         """Call this at each branch, with all that says where the waves are."""
         self._branches += 1
         if self._branches < self._next_look and not self._left:
@@ -43,18 +51,22 @@ class Repeats:
         machine = self._machine
         now = b"".join(own.tobytes() for own in (*places, machine.mode))
         if self._branches == self._next_look:
-            self._places, self._registers = now, dict(machine.registers)
+            self._settle()
+            self._places, self._files = now, list(map(dict, machine.files))
             self._next_look, self._left = 2 * self._branches, _COMPARISONS
-            self.executed.clear()
+            self._executed.clear()
+            self._moved[:] = False
             return False
         if now != self._places:
             return False
+        others_may_store = bool((ready & ~self._moved).any())
         self._left -= 1
-        return self._will_decide_alike()
+        self._settle()
+        return self._will_decide_alike(others_may_store=others_may_store)
 
-    def _will_decide_alike(self) -> bool:
+    def _will_decide_alike(self, *, others_may_store: bool) -> bool:
         """Say whether all that the branches depend on is as it was at the look."""
-        stretches = self.executed.values()
+        stretches = self._executed.values()
         words, known, loads = {"$exec_lo", "$exec_hi"}, 0, False
         while known < len(words):
             known = len(words)
@@ -66,10 +78,11 @@ class Repeats:
                         live = live - (own.writes & {"$scc"}) | own.reads
                         loads = loads or bool(own.counting.counters)
                 words |= live
-        if loads and any(own.stores for stretch in stretches for own in stretch):
+        if loads and (others_may_store or any(s.stores for stretch in stretches for s in stretch)):
             return False
         return all(
-            name in self._registers and np.array_equal(value.bits, self._registers[name].bits)
-            for name, value in self._machine.registers.items()
+            name in then and np.array_equal(value.bits, then[name].bits)
+            for then, now in zip(self._files, self._machine.files, strict=True)
+            for name, value in now.items()
             if name in words
         )

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
+from igl._base.errors import IglError
+from igl._base.frozen import frozen
 from igl._base.rounding import ceil_div
 from igl._machine.execution.arguments import DISPATCH, KERNARG
-from igl._machine.execution.execution import Executor
+from igl._machine.execution.execution import Executor, Listing, NeedsMoreWorkgroups
 from igl._machine.execution.kernel import LoadedKernel
 from igl._machine.execution.machine import Machine, Triple
 from igl._machine.execution.memory import SCRATCH_BASE, GlobalMemory, address_of
@@ -20,26 +23,65 @@ from igl._target.subtarget import subtarget
 
 # Enough waves to spread Python's cost for each step, and few enough for the registers to be small.
 _BATCH_WAVES = 32
+_MOST_WAVES = 2048  # Of a batch that has grown, because its workgroups wait for others.
+
+
+@frozen
+class Dispatch:
+    """A launch that can be repeated: `memory` and `groups` give a new start each time."""
+
+    kernel: LoadedKernel
+    memory: Callable[[], GlobalMemory]
+    groups: Callable[[], Iterable[Triple]]
+    workgroup: Triple
+    lds_bytes: int
+    limit: int
+
+
+@dataclass
+class Outcome:
+    """What one interleaving did.
+
+    Attributes:
+        batch_waves: How many waves ran at a time.
+        executed: The instructions, summed over waves.
+        shares: Whether a wave writes global memory that another accesses.
+        race: The first LDS accesses that no barrier orders, though a flag may.
+        order_shows: Whether there were atomics whose order can show in a result.
+    """
+
+    memory: GlobalMemory
+    batch_waves: int
+    executed: int = 0
+    shares: bool = False
+    race: IglError | None = None
+    order_shows: bool = False
 
 
 def launch(
-    kernel: LoadedKernel,
-    memory: GlobalMemory,
-    groups: Iterable[Triple],
-    workgroup: Triple,
-    lds_bytes: int,
-    limit: int,
-) -> int:
-    """Run the workgroups, and return the number of instructions that their waves executed."""
-    executor = Executor(kernel, limit)
-    group_waves, remaining = ceil_div(math.prod(workgroup), LANES), iter(groups)
-    while batch := list(itertools.islice(remaining, _BATCH_WAVES // group_waves)):
-        machine = Machine(batch, group_waves, memory, lds_bytes, kernel.scratch_bytes)
+    listing: Listing, dispatch: Dispatch, seed: int, batch_waves: int = _BATCH_WAVES
+) -> Outcome:
+    kernel, outcome = dispatch.kernel, Outcome(dispatch.memory(), batch_waves)
+    group_waves, remaining = ceil_div(math.prod(dispatch.workgroup), LANES), iter(dispatch.groups())
+    following = list(itertools.islice(remaining, batch_waves // group_waves))
+    while batch := following:
+        following = list(itertools.islice(remaining, len(batch)))
+        sizes = dispatch.lds_bytes, kernel.scratch_bytes
+        machine = Machine(batch, group_waves, outcome.memory, *sizes)
         _set_pointers(kernel, machine)
-        _set_ids(kernel, machine, workgroup)
+        _set_ids(kernel, machine, dispatch.workgroup)
         machine.set_mode(constant(kernel.mode).bits)
-        executor.run(machine)
-    return executor.executed
+        executor = Executor(listing, machine, seed, dispatch.limit)
+        may_grow = bool(following) and not seed and batch_waves < _MOST_WAVES
+        try:
+            executor.run(may_ask_for_more=may_grow)
+        except NeedsMoreWorkgroups:
+            return launch(listing, dispatch, seed, 4 * batch_waves)
+        outcome.executed += int(executor.counts.sum())
+        outcome.shares |= executor.sharing.found
+        outcome.race = outcome.race or executor.race
+        outcome.order_shows |= machine.order_shows
+    return outcome
 
 
 def _set_pointers(kernel: LoadedKernel, machine: Machine) -> None:

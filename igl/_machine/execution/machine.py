@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NoReturn
 
 import numpy as np
 
@@ -12,18 +13,12 @@ from igl._machine.execution.faults import KernelFault
 from igl._machine.execution.memory import Bytes, GlobalMemory
 from igl._machine.execution.races import RaceDetector
 from igl._machine.execution.values import LANES, Array, Value, to_lanes
+from igl._machine.execution.visibility import Access, Visibility
 
 Triple = tuple[int, int, int]
 
 FP16_OVFL = 1 << 23  # In MODE: an f16 or 8-bit float that overflows becomes the largest finite one.
 DEFAULT_MODE = 0x3F0  # IEEE, DX10 clamp and all denormals.
-
-
-class LdsAccess(NamedTuple):
-    kind: int  # As in `races`.
-    places: Array  # Of each piece, among the LDS of all workgroups.
-    waves: Array  # The wave that accesses each.
-    size: int
 
 
 class Shadowed:
@@ -42,10 +37,15 @@ class Machine:
 
     Attributes:
         registers: Each dword of a register that has been written, by name.
+        files: The `registers` of each team. All waves are in one, unless `form_teams` is called.
         running: A column that says which waves execute the current step.
         active: The lanes that do: those of running waves whose EXEC bit is set.
+        all_running: Whether the whole team runs, and `all_active` whether all its lanes do.
         mode: A column with each wave's MODE register.
-        lds_accesses: Those of the current step.
+        lds_accesses: Those of the current step, and so are `global_accesses`.
+        races: Looks for the first LDS `race`.
+        visibility: What each workgroup sees of global memory, unless all see the newest.
+        order_shows: Whether an atomic has run whose result depends on the order of the waves.
     """
 
     def __init__(
@@ -62,9 +62,17 @@ class Machine:
         self.memory = memory
         self.lds = Shadowed(len(groups), lds_bytes)
         self.scratch = Shadowed(self.waves * LANES, scratch_bytes)
-        self.races = RaceDetector(len(groups), self.lds.pitch)
-        self.lds_accesses: list[LdsAccess] = []
+        self.races: RaceDetector | None = RaceDetector(len(groups), self.lds.pitch)
+        self.race: KernelFault | None = None
+        self.visibility: Visibility | None = None
+        self.order_shows = False
+        self.lds_accesses: list[Access] = []
+        self.global_accesses: list[Access] = []
         self.registers: dict[str, Value] = {}
+        self.files = [self.registers]
+        self.team = 0
+        self._teams = np.zeros(self.waves, int)
+        self._others: Array = np.zeros((self.waves, 1), bool)
         self.running: Array = np.ones((self.waves, 1), bool)
         self.all_running = True
         self.active: Array = np.ones((self.waves, LANES), bool)
@@ -73,16 +81,40 @@ class Machine:
         self.flushes_denormals = False
         self.saturating: Array | None = None  # The waves with FP16_OVFL set, if any has.
 
+    def form_teams(self, teams: Array) -> None:
+        """Give each team of waves registers of its own, in which the other rows mean nothing.
+
+        Only waves of one team may run together. To keep the other rows would be slow.
+        """
+        self._teams = teams
+        self.files = [dict(self.registers) for _ in range(teams.max() + 1)]
+        self.team, self.running = -1, np.zeros_like(self.running)
+
     def select(self, waves: Array) -> None:
-        if not (self.all_running and waves.all()):
+        if not np.array_equal(waves, self.running[:, 0]):
+            if (team := int(self._teams[waves.argmax()])) != self.team:
+                self.team, self.registers = team, self.files[team]
+                self._others = (self._teams != team)[:, None]
             self.running = waves[:, None]
-            self.all_running = bool(waves.all())
+            self.all_running = bool((self.running | self._others).all())
             self.exec_changed()
+
+    @contextmanager
+    def aside(self, registers: dict[str, Value], waves: Array, active: Array) -> Iterator[None]:
+        """Run a step on other registers, in other waves and lanes than the current one."""
+        step = self.registers, self.lds_accesses, self.global_accesses
+        selection = self.running, self.all_running, self.active, self.all_active
+        self.registers, self.lds_accesses, self.global_accesses = registers, [], []
+        self.running, self.active = waves[:, None], active & waves[:, None]
+        self.all_running = self.all_active = True  # The caller picks the lanes of each result.
+        yield
+        self.registers, self.lds_accesses, self.global_accesses = step
+        self.running, self.all_running, self.active, self.all_active = selection
 
     def exec_changed(self) -> None:
         low, high = (self.defined(self.registers[f"$exec_{h}"], "EXEC") for h in ("lo", "hi"))
         self.active = (to_lanes(low | high.astype(np.uint64) << 32) != 0) & self.running
-        self.all_active = bool(self.active.all())
+        self.all_active = bool((self.active | self._others).all())
 
     def set_mode(self, mode: Array) -> None:
         self.mode = np.where(self.running, mode, self.mode)
@@ -99,10 +131,13 @@ class Machine:
         return value.bits
 
     def fault(self, where: Array, message: str, hint: str = "") -> NoReturn:
-        """End the run, naming the first wave and lane of `where`."""
+        raise self.fault_at(where, message, hint)
+
+    def fault_at(self, where: Array, message: str, hint: str) -> KernelFault:
+        """Name the first wave and lane of `where`."""
         *_, wave, lane = np.argwhere(where)[0]
         place = self.name(wave) + (f", lane {lane}" if where.shape[-1] == LANES else "")
-        raise KernelFault(f"{message} ({place})", hint=hint)
+        return KernelFault(f"{message} ({place})", hint=hint)
 
     def name(self, wave: int) -> str:
         group, within = divmod(int(wave), self.group_waves)

@@ -61,6 +61,10 @@ class GlobalMemory:
         offset = (addresses & (1 << _SPACING) - 1) - _ORIGIN
         return self._starts[entry] + offset, (offset < 0) | (offset + size > self._sizes[entry])
 
+    def describe_place(self, place: int) -> str:
+        entry = int(np.searchsorted(self._starts, place, side="right")) - 1
+        return f"byte {place - self._starts[entry]} of {self._names[entry - 1]}"
+
     def describe(self, address: int) -> str:
         index = (address >> _SPACING) - 1
         if not 0 <= index < len(self._names):

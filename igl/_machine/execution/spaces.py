@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from igl._machine.execution import races
-from igl._machine.execution.machine import LdsAccess, Machine, Shadowed
+from igl._machine.execution.machine import Machine, Shadowed
 from igl._machine.execution.memory import Bytes
 from igl._machine.execution.values import LANES, Array, Value, merged, moved, tainted, undefined
+from igl._machine.execution.visibility import Access
 
 
 @dataclass(slots=True)
@@ -32,17 +33,18 @@ def _places(
 ) -> tuple[Bytes, Shadowed | None, Array]:
     """Return the memory, and the place in it of each piece that is accessed."""
     addresses, size = access.addresses[access.where], access.size
+    _, wave, lane = np.nonzero(access.where)
     if access.space == "global":
         places, outside = machine.memory.locate(addresses, size)
         data, local = machine.memory.bytes, None
+        machine.global_accesses.append(Access(kind, places, wave, size))
     else:
         local = machine.lds if access.space == "lds" else machine.scratch
-        _, wave, lane = np.nonzero(access.where)
         owner = wave // machine.group_waves if access.space == "lds" else wave * LANES + lane
         data, places = local.bytes, owner * local.pitch + addresses
         outside = (addresses < 0) | (addresses + size > local.size)
         if local is machine.lds:
-            machine.lds_accesses.append(LdsAccess(kind, places, wave, size))
+            machine.lds_accesses.append(Access(kind, places, wave, size))
     if outside.any():
         first = int(outside.argmax())
         address = int(addresses[first])
@@ -55,6 +57,8 @@ def _places(
             what, hint = f"byte {address} of scratch, which has {local.size} bytes", ""
         verb = "updates" if kind == races.UPDATE else races.VERBS[kind]
         machine.fault(_only(access, first), f"out of bounds: this {verb} {what}", hint)
+    if local is None and machine.visibility and kind != races.READ:
+        machine.visibility.hide(machine.global_accesses[-1])
     return data, local, places
 
 
@@ -64,14 +68,15 @@ def _only(access: LaneAccess, index: int) -> Array:
     return where
 
 
-def _waves(machine: Machine, access: LaneAccess) -> Array:
-    return np.nonzero(access.where)[1] % machine.group_waves
+def _waves(machine: Machine) -> Array:
+    return machine.lds_accesses[-1].waves % machine.group_waves
 
 
-def _refuse(machine: Machine, access: LaneAccess, kind: int, race: races.Race | None) -> None:
+def _note(machine: Machine, access: LaneAccess, kind: int, race: races.Race | None) -> None:
     if race:
         address = access.addresses[access.where][race.access]
-        machine.fault(
+        machine.races = None
+        machine.race = machine.fault_at(
             _only(access, race.access),
             f"LDS race: this {races.VERBS[kind]} byte {address}, which wave {race.other_wave} "
             f"{races.VERBS[race.other_kind]} on line {race.other_line} with no barrier between",
@@ -92,12 +97,14 @@ def _selected(access: LaneAccess, block: Array) -> Array:
 def load(machine: Machine, access: LaneAccess) -> Value:
     """Lanes that make no access get 0."""
     data, local, places = _places(machine, access, races.READ)
+    if local is None and machine.visibility:
+        return Value(_spread(access, machine.visibility.read(machine.global_accesses[-1])))
     bits = _spread(access, data.units[access.size][places])
     if local is None:
         return Value(bits)
-    if local is machine.lds:
-        race = machine.races.read(places, access.size, _waves(machine, access), access.line)
-        _refuse(machine, access, races.READ, race)
+    if local is machine.lds and machine.races:
+        race = machine.races.read(places, access.size, _waves(machine), access.line)
+        _note(machine, access, races.READ, race)
     poison = local.poison.units[access.size][places]
     if not poison.any():
         return Value(bits)
@@ -120,11 +127,11 @@ def store(machine: Machine, access: LaneAccess, value: Value) -> None:
     local.poison.units[access.size][places] = poison
     if poison.any():
         local.causes = merged(value.causes, local.causes)
-    if local is machine.lds and len(places):
+    if local is machine.lds and machine.races and len(places):
         changed, lost = (x.view(np.uint8) != new.view(np.uint8) for x in (old, units[places]))
-        waves = _waves(machine, access)
+        waves = _waves(machine)
         race = machine.races.write(places, access.size, waves, access.line, changed, lost)
-        _refuse(machine, access, races.WRITE, race)
+        _note(machine, access, races.WRITE, race)
 
 
 def update(
@@ -132,9 +139,9 @@ def update(
 ) -> Value:
     """Apply `combine(old, *operands)` atomically, lane after lane, and return the old values."""
     data, local, places = _places(machine, access, races.UPDATE)
-    if local is machine.lds:
-        race = machine.races.update(places, access.size, _waves(machine, access), access.line)
-        _refuse(machine, access, races.UPDATE, race)
+    if local is machine.lds and machine.races:
+        race = machine.races.update(places, access.size, _waves(machine), access.line)
+        _note(machine, access, races.UPDATE, race)
     sources = [
         _selected(access, machine.defined(operand, "the operand", access.where))
         for operand in operands

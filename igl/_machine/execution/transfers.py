@@ -27,6 +27,7 @@ _WIDTHS = {
 }
 # Names the groups `width` and `half`.
 DATA = rf"(?P<width>{'|'.join(_WIDTHS)})(?P<half>_D16(?:_HI)?)?"
+_ORDER_MATTERS = re.compile(r"ADD_B?F|SWAP|XCHG|CMPST")
 
 
 @frozen
@@ -111,8 +112,10 @@ def _atomic(
     returned = words * (count if at.name.startswith("BUFFER") else 1)
     write = at.words_writer(at.defs[0], returned) if at.defs else None
     locate = locator(Footprint((0,), size))
+    order_shows = bool(write or _ORDER_MATTERS.search(name))
 
     def step(machine: Machine) -> None:
+        machine.order_shows |= order_shows
         given = [word for read in readers for word in read(machine)]
         operands = given if words == 1 else list(map(join, given[::2], given[1::2]))
         old = _union([spaces.update(machine, a, combine, *operands) for a in locate(machine)])

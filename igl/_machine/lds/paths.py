@@ -13,8 +13,8 @@ import numpy as np
 
 from igl._dag.cycles import nested_cycles
 from igl._formats.asm.model import AsmFunction
-from igl._machine.execution.execution import CONDITIONS
 from igl._machine.execution.operands import physical_words
+from igl._machine.execution.prepared import CONDITIONS
 from igl._machine.execution.scalar import nonzero
 from igl._machine.execution.values import Array, join
 from igl._machine.lds.partial import COPIES, PartialMachine

@@ -11,6 +11,7 @@ from igl._base.errors import IglError
 from igl._base.words import counted
 from igl._frontends.api.running import (
     MAX_INSTRUCTIONS,
+    Execution,
     KernelFault,
     load_kernel,
     parse_runnable,
@@ -56,6 +57,20 @@ if TYPE_CHECKING:
 )
 @click.option("--against", metavar="OTHER", help="Run this too, and fail unless all bits agree.")
 @click.option("--seed", type=click.IntRange(0), default=0, help="For random arguments.")
+@click.option(
+    "--interleavings",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Try N orders of the waves and their accesses [8, or 1 if no other could differ].",
+)
+@click.option(
+    "--interleaving-seed",
+    "interleaving_seeds",
+    type=click.IntRange(0),
+    multiple=True,
+    metavar="N",
+    help="Try this interleaving, after the first.",
+)
 @click.option("--function", metavar="F", help="Run this function.")
 @click.option(
     "--max-instructions",
@@ -77,6 +92,7 @@ def command(
     tolerance: float,
     against: str | None,
     seed: int,
+    interleaving_seeds: tuple[int, ...],
     function: str | None,
     mcpu: str | None,
     **launch: Any,
@@ -92,7 +108,7 @@ def command(
       256, -0.5, 0xff    a scalar
       null               a null pointer
 
-    The exit status is 1 for a fault in the kernel (out of bounds, a missing wait, LDS race, poison,
+    The exit status is 1 for a fault in the kernel (out of bounds, a missing wait, a race, poison,
     no end) or a result that differs, and 2 for bad input or an instruction that is not supported.
     """
     from igl._frontends.cli.run_arguments import dump, load, parse_argument
@@ -109,6 +125,8 @@ def command(
         "workgroup": None if workgroup is None else _extent(workgroup, "--workgroup"),
         "only": [_extent(text, "--only") for text in only] or None,
     }
+    if interleaving_seeds:
+        launch["interleavings"] = [*range(launch["interleavings"] or 0), *interleaving_seeds]
     shared.report(
         f"{word} is passed as {argument.value.dtype}; to convert it, add a type, as in {word}:f16"
         for word, argument in zip(words, given, strict=True)
@@ -128,26 +146,35 @@ def command(
 
     changed = _differing(before, result.arguments)
 
-    def chosen(index: int | None) -> tuple[int, Array]:
+    def chosen(index: int | None, after: Sequence[Any] = result.arguments) -> tuple[int, Array]:
         if index is None and len(changed) != 1:
             message = f"the kernel changed {counted(len(changed), 'array')}"
             raise IglError(message, hint="say which you mean, as in 2=FILE.npy")
         index = changed[0] if index is None else index
-        return index, given[index].numbers(result.arguments[index])
+        return index, given[index].numbers(after[index])
 
     verdicts = [_compare(*chosen(index), expected, tolerance) for index, expected in references]
+    for number, variant in result.variants.items():
+        checks = (_compare(*chosen(n, variant), expected, tolerance) for n, expected in references)
+        verdicts += [(False, f"in interleaving {number}, {text}") for ok, text in checks if not ok]
     if second:
-        differing = _differing(result.arguments, second.arguments)
-        where = f"differs in {_listed(differing)}" if differing else "gives the same bits"
-        verdicts.append((not differing, f"{against} {where}"))
+        passed, text = _agree(result, second)
+        verdicts.append((passed, f"{against} {text}"))
     shared.write_outputs(*((file, dump(chosen(index)[1])) for index, file in saves))
     summary = (
         f"{result.function}: {counted(result.workgroups, 'workgroup')} of "
         f"{'x'.join(map(str, result.workgroup))}, {counted(result.instructions, 'instruction')}, "
-        f"changed {_listed(changed)}"
+        + f"{result.interleavings} interleavings, " * (result.interleavings > 1)
+        + f"changed {_listed(changed)}"
     )
     lines = (f"check {'passed' if passed else 'failed'}: {text}" for passed, text in verdicts)
     warnings = program._module.warnings if isinstance(program, Program) else []
+    if varying := _varying(result):
+        warnings = [
+            *warnings,
+            f"the order of atomics changes {_listed(varying)}, as in interleaving "
+            f"{min(result.variants)}; unless that is meant, the waves race",
+        ]
     shared.report(warnings, [summary, *lines])
     click.get_current_context().exit(0 if all(passed for passed, _ in verdicts) else 1)
 
@@ -181,6 +208,21 @@ def _differing(first: Sequence[Any], second: Sequence[Any]) -> list[int]:
         for index, (a, b) in enumerate(zip(first, second, strict=True))
         if isinstance(a, np.ndarray) and a.astype(b.dtype, copy=False).tobytes() != b.tobytes()
     ]
+
+
+def _varying(result: Execution) -> list[int]:
+    variants = result.variants.values()
+    return sorted({index for other in variants for index in _differing(result.arguments, other)})
+
+
+def _agree(first: Execution, second: Execution) -> tuple[bool, str]:
+    """An argument that varies in the first is compared in interleaving 0 alone."""
+    if differing := _differing(first.arguments, second.arguments):
+        return False, f"differs in {_listed(differing)}"
+    for seed, variant in second.variants.items():
+        if differing := sorted({*_differing(first.arguments, variant)} - {*_varying(first)}):
+            return False, f"differs in {_listed(differing)} in interleaving {seed}"
+    return True, "gives the same bits"
 
 
 def _listed(indices: Sequence[int]) -> str:

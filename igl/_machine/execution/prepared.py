@@ -1,0 +1,85 @@
+"""A statement that a wave has reached, with all that executing it needs to know."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+
+from igl._base.errors import IglError
+from igl._base.files import Source
+from igl._machine.execution import polls
+from igl._machine.execution.code import RunStatement
+from igl._machine.execution.counters import Counting
+from igl._machine.execution.kernel import LoadedKernel
+from igl._machine.execution.machine import Step
+from igl._machine.execution.matrix_results import result_wait_states
+from igl._machine.execution.opcodes import NO_CODE, NO_VALUE, build_step
+from igl._machine.execution.operands import EXEC, SCC, VCC, Operands, Reader
+
+CONDITIONS = {
+    "S_CBRANCH_SCC0": (SCC, False),
+    "S_CBRANCH_SCC1": (SCC, True),
+    "S_CBRANCH_VCCZ": (VCC, False),
+    "S_CBRANCH_VCCNZ": (VCC, True),
+    "S_CBRANCH_EXECZ": (EXEC, False),
+    "S_CBRANCH_EXECNZ": (EXEC, True),
+}
+JUMPS = ("S_SETPC_B64", "S_SWAPPC_B64")
+_CONTROL = frozenset({*CONDITIONS, *JUMPS, "S_BRANCH", "S_BARRIER", "S_ENDPGM", "S_TRAP"})
+
+
+def placed(error: IglError, statement: RunStatement, source: Source) -> IglError:
+    """Point an error at a statement, unless it has its place."""
+    at = statement.instruction
+    word = "INLINEASM" if "INLINEASM" in source.lines[at.line] else at.opcode.name
+    return type(error)(error.message, error.span or source.span_of(at.line, word), error.hint)
+
+
+class Prepared:
+    """Attributes:
+    decides: Reads a branch's condition, or the address of a jump.
+    policy: The cache bits of an access.
+    source: Where a load's result comes from, as `polls` names it.
+    """
+
+    def __init__(self, statement: RunStatement, kernel: LoadedKernel) -> None:
+        if statement.refusal:
+            raise statement.refusal
+        at, opcode = Operands(statement.instruction, kernel.context), statement.instruction.opcode
+        self.statement, self.name, self._file = statement, at.name, kernel.source
+        self.line = at.line
+        self.is_control = at.name in _CONTROL
+        self.step: Step | None = None
+        self.decides: Reader | None = None
+        if at.name in CONDITIONS:
+            register = CONDITIONS[at.name][0]
+            self.decides = at.reader(register, 32 if register is SCC else 64)
+        elif at.name in JUMPS:
+            self.decides = at.reader(at.uses[0], 64)
+        if at.name == "S_SWAPPC_B64" or not (self.is_control or NO_VALUE.fullmatch(at.name)):
+            self.step = build_step(at)
+        self.reads, self.writes = at.words_read, at.words_written
+        self.stores = "store" in opcode.flags or bool(self.step and not self.writes)
+        self.counting = Counting.of(opcode)
+        self.wait_states = 0 if NO_CODE.fullmatch(at.name) else 1
+        if at.name == "S_NOP":
+            self.wait_states += at.field(at.uses[0], 4)
+        self.result_wait_states = 0 if statement.managed else result_wait_states(opcode, kernel.cpu)
+        self.needs_results: Set[str] = self.reads | self.writes
+        if "mfma" in opcode.flags:  # The matrix unit forwards its own results to C.
+            self.needs_results = {w for use in at.uses[:2] if use.register for w in at.words(use)}
+
+        self.is_memory = bool(self.counting.counters) or at.name.startswith("BUFFER_")
+        self.is_atomic = "ATOMIC" in at.name
+        self.is_plain_load = self.counting.counters != () and not self.stores
+        self.is_plain_load &= not at.name.startswith(("FLAT_", "SCRATCH_"))
+        self.compares = bool(polls.COMPARE.fullmatch(at.name))
+        operands = dict(zip(opcode.operand_names, statement.instruction.operands, strict=False))
+        self.policy = operands["cpol"].value or 0 if "cpol" in operands else 0
+        self.source: int | None = None
+        if self.is_atomic or at.name.startswith(("DS_", "FLAT_")):
+            self.source = polls.LDS_OR_ATOMIC if "load" in opcode.flags else None
+        elif self.is_memory and (self.policy or not at.name.startswith("S_")):
+            self.source = polls.GLOBAL
+
+    def placed(self, error: IglError) -> IglError:
+        return placed(error, self.statement, self._file)

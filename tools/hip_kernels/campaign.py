@@ -13,7 +13,7 @@ from igl._base.toolchain import find_toolchain
 from tools.hip_kernels.kernel import HipKernel
 
 TUNING_STEPS = 2000
-_MENDED = "; added by igl"
+MENDED = "; added by igl"
 _INSTRUCTION = re.compile(r"^[ \t]*[a-z]+_\w+(?: .*)?$", re.MULTILINE)
 
 
@@ -41,6 +41,10 @@ class Outcome:
     @property
     def wrong(self) -> bool:
         return bool(self.by_execution or self.by_verify)
+
+    @property
+    def reordered(self) -> bool:
+        return not (self.as_llc or self.refusal)
 
     @property
     def passed(self) -> bool:
@@ -72,7 +76,7 @@ def judge(kernel: HipKernel, folder: Path, command: Sequence[str] = ()) -> list[
         path = ir.with_suffix(f".{route}.s")
         path.write_text(assembly)
         if route == "llc":
-            plain = _instructions(assembly)
+            plain = instructions(assembly)
         try:
             unjudged, by_execution = "", execute(kernel, path)
         except igl.IglError as error:
@@ -85,8 +89,8 @@ def judge(kernel: HipKernel, folder: Path, command: Sequence[str] = ()) -> list[
                 unjudged=unjudged,
                 by_execution=by_execution,
                 by_verify=faults[0] if faults else "",
-                mended=_MENDED in assembly,
-                as_llc=_instructions(assembly) == plain,
+                mended=MENDED in assembly,
+                as_llc=[line for line in instructions(assembly) if MENDED not in line] == plain,
             )
         )
     return outcomes
@@ -123,5 +127,5 @@ def _routes(kernel: HipKernel, ir: Path, command: Sequence[str]) -> dict[str, Ca
     }
 
 
-def _instructions(assembly: str) -> list[str]:
-    return [line.strip() for line in _INSTRUCTION.findall(assembly) if _MENDED not in line]
+def instructions(assembly: str) -> list[str]:
+    return [line.strip() for line in _INSTRUCTION.findall(assembly)]

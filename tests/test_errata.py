@@ -98,6 +98,8 @@ def registers_after(instruction, tmp_path, toolchain):
         "v_pk_mul_f32 v[2:3], v[2:3], v[2:3] op_sel:[0,1] op_sel_hi:[0,1]",
         "v_pk_add_f32 v[2:3], s[10:11], v[4:5] op_sel:[0,1] neg_lo:[0,1] neg_hi:[1,0]",
         "v_pk_fma_f32 v[2:3], v[4:5], v[6:7], v[2:3] op_sel:[0,1,0] clamp",
+        "v_pk_fma_f32 v[2:3], v[4:5], v[2:3], v[2:3] op_sel:[0,1,0] op_sel_hi:[1,1,0]",
+        "v_pk_add_f32 v[2:3], s[10:11], s[10:11] op_sel:[0,1] neg_hi:[0,1] clamp",
         "v_pk_fma_f32 v[2:3], v[4:5], v[6:7], 0 op_sel:[0,1,0]",
         "v_pk_fma_f32 v[2:3], v[4:5], v[6:7], 2.0 op_sel:[1,1,0] op_sel_hi:[0,1,0] neg_hi:[0,0,1]",
     ],

@@ -313,6 +313,16 @@ def test_the_manual_names_every_wait_state_rule():
     assert {rule.name for cpu in CPUS for rule in subtarget(cpu).wait_state_rules} <= {*named}
 
 
+def test_the_account_of_llvms_rules_names_only_rules_of_the_manual():
+    manual, account = (
+        (ROOT / "docs" / page).read_text() for page in ("verify.md", "llvm-rules.md")
+    )
+    kept = re.findall(r"^\|.*\| (?:Rules?|Notes?|Precaution) ([^|.]*)", account, re.M)
+    named = {name for cell in kept for name in re.findall(r"`([\w-]+)`", cell)}
+    assert {rule.name for cpu in CPUS for rule in subtarget(cpu).wait_state_rules} <= named
+    assert [name for name in named if f"`{name}`" not in manual] == []
+
+
 def test_mutants_are_judged_as_llvm_and_execution_judge_them(tmp_path):
     drawn = check_mutants.verdicts(check_mutants.corpus_subject("triton_gemm_f16"), 0, tmp_path)
     verdicts = list(itertools.islice(drawn, 15))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 
 from igl._check.code.fault import CodeFault
@@ -68,7 +69,22 @@ def _half_sources(op: Op, select: str, negate: str) -> list[str]:
     return sources if len(scalars) < 2 else []
 
 
+def _commuted(op: Op) -> list[str]:
+    """Exchange the first two sources, unless the first is broadcast likewise."""
+    if op.immediates["op_sel"] & op.immediates["op_sel_hi"] & 1:
+        return []
+    operands = re.split(r"[\s,]+(?=op_sel|neg_|clamp)", op.text, maxsplit=1, flags=re.I)[0]
+    start, first, second, *third = (operand.strip() for operand in operands.split(","))
+    order = (1, 0, 2)[: 2 + len(third)]
+    modifiers = (
+        f"{name}:[{','.join(str(op.immediates[name] >> index & 1) for index in order)}]"
+        for name in ("op_sel", "op_sel_hi", "neg_lo", "neg_hi")
+    )
+    clamp = ["clamp"] * op.immediates["clamp"]
+    return [" ".join([", ".join([start, second, first, *third]), *modifiers, *clamp])]
+
+
 _WORKAROUNDS: Mapping[str, Callable[[Op], list[str]]] = {
     "shift64": _shift_by_low_register,
-    "packed-broadcast": _unpacked,
+    "packed-broadcast": lambda op: _unpacked(op) or _commuted(op),
 }

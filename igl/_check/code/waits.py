@@ -43,17 +43,6 @@ class Walk:
     def findings(self) -> list[Finding]:
         return [finding for scan in self.scans.values() for finding in scan.findings]
 
-    def barriers(self) -> dict[Op, Flights]:
-        """Return what may be in flight at each s_barrier, such as `["lgkmcnt"][Effect.LDS_READ]`.
-
-        That is the youngest access of its kind, so `wait_for` it covers the others too.
-        """
-        found: dict[Op, Flights] = {}
-        for scan in self.scans.values():
-            for op, flights in scan.barriers.items():  # Functions may share blocks.
-                found[op] = worst_of(found.get(op, NOTHING), flights)
-        return found
-
 
 def walk_waits(module: AsmModule, calls: CallGraph) -> Walk:
     runs, entries = connect(module, calls)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import TypeVar
 
 State = TypeVar("State")
@@ -35,6 +35,20 @@ def propagate(
                     queued.add(successor)
                     heapq.heappush(work, successor)
     return states
+
+
+def reachable(starts: Iterable[int], successors: Callable[[int], Iterable[int]]) -> Set[int]:
+    """Return the nodes that some path from `starts` comes to, those included."""
+    return propagate(dict.fromkeys(starts, 0), successors, lambda *_: 0, max).keys()
+
+
+def reverse(successors: Sequence[Iterable[int]]) -> list[list[int]]:
+    """Return each node's predecessors."""
+    predecessors: list[list[int]] = [[] for _ in successors]
+    for node, targets in enumerate(successors):
+        for target in targets:
+            predecessors[target].append(node)
+    return predecessors
 
 
 def agreed(first: Mapping[str, State], second: Mapping[str, State]) -> dict[str, State]:

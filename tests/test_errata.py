@@ -135,7 +135,8 @@ define amdgpu_kernel void @k(ptr addrspace(1) %out) {
 def renamings(text, cpu, count):
     """Yield the pipelines of some random orders."""
     (shape,) = shapes_of(read_final(text, cpu))
-    graph, budget = build_graph(shape), register_budget(shape.function, subtarget(cpu), None)
+    graph = build_graph(shape, subtarget(cpu))
+    budget = register_budget(shape.function, graph.target, None)
     for seed in range(count):
         order = _wander(graph, input_order(graph), random.Random(seed))
         yield build_pipeline(graph, order, allocate(graph, order, budget))

@@ -94,7 +94,7 @@ def test_a_load_may_not_rise_above_a_barrier_that_other_waves_store_before():
     ("given", "moved", "words"),
     [
         ("S W B", "S B W", "no longer waits for `s_load"),
-        ("G L W D", "G D L W", "may release its memory"),
+        ("L W D", "D L W", "has sunk below"),
         ("G L W D", "G L D W", "no longer waits for `global_load"),
     ],
 )

@@ -15,7 +15,6 @@ from igl._backend.gate import read_final
 from igl._backend.rewrite.applying import apply_rewrites
 from igl._backend.rewrite.descriptor import named_registers
 from igl._backend.rewrite.text import exit_label
-from igl._dag.final.graph import build_graph
 from igl._dag.final.shape import shapes_of
 from igl._formats.asm.decode import Decoder
 from igl._formats.asm.disassembly import disassemble
@@ -139,36 +138,6 @@ def test_macros_and_a_file_saved_on_windows(write):
     tuned = igl.tune(write(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode()), steps=2000)
     assert tuned.improved
     assert results(write(tuned.compile("hsaco").data, "a.hsaco")) == results(write(kernel(SUM)))
-
-
-def order_of(loop, first, second, text=None):
-    """The fewest iterations by which `second` must follow `first`, or None if it need not."""
-    (shape,) = shapes_of(read_final(text or kernel(loop), "gfx942"))
-    graph = build_graph(shape)
-    a, b = (
-        next(n for n, node in enumerate(shape.nodes) if node.ops[0].text.startswith(text))
-        for text in (first, second)
-    )
-    return min(graph.distance[(graph.pred == a) & (graph.succ == b)], default=None)
-
-
-def test_memory_keeps_its_order_unless_both_accesses_read():
-    assert order_of(SUM, "ds_write", "ds_read") == 0
-    assert order_of(SUM, "s_barrier", "global_load") is None
-    assert order_of(SUM, "s_cbranch", "global_load") == 1
-    storing = f"global_store_dword v1, v2, s[6:7]\n{SUM}"
-    assert order_of(storing, "global_store", "global_load") == 0
-    assert order_of(storing, "s_barrier", "global_load") == 1
-    assert order_of(storing, "global_load", "ds_write") == 0
-
-
-def test_a_load_stays_below_its_barrier_if_other_waves_skip_the_loop_to_store():
-    producing = kernel(SUM, after="global_store_dword v1, v2, s[4:5]\ns_barrier")
-    assert order_of(SUM, "s_barrier", "global_load", producing) is None
-    specialised = producing.replace("top:", "s_cbranch_vccz done\ntop:")
-    assert order_of(SUM, "s_barrier", "global_load", specialised) == 1
-    storing_last = kernel(SUM, after="s_barrier").replace("top:", "s_cbranch_vccz done\ntop:")
-    assert order_of(SUM, "s_barrier", "global_load", storing_last) is None
 
 
 @pytest.mark.parametrize(

@@ -61,9 +61,10 @@ class Subject:
 
     def rewrite(self, rng: random.Random) -> list[str] | None:
         """Return None if the order finds no registers."""
-        shape, graph = self.shape, build_graph(self.shape, rename=rng.random() < 0.8)
+        shape, target = self.shape, subtarget(self.module.cpu)
+        graph = build_graph(shape, target, rename=rng.random() < 0.8)
         order = _wander(graph, rng.choice((input_order, prefetching_order))(graph), rng)
-        budget = register_budget(shape.function, subtarget(self.module.cpu), None)
+        budget = register_budget(shape.function, target, None)
         if (shifts := allocate(graph, order, budget)) is None:
             return None
         pipeline = with_nops(build_pipeline(graph, order, shifts), self.module)

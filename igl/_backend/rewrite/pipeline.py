@@ -67,7 +67,7 @@ def build_pipeline(graph: LoopGraph, order: ModuloOrder, shifts: Mapping[Web, in
 
     def part(*wanted: int) -> list[Node]:
         own = [nodes[number] for number in sequence if stages[number] in wanted]
-        waits = place_waits(own, needs, loop=len(wanted) > 1)
+        waits = place_waits(own, needs, graph.target, loop=len(wanted) > 1)
         return _spliced(own, {op: [wait_op(wait)] for op, wait in waits.items()}, strip=True)
 
     origins = {own: op for op, own in new.items()}

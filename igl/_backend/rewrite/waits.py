@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from igl._dag.final.memory import counters
 from igl._dag.final.shape import Node
 from igl._target.op import MAX_COUNT, Op, Wait
+from igl._target.subtarget import Subtarget
 
 # For an Op, the accesses that must be complete above it: each with its counter, and how many laps
 # earlier it was issued.
@@ -23,13 +24,18 @@ class _Access:
     age: int = 0  # How many that complete after it are sure to have been issued since.
 
 
-def place_waits(nodes: Sequence[Node], needs: Needs, *, loop: bool) -> dict[Op, Wait]:
+def place_waits(
+    nodes: Sequence[Node], needs: Needs, target: Subtarget, *, loop: bool
+) -> dict[Op, Wait]:
     """Return the wait that goes above each Op that needs one.
 
     A node that branches waits at its top for all that it needs of other nodes. Its own accesses and
     waits may be skipped, so nothing outside it relies on them.
     """
     counts: dict[Op, dict[str, int]] = {}
+    if "back-off-barrier" not in target.features:
+        barriers = (op for node in nodes for op in node.ops if op.opcode.name == "S_BARRIER")
+        counts = {op: dict.fromkeys(MAX_COUNT, 0) for op in barriers}
     flights: dict[str, list[_Access]] = {"vmcnt": [], "lgkmcnt": []}
     deepest = max((laps for own in needs.values() for _, _, laps in own), default=0)
     for lap in range(deepest + 3 if loop else 1):
@@ -41,7 +47,7 @@ def place_waits(nodes: Sequence[Node], needs: Needs, *, loop: bool) -> dict[Op, 
                 _tighten(own, op, lap, flights, needs)
                 if op is node.ops[0] or not node.jumps:
                     for counter, count in own.items():
-                        flights[counter] = [a for a in flights[counter] if a.age < count]
+                        flights[counter] = [a for a in flights.get(counter, ()) if a.age < count]
                 for counter, in_order in counters(op).items():
                     for access in flights[counter]:
                         access.age += in_order and access.in_order and not node.jumps

@@ -13,12 +13,14 @@ from dataclasses import replace
 
 from igl._base.frozen import frozen
 from igl._check.code.counters import counters_of
-from igl._check.rewrite.accesses import INERT, barriers_order_loads, conflict, kinds_of
+from igl._check.rewrite.accesses import INERT, holds_back, kinds_of, store_signals
 from igl._check.rewrite.paths import Differs, Flow, Run
 from igl._check.rewrite.symbolic import State, Terms
+from igl._formats.asm.exec_mask import under_full_exec
 from igl._formats.asm.flow import propagate
 from igl._formats.asm.model import AsmFunction, AsmModule
 from igl._target.op import Op, Register, is_vector, keeps_old_bits
+from igl._target.subtarget import Subtarget, subtarget
 
 _ADDED = ("S_NOP", "S_WAITCNT")  # More of these change no value.
 _READS_ANY = ("S_SETPC", "S_SWAPPC", "S_CALL", "S_TRAP", "S_RFE", "S_SET_GPR_IDX", "V_MOVREL")
@@ -36,13 +38,15 @@ def difference(before: AsmModule, after: AsmModule, exits: Mapping[int, str]) ->
         return "the functions are not the same"
     for old, new in zip(before.functions, after.functions, strict=True):
         try:
-            _compare(old, new, exits)
+            _compare(old, new, exits, subtarget(before.cpu))
         except Differs as found:
             return f"in '{old.name}', {found}"
     return None
 
 
-def _compare(old: AsmFunction, new: AsmFunction, exits: Mapping[int, str]) -> None:
+def _compare(
+    old: AsmFunction, new: AsmFunction, exits: Mapping[int, str], target: Subtarget
+) -> None:
     """Walk both in step."""
     was, now = Flow(old), Flow(new)
     labels = {block.label: block.ops[0] for block in new.blocks}
@@ -55,7 +59,7 @@ def _compare(old: AsmFunction, new: AsmFunction, exits: Mapping[int, str]) -> No
         if theirs.line in exits:
             if exits[theirs.line] not in labels:
                 raise Differs(f"nothing leads to {exits[theirs.line]}")
-            loop = _Loop.of(old, was, theirs)
+            loop = _Loop.of(old, was, theirs, target)
             loop.require_equivalent(now, ours, labels[exits[theirs.line]])
             work.append((loop.after, labels[exits[theirs.line]]))
         elif _same(theirs, ours) and len(was.following[theirs]) == len(now.following[ours]):
@@ -75,10 +79,13 @@ def _same(first: Op, second: Op) -> bool:
 class _States:
     """The states after paths from one unknown start. Paths share the work on what they share."""
 
-    def __init__(self, loads_follow_barriers: bool, *, exec_varies: bool) -> None:
+    def __init__(self, loop: _Loop, *, exec_varies: bool) -> None:
         terms: Terms = {}
+        all_lanes, self.exec_varies = loop.runs[0].ops[0] in loop.full_exec, exec_varies
         self._known: dict[tuple[object, ...], State] = {
-            (is_input,): State(terms, loads_follow_barriers, exec_varies, skips_nothing=is_input)
+            (is_input,): State(
+                terms, loop.store_signals, all_lanes, exec_varies, skips_nothing=is_input
+            )
             for is_input in (False, True)
         }
 
@@ -98,10 +105,11 @@ class _Loop:
     flow: Flow
     runs: list[Run]
     after: Op
-    loads_follow_barriers: bool
+    store_signals: frozenset[str]
+    full_exec: Set[Op]
 
     @classmethod
-    def of(cls, function: AsmFunction, flow: Flow, header: Op) -> _Loop:
+    def of(cls, function: AsmFunction, flow: Flow, header: Op, target: Subtarget) -> _Loop:
         """Of the cycles through the header, the loop is the smallest that has just one way out."""
         around = flow.leading_to([header], function.ops()) & flow.reached(header, ())
         for after in _breadth_first(flow, header):
@@ -110,18 +118,18 @@ class _Loop:
             if len(ways_out) == 1 and inside <= around:
                 cycle = flow.leading_to([header], inside)
                 if cycle == inside and any(header in flow.following[op] for op in inside):
-                    ordered = barriers_order_loads(function, flow, header)
-                    return cls(function, flow, list(flow.runs(header, after)), after, ordered)
+                    runs = list(flow.runs(header, after))
+                    signals = store_signals(function, flow, inside, target)
+                    return cls(function, flow, runs, after, signals, under_full_exec(function))
         raise Differs(f"`{header.text}` begins no loop with one exit")
 
     def require_equivalent(self, flow: Flow, start: Op, end: Op) -> None:
         runs, body = list(flow.runs(start, end)), (self.flow, self.runs[-1])
         _require_drain(runs[0])
         epilogues = [(flow, Run(flow.straight(run.leave or end, end))) for run in runs]
-        ordered, changed = self.loads_follow_barriers, set[Register]()
-        states = _States(ordered, exec_varies=False)
+        states, changed = _States(self, exec_varies=False), set[Register]()
         if not states.after([body], is_input=True).has_first_exec:
-            states = _States(ordered, exec_varies=True)
+            states = _States(self, exec_varies=True)
         inputs = states.after([body], is_input=True).inputs
 
         # The epilogue may reuse a register whose value is only for a next iteration. The induction
@@ -155,32 +163,34 @@ class _Loop:
         for register in sorted(changed & inputs | {r for r in changed if not is_vector(r)}):
             raise Differs(f"an iteration leaves another value in {register}")
         if changed or reused:
-            self._require_dead(changed | reused)
+            self._require_dead(changed | reused, other_exec=states.exec_varies)
 
     def _lost_waits(self, old: State, new: State) -> Iterator[str]:
-        """The LDS serves a wave in order, so its accesses need no wait among themselves."""
         if new.flights:
             yield "an access is still in flight after the loop"
         places = {access: place for place, access in enumerate(old.accesses)}
         for access, issue in (
             new.accesses.items() if old.accesses.keys() == new.accesses.keys() else ()
         ):
-            kinds = kinds_of(issue.op)
             for other in sorted(issue.in_flight - old.accesses[access].in_flight):
                 if other not in places or places[other] > places[access]:
                     continue
-                first = new.accesses[other].op
-                queued = all("ds" in op.opcode.flags for op in (first, issue.op))
-                signals = {"barrier", "LDS write"} if self.loads_follow_barriers else set()
-                handed_over = kinds & signals or (
-                    "barrier" in kinds and "smrd" in first.opcode.flags
-                )
-                if (conflict(kinds_of(first), kinds) and not queued) or (
-                    handed_over and "load" in kinds_of(first)
-                ):
+                if self._needs_wait(first := new.accesses[other].op, issue.op):
                     yield f"`{issue.op.text}` no longer waits for `{first.text}`"
 
-    def _require_dead(self, changed: Set[Register]) -> None:
+    def _needs_wait(self, first: Op, second: Op) -> bool:
+        """The LDS serves a wave in order, and the vector cache serves a workgroup in order."""
+        earlier, later = kinds_of(first), kinds_of(second)
+        if earlier == later == {"LDS"}:
+            return False
+        if earlier == {"load"} and "vm_cnt" in first.opcode.flags:
+            if later == {"barrier"}:
+                return "barrier" in self.store_signals
+            if later == {"load"} and "vm_cnt" in second.opcode.flags:
+                return "LDS" in self.store_signals
+        return holds_back(earlier, later, self.store_signals)
+
+    def _require_dead(self, changed: Set[Register], *, other_exec: bool) -> None:
         """Follow the changed registers through the input, from the loop's exit.
 
         A write under the loop's own EXEC replaces all that differs. One under another hides it only
@@ -196,7 +206,9 @@ class _Loop:
         def transfer(index: int, taint: Taint) -> Taint:
             differing, visible, other_exec = taint
             for op in blocks[index].ops:
-                seen = differing if "LANE" in op.opcode.name else visible
+                is_full = op in self.full_exec
+                sees_all = "LANE" in op.opcode.name or ("mfma" in op.opcode.flags and not is_full)
+                seen = differing if sees_all else visible
                 read = (*op.uses, *(op.defs if keeps_old_bits(op) else ()))
                 found = (
                     differing if op.opcode.name.startswith(_READS_ANY) else seen.intersection(read)
@@ -207,13 +219,14 @@ class _Loop:
                     visible, other_exec = differing, True
                 elif not differing.isdisjoint(op.defs):
                     visible = visible.difference(op.defs)
-                    differing = differing if other_exec else differing.difference(op.defs)
+                    if is_full or not other_exec:
+                        differing = differing.difference(op.defs)
             return differing, visible, other_exec
 
         def join(first: Taint, second: Taint) -> Taint:
             return first[0] | second[0], first[1] | second[1], first[2] or second[2]
 
-        entry = frozenset(changed), frozenset(changed), False
+        entry = frozenset(changed), frozenset(changed), other_exec
         propagate({start: entry}, lambda index: blocks[index].successors, transfer, join)
 
 
@@ -253,10 +266,8 @@ def _other_effects(old: State, new: State) -> Iterator[str]:
     for access, issue in new.accesses.items():
         if access not in old.accesses:
             yield f"`{issue.op.text}` has other operands, or another place among the accesses"
-        elif issue.barriers > old.accesses[access].barriers and "load" in kinds_of(issue.op):
-            yield f"`{issue.op.text}` has sunk below a barrier"
-        elif issue.releases > old.accesses[access].releases and "load" in kinds_of(issue.op):
-            yield f"`{issue.op.text}` has sunk below an LDS write, which may release its memory"
+        elif issue.signals > old.accesses[access].signals and "load" in kinds_of(issue.op):
+            yield f"`{issue.op.text}` has sunk below a barrier or an LDS access"
     for access, issue in old.accesses.items():
         if access not in new.accesses:
             yield f"`{issue.op.text}` is missing"

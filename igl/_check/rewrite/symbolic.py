@@ -14,7 +14,7 @@ from functools import cache
 from typing import NamedTuple
 
 from igl._check.code.counters import counters_of
-from igl._check.rewrite.accesses import INERT, SEQUENCES, kinds_of
+from igl._check.rewrite.accesses import INERT, SEQUENCES, SIGNALS, kinds_of
 from igl._check.rewrite.paths import Flow, Run
 from igl._target.op import PAIRS, Op, Register, is_vector, keeps_old_bits
 
@@ -35,8 +35,7 @@ class Access(NamedTuple):
 
 class Issue(NamedTuple):
     op: Op
-    barriers: int  # How many came before it.
-    releases: int  # Likewise the LDS writes that may let another wave store.
+    signals: int  # How many barriers and LDS accesses came before it.
     in_flight: frozenset[Access]
 
 
@@ -52,7 +51,9 @@ class State:
     """One wave, after some runs.
 
     Attributes:
-        loads_follow_barriers: A load keeps its place among the barriers.
+        store_signals: The sequences in which a load keeps its place, besides its usual ones.
+        all_lanes: Every lane is active at the start. If not, the others are registers of their
+            own, which only MFMAs read and write.
         exec_varies: Lanes that are active now may be inactive later, and the other way round.
         skips_nothing: Take conditional waits and accesses to run. That overstates what is complete,
             where otherwise it is understated.
@@ -62,7 +63,8 @@ class State:
     """
 
     terms: Terms
-    loads_follow_barriers: bool
+    store_signals: frozenset[str]
+    all_lanes: bool
     exec_varies: bool
     skips_nothing: bool
     registers: dict[Register, Term] = field(default_factory=dict)
@@ -136,14 +138,17 @@ class State:
         results = op.opcode.operand_names[: op.opcode.defs]
         read = [name for name in op.registers if name not in results or keeps_old_bits(op)]
         inputs = [r for name in sorted(read) for r in op.registers[name] if is_vector(r)]
+        vectors = [r for name in results for r in op.registers.get(name, ()) if is_vector(r)]
+        written = [*vectors, *(register for register in op.defs if not is_vector(register))]
+        if "mfma" in op.opcode.flags and not self.all_lanes:
+            inputs += [f"the inactive lanes of {register}" for register in inputs]
+            written += [f"the inactive lanes of {register}" for register in vectors]
         inputs += (register for register in op.uses if not is_vector(register))
         # An instruction that picks lanes also sees those that the loop leaves inactive.
         spelling = op.text if "LANE" in op.opcode.name else _without_vectors(op.text)
         term = self.term(spelling, *op.immediates.values(), *map(self._read, inputs))
         if (kinds := kinds_of(op)) or any(counters_of(op, True)):
             term = self._access(op, kinds, term, guard)
-        vectors = [r for name in results for r in op.registers.get(name, ()) if is_vector(r)]
-        written = [*vectors, *(register for register in op.defs if not is_vector(register))]
         made = {register: self.term(term, index) for index, register in enumerate(written)}
         if guard != ALWAYS:
             made = {r: self.term(guard, new, self._read(r)) for r, new in made.items()}
@@ -170,17 +175,14 @@ class State:
         places = [
             self._counts[kind]
             for kind, held in SEQUENCES.items()
-            if held & kinds
-            or (kind == "barrier" and "load" in kinds and self.loads_follow_barriers)
+            if held & kinds or ("load" in kinds and kind in self.store_signals)
         ]
         term = self.term(operation, guard, *places)
         access = Access(term, self._counts[term])
         if kinds:
             in_flight = {flight.access for flight in self.flights} - self._waited.get(guard, set())
-            releases = self._counts["LDS write"] * self.loads_follow_barriers
-            self.accesses[access] = Issue(
-                op, self._counts["barrier"], releases, frozenset(in_flight)
-            )
+            signals = sum(self._counts[kind] for kind in SIGNALS)
+            self.accesses[access] = Issue(op, signals, frozenset(in_flight))
         self._counts.update((term, *kinds))
         for counter, in_order in counters_of(op, True):
             if in_order and (guard == ALWAYS or self.skips_nothing):

@@ -11,17 +11,13 @@ import numpy as np
 from igl._base.frozen import frozen
 from igl._base.jit import Ints
 from igl._dag.final.liveness import live_at
-from igl._dag.final.memory import (
-    Completion,
-    Effect,
-    completions,
-    effects,
-    is_ordered,
-    shares_memory,
-)
+from igl._dag.final.memory import Completion, Effect, completions, effects, is_ordered
+from igl._dag.final.publishing import publishers
 from igl._dag.final.shape import LoopShape, Node
 from igl._dag.final.webs import Webs, beside_shift_amounts, find_webs
+from igl._formats.asm.exec_mask import under_full_exec
 from igl._target.op import PAIRS, Op, Register
+from igl._target.subtarget import Subtarget
 
 _Edge = tuple[int, int, int]
 
@@ -34,6 +30,7 @@ class LoopGraph:
     """
 
     shape: LoopShape
+    target: Subtarget
     webs: Webs
     virtual: list[list[Op]]
     completions: list[Completion]
@@ -67,18 +64,24 @@ class ModuloOrder:
         return np.argsort(places), laps
 
 
-def build_graph(shape: LoopShape, *, rename: bool = True, rotate: bool = True) -> LoopGraph:
+def build_graph(
+    shape: LoopShape, target: Subtarget, *, rename: bool = True, rotate: bool = True
+) -> LoopGraph:
     """Without `rotate`, every node stays in its own iteration."""
-    nodes, shared = shape.nodes, shares_memory(shape)
-    kept = live_at(shape.function, shape.exit) | beside_shift_amounts(shape.function.ops())
-    webs = find_webs(nodes, kept, rename=rename)
+    nodes, held = shape.nodes, publishers(shape, target)
+    if "back-off-barrier" not in target.features:  # A barrier would only wait for a load that rose.
+        held |= Effect.BARRIER
+    full = under_full_exec(shape.function)
+    all_lanes = shape.function.blocks[shape.blocks[0]].ops[0] in full
+    kept = live_at(shape.function, shape.exit, full) | beside_shift_amounts(shape.function.ops())
+    webs = find_webs(nodes, kept, rename=rename, all_lanes=all_lanes)
     virtual, test = webs.virtual(nodes), len(nodes) - 1
     # No node runs before the test that says that its iteration exists, so nothing is speculated.
     edges = {edge for n in range(test) for edge in ((test, n, 1), (n, test, int(rotate)))}
-    edges.update(_register_edges(nodes, virtual), _memory_edges(nodes, shared))
+    edges.update(_register_edges(nodes, virtual), _memory_edges(nodes, held))
     rows = np.array(sorted(edge for edge in edges if edge[0] != edge[1]), np.int64).reshape(-1, 3)
-    done = list(completions([op for node in shape.body for op in node.ops], shared=shared))
-    return LoopGraph(shape, webs, virtual, done, *rows.T.copy())
+    done = list(completions([op for node in shape.body for op in node.ops], held))
+    return LoopGraph(shape, target, webs, virtual, done, *rows.T.copy())
 
 
 def _register_edges(nodes: Sequence[Node], virtual: list[list[Op]]) -> Iterator[_Edge]:
@@ -101,7 +104,7 @@ def _register_edges(nodes: Sequence[Node], virtual: list[list[Op]]) -> Iterator[
             writer[register], readers[register] = number, []
 
 
-def _memory_edges(nodes: Sequence[Node], shared: bool) -> Iterator[_Edge]:
+def _memory_edges(nodes: Sequence[Node], publishers: Effect) -> Iterator[_Edge]:
     kinds = [reduce(or_, map(effects, node.ops)) for node in nodes]
     accesses = [number for number, kind in enumerate(kinds) if kind]
     for first in accesses:
@@ -109,5 +112,5 @@ def _memory_edges(nodes: Sequence[Node], shared: bool) -> Iterator[_Edge]:
             for other in range(len(nodes)):
                 yield from ((first, other, int(other < first)), (other, first, int(first < other)))
         for second in accesses:
-            if is_ordered(kinds[first], kinds[second], shared=shared):
+            if is_ordered(kinds[first], kinds[second], publishers):
                 yield first, second, int(second < first)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from typing import NamedTuple
 
 from igl._dag.final.shape import INDEXED
-from igl._formats.asm.flow import propagate
+from igl._formats.asm.flow import propagate, reverse
 from igl._formats.asm.model import AsmFunction
-from igl._target.op import Register, is_vector, keeps_old_bits
+from igl._target.op import Op, Register, is_vector, keeps_old_bits
 
 ALL_VECTOR = frozenset(f"{bank}{number}" for bank in "va" for number in range(256))
 
@@ -27,15 +28,13 @@ class _Live(NamedTuple):
     exposed: frozenset[Register]
 
 
-def live_at(function: AsmFunction, block: int) -> frozenset[Register]:
-    """Return the vector registers whose values, in the lanes active at a block's top, matter."""
+def live_at(function: AsmFunction, block: int, full: Set[Op]) -> frozenset[Register]:
+    """Return the vector registers whose values, in the lanes active at a block's top, matter.
+    `full` has the instructions that run with every lane active."""
     ops = function.ops()
     if not function.descriptor or any(op.opcode.name.startswith(INDEXED) for op in ops):
         return ALL_VECTOR
-    predecessors: list[list[int]] = [[] for _ in function.blocks]
-    for index, own in enumerate(function.blocks):
-        for successor in own.successors:
-            predecessors[successor].append(index)
+    predecessors = reverse([own.successors for own in function.blocks])
 
     def transfer(index: int, below: _Live) -> _Live:
         near, far, exposed = map(set, below)
@@ -49,8 +48,10 @@ def live_at(function: AsmFunction, block: int) -> frozenset[Register]:
             elif not keeps_old_bits(op):
                 near.difference_update(op.defs)
                 exposed.difference_update(op.defs)
+                far.difference_update(op.defs if op in full else ())
             reads = set(filter(is_vector, op.uses))
-            if "LANE" in name:  # It may read a lane that is not active.
+            # These may read a lane that is not active.
+            if "LANE" in name or ("mfma" in op.opcode.flags and op not in full):
                 far |= reads
                 exposed |= reads
             near |= reads

@@ -1,45 +1,35 @@
 """The order that a loop's memory accesses and barriers must keep, and which must be complete when.
 
-Final code has lost its fences and its alias information. So two accesses keep their order unless
-both read or they go to different memories, and what the input's waits ensure between them holds on.
+Final code has lost its fences and its alias information, and a read that acquires a flag may look
+like any other. So all accesses keep their order, and what the input's waits ensure between them
+holds on. There are two exceptions. Scratch is apart from the rest, and a load from global memory
+may rise above barriers and LDS accesses that cannot publish a store (see `publishing`).
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence
 from enum import Flag, auto
 from functools import cache
 from typing import NamedTuple
 
-from igl._dag.final.shape import PADDING, LoopShape
-from igl._formats.asm.flow import propagate
-from igl._formats.asm.model import AsmFunction
+from igl._dag.final.shape import PADDING
 from igl._target.op import MAX_COUNT, Op
-
-_GLC, _NT, _SC1 = 1, 2, 16  # The bits of cpol.
 
 
 class Effect(Flag):
     NONE = 0
-    LDS_READ = auto()
-    LDS_WRITE = auto()
+    LDS = auto()
     LOAD = auto()
-    STORE = auto()  # Or a load that may synchronise with another workgroup.
+    STORE = auto()
     SCRATCH_READ = auto()
     SCRATCH_WRITE = auto()
     BARRIER = auto()
     FENCE = auto()  # Nothing moves across it.
 
 
-_LDS = Effect.LDS_READ | Effect.LDS_WRITE
-# The two sides of each row keep their order, whichever comes first.
-_CONFLICTS = (
-    (Effect.LDS_WRITE, _LDS),
-    (Effect.STORE, Effect.STORE | Effect.LOAD | _LDS),
-    (Effect.SCRATCH_WRITE, Effect.SCRATCH_WRITE | Effect.SCRATCH_READ),
-    (Effect.BARRIER, Effect.BARRIER | Effect.STORE | _LDS),
-    (Effect.FENCE, ~Effect.NONE),
-)
+_AMONG_WAVES = Effect.LDS | Effect.LOAD | Effect.STORE | Effect.BARRIER
+_SCRATCH = Effect.SCRATCH_READ | Effect.SCRATCH_WRITE
 
 
 class Completion(NamedTuple):
@@ -60,18 +50,14 @@ def effects(op: Op) -> Effect:
     if flags.isdisjoint(("load", "store")):
         return Effect.NONE
     if "ds" in flags:
-        lds = Effect.LDS_WRITE if "store" in flags else Effect.LDS_READ
-        return Effect.FENCE if op.immediates.get("gds") else lds
+        return Effect.FENCE if op.immediates.get("gds") else Effect.LDS
     if "flat_scratch" in flags and "lds_dma" not in flags:
         return Effect.SCRATCH_WRITE if "store" in flags else Effect.SCRATCH_READ
-    policy = op.immediates.get("cpol", 0)
     writes = "store" in flags and ("lds_dma" not in flags or "STORE" in name)
-    found = (
-        Effect.STORE if writes or policy & _SC1 or policy & (_GLC | _NT) == _GLC else Effect.LOAD
-    )
+    found = Effect.STORE if writes else Effect.LOAD
     if _is_generic(op) or "flat_scratch" in flags:
-        return found | Effect.LDS_WRITE | Effect.SCRATCH_WRITE
-    return found | Effect.LDS_WRITE if "lds_dma" in flags else found
+        return found | Effect.LDS | Effect.SCRATCH_WRITE
+    return found | Effect.LDS if "lds_dma" in flags else found
 
 
 def counters(op: Op) -> dict[str, bool]:
@@ -91,72 +77,46 @@ def _is_generic(op: Op) -> bool:
 
 
 @cache
-def is_ordered(first: Effect, second: Effect, *, shared: bool) -> bool:
-    """`shared`: see `shares_memory`. A load never sinks below a barrier, since that barrier may
-    hold back a store after the loop."""
-    if Effect.LOAD in first and Effect.BARRIER in second:
+def is_ordered(first: Effect, second: Effect, publishers: Effect) -> bool:
+    """Say whether `second` must stay below `first`. A load does so below the `publishers`."""
+    if Effect.FENCE in first | second:
         return True
-    if shared and Effect.BARRIER in first and Effect.LOAD in second:
+    if first & _SCRATCH and second & _SCRATCH and Effect.SCRATCH_WRITE in first | second:
         return True
-    if shared and Effect.LOAD in first and Effect.LDS_WRITE in second:  # It may be a release.
-        return True
-    return any(
-        (first & one and second & other) or (first & other and second & one)
-        for one, other in _CONFLICTS
-    )
+    if second == Effect.LOAD:
+        return bool(first & (Effect.LOAD | Effect.STORE | publishers))
+    return bool(first & _AMONG_WAVES and second & _AMONG_WAVES)
 
 
-def shares_memory(shape: LoopShape) -> bool:
-    """Say whether another wave may store to global memory, and tell one in the loop that it has.
-
-    It cannot if each store either has no barrier or LDS write after it, or comes after the loop on
-    every path. Waves that run one loop are taken to pass its barriers together.
-    """
-    function = shape.function
-    if not function.descriptor or function.descriptor.get("tg_split") or function.calls:
-        return True
-    header = shape.blocks[0]
-    bypassing = _reached(function, 0, header)
-    for index, block in enumerate(function.blocks):
-        stores = (
-            n for n, op in enumerate(block.ops) if effects(op) & (Effect.STORE | Effect.FENCE)
-        )
-        if (first := next(stores, None)) is not None:
-            reached = {at for start in block.successors for at in _reached(function, start)}
-            later = (*block.ops[first:], *(op for at in reached for op in function.blocks[at].ops))
-            tells = any(effects(op) & (Effect.BARRIER | Effect.LDS_WRITE) for op in later)
-            if header in reached or (index in bypassing and tells):
-                return True
-    return False
-
-
-def _reached(function: AsmFunction, start: int, stop: int | None = None) -> Set[int]:
-    def successors(at: int) -> list[int]:
-        return [] if at == stop else function.blocks[at].successors
-
-    return propagate({start: 0}, successors, lambda _, own: own, max).keys()
-
-
-def completions(ops: Sequence[Op], *, shared: bool) -> Iterator[Completion]:
+def completions(ops: Sequence[Op], publishers: Effect) -> Iterator[Completion]:
     """Yield what the waits of an iteration ensure, where the order of issue would not.
 
     Conditional code is taken to run, which makes its waits ensure the most.
     """
-    kinds = [effects(op) for op in ops]
-    ordered = [index for index, kind in enumerate(kinds) if kind]
-    for index in ordered:
+    kinds = {index: kind for index, op in enumerate(ops) if (kind := effects(op))}
+    for index, kind in kinds.items():
         for counter, in_order in counters(ops[index]).items():
             if (done := _completed_at(ops, index, counter, in_order)) is None:
                 continue
-            for other in ordered:
-                in_one_queue = all(ops[n].opcode.flags & {"ds"} for n in (index, other))
-                is_local = kinds[index] == Effect.LOAD and kinds[other] == Effect.BARRIER
-                # A store cannot overtake a vector load, but it can a scalar one.
-                if (in_one_queue and in_order) or (is_local and counter == "vmcnt" and not shared):
+            for other, other_kind in kinds.items():
+                if in_order and _cannot_overtake(ops[other], other_kind, kind, counter, publishers):
                     continue
-                if is_ordered(kinds[index], kinds[other], shared=shared):
+                if is_ordered(kind, other_kind, publishers):
                     distance = (done - other) // len(ops) + 1
                     yield Completion(ops[index], counter, ops[other], distance)
+
+
+def _cannot_overtake(
+    op: Op, kind: Effect, earlier: Effect, counter: str, publishers: Effect
+) -> bool:
+    """The LDS serves a wave in order, and the vector cache serves a workgroup in order."""
+    if counter == "lgkmcnt":
+        return "ds" in op.opcode.flags and kind == Effect.LDS
+    if earlier != Effect.LOAD:
+        return False
+    if kind == Effect.BARRIER:
+        return Effect.BARRIER not in publishers
+    return kind == Effect.LOAD and "vm_cnt" in op.opcode.flags and Effect.LDS not in publishers
 
 
 def _completed_at(ops: Sequence[Op], index: int, counter: str, in_order: bool) -> int | None:

@@ -18,7 +18,7 @@ from igl._base.frozen import frozen
 from igl._dag.cycles import nested_cycles
 from igl._dag.final.hidden import hidden_register_uses
 from igl._dag.loop import Loop, asm_loops
-from igl._formats.asm.flow import propagate
+from igl._formats.asm.flow import reachable
 from igl._formats.asm.model import AsmFunction, AsmModule
 from igl._target.op import PAIRS, Op
 from igl._target.opcodes import Opcodes
@@ -146,9 +146,9 @@ def _without_idle_branches(function: AsmFunction) -> AsmFunction:
     written. LLVM leaves such a branch as a second exit of some loops."""
     blocks = function.blocks
     writers = (n for n, block in enumerate(blocks) if any(map(_may_write_exec, block.ops)))
-    unsure = propagate(dict.fromkeys(writers, 0), lambda n: blocks[n].successors, lambda *_: 0, max)
+    unsure = reachable(writers, lambda n: blocks[n].successors)
     idle = {n for n, own in enumerate(blocks) if own.ops[-1].opcode.name == "S_CBRANCH_EXECZ"}
-    if not function.descriptor or not (idle := idle - unsure.keys()):
+    if not function.descriptor or not (idle := idle.difference(unsure)):
         return function
     pruned = (
         replace(own, successors=own.successors[:1]) if n in idle else own

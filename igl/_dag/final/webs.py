@@ -77,7 +77,10 @@ class Webs:
         return [[renamed(op, node) for op in node.ops] for node in nodes]
 
 
-def find_webs(nodes: Sequence[Node], live_out: Set[Register], *, rename: bool) -> Webs:
+def find_webs(
+    nodes: Sequence[Node], live_out: Set[Register], *, rename: bool, all_lanes: bool
+) -> Webs:
+    """Without `all_lanes`, some may be inactive all through the loop. MFMAs use those too."""
     masked = _masks_lanes(nodes)
     made = {
         op: {r: Value(r, number) for r in op.defs if is_vector(r)}
@@ -122,6 +125,7 @@ def find_webs(nodes: Sequence[Node], live_out: Set[Register], *, rename: bool) -
             for amount in _shift_amounts(op):
                 join(own["src0"]).shift_amounts.add(amount)
             fixed = not rename or _keeps_registers(op)
+            fixed |= "mfma" in op.opcode.flags and not all_lanes
             for name, values in own.items():
                 web = join(values)
                 web.pinned |= fixed

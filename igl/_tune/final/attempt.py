@@ -75,7 +75,8 @@ def run_attempt(
     seed: int,
 ) -> Attempt:
     began, target, shape = time.monotonic(), loop.workload.target, loop.shape
-    graph = build_graph(shape, rename=recipe.rename and settings.rename, rotate=settings.rotate)
+    rename = recipe.rename and settings.rename
+    graph = build_graph(shape, target, rename=rename, rotate=settings.rotate)
     latency = target.latency_range[1] if recipe.slow_memory else target.global_latency
     machines = target.with_global_latency(latency), target.with_llvm_latencies()
     problem = CyclicProblem(graph, machines, loop.workload.conflicts, loop.budget)

@@ -112,7 +112,7 @@ def loop_shape(function: AsmFunction, loop: Loop[Op]) -> LoopShape:
     blocks = function.blocks
     successors = {index: block.successors for index, block in enumerate(blocks)}
     own = set(loop.blocks)
-    if own.isdisjoint(propagate({0: 0}, successors.__getitem__, lambda *_: 0, max)):
+    if own.isdisjoint(reachable([0], successors.__getitem__)):
         raise UnsupportedLoop("no known path leads to its loop")
     header = next((h for h, cycle in nested_cycles(successors) if set(cycle) == own), None)
     if header is None:

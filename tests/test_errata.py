@@ -19,7 +19,7 @@ from igl._dag.final.shape import shapes_of
 from igl._target.op import keeps_old_bits
 from igl._target.subtarget import subtarget
 from igl._tune.final.orders import input_order
-from tests.final_kernels import SUM, kernel
+from tests.final_kernels import SUM, kernel, results
 from tests.hip import FIXTURES, plain_llc
 from tests.test_verify import rules
 from tools.check_rewrites import _wander
@@ -79,11 +79,11 @@ def registers_after(instruction, tmp_path, toolchain):
     text = kernel("\n".join([*lines, instruction, "s_nop 0", *stores])).replace("942", "950")
     new = mended(Build(text, {}), read_final(text, "gfx950"))[0].assembly
     assemble(new, "gfx950", toolchain, TIMEOUT)
-    data, results = np.random.default_rng(0).normal(size=6 * 64).astype(np.float32), []
+    data, outputs = np.random.default_rng(0).normal(size=6 * 64).astype(np.float32), []
     for code in (text, new):
         (tmp_path / "k.s").write_text(code)
-        results.append(igl.run(tmp_path / "k.s", [data, data * 0, 1]).arguments[1].tobytes())
-    return *results, new
+        outputs.append(igl.run(tmp_path / "k.s", [data, data * 0, 1]).arguments[1].tobytes())
+    return *outputs, new
 
 
 @pytest.mark.parametrize(
@@ -196,3 +196,18 @@ def test_a_loop_is_left_alone_if_the_code_hides_what_uses_its_registers(before, 
 def test_which_instructions_keep_part_of_their_result(text, keeps):
     (op,) = read_final(text, "gfx90a").functions[0].ops()
     assert keeps_old_bits(op) == keeps
+
+
+@pytest.mark.parametrize(
+    "instruction",
+    ["v_lshlrev_b64 v[2:3], v7, v[2:3]", "v_pk_mul_f32 v[2:3], v[2:3], v[4:5] op_sel:[0,1]"],
+)
+def test_tune_takes_an_erratum_out_of_its_input(instruction, tmp_path):
+    loop = SUM.replace("s_sub_u32", f"v_and_b32 v7, 3, v4\n{instruction}\ns_sub_u32")
+    given, written = tmp_path / "given.s", tmp_path / "written.s"
+    given.write_text(kernel(loop).replace("gfx942", "gfx950"))
+    tuned = igl.tune(given, steps=500)
+    tuned.compile().write(written)
+    found = igl.verify(written)
+    assert (tuned.improved, found.faults, found.notes) == (True, [], [])
+    assert results(written) == results(given)

@@ -55,8 +55,8 @@ def errata_findings(function: AsmFunction, target: Subtarget) -> Iterator[Findin
                 "packed-broadcast", message, function.name, None, op, is_precaution=True
             )
     for op in ops:
-        if message := _unreliable(op, target):
-            yield CodeNote("erratum", message, function.name, None, op)
+        if reason := _unreliable(op, target):
+            yield CodeNote("erratum", reason, function.name, None, op)
     store = next((op for op in ops if _SCALAR_STORE.match(op.opcode.name)), None)
     if store and not any(op.opcode.name.startswith("S_DCACHE_WB") for op in ops):
         message = "no s_dcache_wb follows, so this store may stay in the scalar cache"

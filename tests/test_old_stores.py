@@ -2,7 +2,10 @@
 
 import functools
 import json
+import os
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,8 +16,10 @@ from igl._frontends import stores
 from igl._store import folder, receipts
 from igl._store.folder import Entry, Store, Verdict
 from igl._store.passing import pass_through
+from igl._store.premises import may_read_flags
 
 STORES = FIXTURES / "released" / "stores"
+RIGHT, WRONG = "waves-leave-apart", "bare-barrier"  # Among the orders of the MIR.
 GEMM = ("-DSTYLE=2", "-DBM=128", "-DBN=128", "-DBK=32", "-DMT=32")
 
 
@@ -41,15 +46,7 @@ def contents(store):
     return {path.name: path.read_bytes() for path in store.iterdir()}
 
 
-@pytest.mark.parametrize(
-    ("name", "route"),
-    [
-        ("gemm", "assembly"),
-        ("streams", "assembly"),
-        ("waves-leave-apart", "mir"),
-        ("bare-barrier", "mir-rewritten"),
-    ],
-)
+@pytest.mark.parametrize(("name", "route"), [(RIGHT, "mir"), ("lds-acquire", "mir")])
 def test_a_right_entry_applies(name, route):
     text, outcomes = applied(name, STORES / route)
     assert {(own.source, own.changed, own.warnings) for own in outcomes} == {("store", True, ())}
@@ -61,6 +58,10 @@ def test_a_right_entry_applies(name, route):
     [
         ("gfx908-barrier", "assembly", "barrier-drain"),
         ("gfx908-barrier", "mir-rewritten", "barrier-drain"),
+        ("waves-leave-apart", "assembly", "global_load"),
+        ("waves-leave-apart", "mir-rewritten", "cannot be proved again"),
+        ("lds-acquire", "assembly", "with a trip count"),
+        ("lds-acquire", "mir-rewritten", "cannot be proved again"),
         ("bare-barrier", "mir", "in flight at a barrier"),
     ],
 )
@@ -74,42 +75,64 @@ def test_a_wrong_entry_is_refused_aloud_each_time(name, route, objection):
 @pytest.fixture
 def checks(monkeypatch):
     names, recheck = [], stores._recheck
-    monkeypatch.setattr(stores, "_recheck", lambda k, e: names.append(k.name) or recheck(k, e))
+    monkeypatch.setattr(
+        stores, "_recheck", lambda k, *rest: names.append(k.name) or recheck(k, *rest)
+    )
     return names
 
 
 def test_the_check_runs_once_for_each_version_and_writes_nothing_into_the_store(
     checks, cache, tmp_path, monkeypatch
 ):
-    store = shutil.copytree(STORES / "assembly", tmp_path / "store")
+    store = shutil.copytree(STORES / "mir", tmp_path / "mir")
     with ThreadPoolExecutor(4) as pool:
-        (text,) = set(pool.map(lambda _: applied("streams", store)[0], range(4)))
+        (text,) = set(pool.map(lambda _: applied(RIGHT, store)[0], range(4)))
     checks.clear()
-    assert applied("streams", store)[0] == text != compiled("streams") and not checks
+    assert applied(RIGHT, store)[0] == text != compiled(RIGHT) and not checks
     next(cache.glob("checked/*")).write_text("{")
-    assert applied("streams", store)[0] == text and len(checks) == 1
+    assert applied(RIGHT, store)[0] == text and len(checks) == 1
     monkeypatch.setattr(receipts, "PROOF_VERSION", PROOF_VERSION + 1)
-    assert applied("streams", store)[0] == text and len(checks) == 3
-    assert contents(store) == contents(STORES / "assembly")
+    assert applied(RIGHT, store)[0] == text and len(checks) == 2
+    assert contents(store) == contents(STORES / "mir")
 
 
 def test_with_no_cache_to_write_to_the_check_runs_again(checks, cache):
     cache.touch()
-    assert all(applied("streams", STORES / "assembly")[1][0].changed for _ in range(2))
-    assert len(checks) == 4
+    assert all(applied(RIGHT, STORES / "mir")[1][0].changed for _ in range(2))
+    assert len(checks) == 2
 
 
-def test_tuning_marks_the_right_entries_and_replaces_the_wrong(tmp_path, igl_cli):
-    store = shutil.copytree(STORES / "assembly", tmp_path / "store")
-    assert igl_cli("summary", store).stdout.count("from an earlier igl") == 6
-    text, _ = applied("streams", store, lambda _: 1 / 0)
-    applied("gfx908-barrier", store, lambda _: Entry(Verdict(reason="no order gains")))
-    assert igl_cli("summary", store).stdout.count("from an earlier igl") == 3
-    assert contents(store).keys() == contents(STORES / "assembly").keys()
-    entry = json.loads(next(store.glob("*stream*")).read_text())
-    assert (entry["version"], entry["proof"]) == (2, PROOF_VERSION)
-    assert pass_through(compiled("streams"), Store(store), None)[0] == text != compiled("streams")
-    assert applied("gfx908-barrier", store)[1][0].verdict.reason == "no order gains"
+def test_tuning_marks_the_right_entries_and_replaces_the_wrong(tmp_path, igl_cli, checks, cache):
+    store = shutil.copytree(STORES / "mir", tmp_path / "mir")
+    assert igl_cli("summary", store).stdout.count("from an earlier igl") == 4
+    text, _ = applied(RIGHT, store, lambda _: 1 / 0)
+    applied(WRONG, store, lambda _: Entry(Verdict(reason="no order gains")))
+    assert igl_cli("summary", store).stdout.count("from an earlier igl") == 2
+    entry = json.loads(next(store.glob("trsm.*")).read_text())
+    assert (entry["version"], entry["proof"], len(contents(store))) == (2, PROOF_VERSION, 4)
+    shutil.rmtree(cache)
+    checks.clear()
+    assert applied(RIGHT, store)[0] == text != compiled(RIGHT) and not checks
+    assert applied(WRONG, store)[1][0].verdict.reason == "no order gains"
+
+
+@pytest.mark.parametrize(
+    ("statement", "reads_flags"),
+    [
+        ("a[0] = __builtin_nontemporal_load(a + 1)", False),
+        ('asm volatile("s_nop 0" ::: "memory")', False),
+        ("a[0] = __builtin_amdgcn_raw_buffer_load_b32(buffer, 0, 0, 0)", False),
+        ("a[0] = __builtin_amdgcn_raw_buffer_load_b32(buffer, 0, 0, 1)", True),
+        ("a[0] = __atomic_load_n(a + 1, __ATOMIC_RELAXED)", True),
+        ("a[0] = __atomic_fetch_add(a + 1, 1, __ATOMIC_ACQUIRE)", True),
+        ("a[0] = *(volatile int *)(a + 1)", True),
+        ('asm volatile("ds_read_b32 %0, %0" : "+v"(a[0]))', True),
+    ],
+)
+def test_the_ir_shows_whether_a_kernel_reads_flags(statement, reads_flags):
+    body = f"auto buffer = __builtin_amdgcn_make_buffer_rsrc(a, 0, 64, 0); {statement};"
+    ir = hip_to_ir(f'extern "C" __attribute__((global)) void k(int *a) {{ {body} }}', "gfx942")
+    assert may_read_flags(ir, "k") == reads_flags
 
 
 def test_a_check_that_breaks_neither_applies_nor_replaces_the_entry(tmp_path, monkeypatch):
@@ -128,3 +151,26 @@ def test_tritons_cache_is_not_shared_with_other_rules(monkeypatch):
     assert key == recipe.key() != repr((1, recipe.store.digest(), None))
     monkeypatch.setattr(storing, "PROOF_VERSION", folder.PROOF_VERSION + 1)
     assert recipe.key() != key
+
+
+def test_a_store_of_triton_kernels_applies(tmp_path):
+    script = [sys.executable, FIXTURES / "sources" / "triton_script.py", "out", "attention", "gemm"]
+    options = ["--store", STORES / "triton", "--json", "-", "--"]
+    variables = {"TRITON_CACHE_DIR": "triton", "NUMBA_CACHE_DIR": "cache"}
+    done = subprocess.run(
+        [sys.executable, "-m", "igl", "triton", *options, *script],
+        cwd=tmp_path,
+        env=os.environ | variables | {"PYTHONDONTWRITEBYTECODE": "1"},
+        capture_output=True,
+    )
+    kernels = json.loads(done.stdout)["kernels"]
+    assert [(own["stored"], own["scheduled"]) for own in kernels] == [(True, True), (True, False)]
+    assert ".Ligl_" in (tmp_path / "out" / "attention.s").read_text()
+
+
+def test_a_saved_loop_that_is_wrong_does_not_replay(tmp_path, igl_cli):
+    (path := tmp_path / "k.s").write_text(compiled("waves-leave-apart"))
+    strategy = FIXTURES / "released" / "waves-leave-apart.yaml"
+    outcome = igl_cli("compile", path, "-s", strategy, "-o", tmp_path / "out.s")
+    assert outcome.status == 1 and "is not proved" in outcome.stderr
+    assert not (tmp_path / "out.s").exists()

@@ -4,38 +4,64 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from igl._backend.build import Build
 from igl._backend.gate import RefusedCode, describe, mended, read_final
 from igl._check.code.contract import Contract
 from igl._check.code.verify import verify_module
 from igl._check.rewrite import difference
+from igl._dag.loop import asm_loops
+from igl._formats.asm.exec_mask import under_full_exec
 from igl._formats.asm.model import AsmModule
+from igl._formats.asm.uniformity import uniform_code
 from igl._store.edits import with_edits
 from igl._store.folder import Entry
 from igl._store.listing import KernelText, Listing
 
 _NEW_LOOP = re.compile(r"(\.Ligl_\w+_)loop:")
+_MISUNDERSTOOD = ("V_MADAK_F16", "V_MADMK_F16", "S_SETREG", "S_GETPC")
 
 
-def objection(kernel: KernelText, entry: Entry) -> str | None:
-    """Say why a kernel with an entry's edits may not ship, or return None."""
+def objection(kernel: KernelText, entry: Entry, has_flags: bool) -> str | None:
+    """Say why a kernel with an entry's edits may not ship, or return None.
+
+    Without `has_flags`, the kernel is taken to order its waves by barriers alone.
+    """
     kernel = kernel.alone()
     plain, text = "\n".join(kernel.listing.lines), with_edits(kernel.listing, {kernel: entry.edits})
+
+    def without_callees(module: AsmModule) -> AsmModule:
+        return replace(module, functions=[f for f in module.functions if f.name == kernel.name])
+
     try:
         before, after = (read_final(own, kernel.listing.target) for own in (plain, text))
-        for fault in verify_module(after).faults:
-            return describe(fault)
-        for breach in Contract.of(before).breaches(after):
-            return breach
+        faults = (f for f in verify_module(after).faults if f.function == kernel.name)
+        for problem in (*map(describe, faults), *Contract.of(before).breaches(after)):
+            return problem
         loops = dict(_rewritten_loops(Listing(text).kernel(kernel.name)))
-        if entry.verdict.route == "mir" and not loops:
+        is_from_mir = entry.verdict.route == "mir"
+        if is_from_mir and not loops:
             return None
-        _, before = mended(Build(plain, {}), before)  # The search began from that.
+        if is_from_mir and not has_flags and _suits_the_first_proof(without_callees(before)):
+            return None
+        before = without_callees(mended(Build(plain, {}), before)[1])  # The search began from that.
         exits = {_line_below(label, before): end for label, end in loops.items()}
-        return difference(before, after, exits)
+        found = difference(before, without_callees(after), exits)
+        return found and "its rewritten loops cannot be proved again: " * is_from_mir + found
     except RefusedCode as error:
         return error.message
+
+
+def _suits_the_first_proof(module: AsmModule) -> bool:
+    """Loops may have been proved against an order of the MIR that is gone. That proof holds if all
+    waves run the loops and the barriers alike, with every lane active, and it knew every effect."""
+    (function,) = module.functions
+    ops = function.ops()
+    assumed = {loop.instructions[0] for loop in asm_loops(function) if loop.is_hot}
+    assumed.update(op for op in ops if "mfma" in op.opcode.flags or op.opcode.name == "S_BARRIER")
+    is_understood = not any(op.opcode.name.startswith(_MISUNDERSTOOD) for op in ops)
+    return is_understood and assumed <= uniform_code(function) & under_full_exec(function)
 
 
 def _rewritten_loops(tuned: KernelText) -> Iterator[tuple[str, str]]:

@@ -12,7 +12,7 @@ def open_store(folder: str | os.PathLike[str]) -> Store:
     return Store(folder, _recheck)
 
 
-def _recheck(kernel: KernelText, entry: Entry) -> str | None:
+def _recheck(kernel: KernelText, entry: Entry, has_flags: bool) -> str | None:
     from igl._backend.rechecking import objection
 
-    return objection(kernel, entry)
+    return objection(kernel, entry, has_flags)

@@ -12,7 +12,8 @@ import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,6 +23,7 @@ from igl._base.frozen import frozen
 from igl._base.proof_version import PROOF_VERSION
 from igl._store.edits import Edit, is_well_formed
 from igl._store.listing import KernelText
+from igl._store.premises import may_read_flags
 from igl._store.receipts import checked_once
 
 VERSION = 2
@@ -62,12 +64,14 @@ class Verdict:
 @frozen
 class Entry:
     """Without edits, it records that the compiler's code is to be kept. The search's `warnings`
-    are not stored. `proof` is the version of the rules that have passed the edits."""
+    are not stored. `proof` is the version of the rules that have passed the edits. If it
+    `rests_on_ir`, today's pass them only for a kernel that reads no flag."""
 
     verdict: Verdict
     edits: Sequence[Edit] = ()
     warnings: Sequence[str] = ()
     proof: int = PROOF_VERSION
+    rests_on_ir: bool = False
 
     @property
     def needs_recheck(self) -> bool:
@@ -75,12 +79,15 @@ class Entry:
 
 
 class Store:
-    """`recheck` says what today's rules have against an entry that earlier ones have passed."""
+    """`recheck` says what today's rules have against an entry that earlier ones have passed. Its
+    last argument says whether the kernel may read flags."""
 
     def __init__(
         self,
         folder: str | os.PathLike[str],
-        recheck: Callable[[KernelText, Entry], str | None] = lambda *_: "it is not checked here",
+        recheck: Callable[[KernelText, Entry, bool], str | None] = lambda *_: (
+            "it is not checked here"
+        ),
     ) -> None:
         self.folder, self._recheck = Path(folder).absolute(), recheck
 
@@ -104,11 +111,23 @@ class Store:
             return None
         path = self.path(kernel, key)
         entry, digest = _read(path, kernel, key)
-        if entry.needs_recheck and (
-            objection := checked_once(digest, lambda: self._recheck(kernel, entry))
+        if not entry.needs_recheck:
+            return entry
+
+        def objection(*, has_flags: bool) -> str | None:
+            check = partial(self._recheck, kernel, entry, has_flags)
+            return checked_once(digest + "-without-flags" * (not has_flags), check)
+
+        if not (found := objection(has_flags=True)):
+            return entry
+        # Final code does not show which of its reads acquire, and the IR does.
+        if (
+            objection(has_flags=False)
+            or kernel.has_calls
+            or may_read_flags(kernel.listing.ir, kernel.name)
         ):
-            raise IglError(f"{path} is from an earlier igl, and fails today's checks: {objection}")
-        return entry
+            raise IglError(f"{path} is from an earlier igl, and fails today's checks: {found}")
+        return replace(entry, rests_on_ir=True)
 
     def put(self, kernel: KernelText, entry: Entry) -> Entry:
         """Return the entry that then stands. Of two builds that race, the first wins for both,

@@ -75,7 +75,7 @@ def _find(
             entry = store.get(kernel) if store else None
         except IglError as error:
             warnings.append(f"its entry is not used: {error.message}")
-        if store and entry and search and entry.needs_recheck:
+        if store and entry and search and entry.needs_recheck and not entry.rests_on_ir:
             with suppress(IglError):  # It spares others the check, and is not needed here.
                 entry = store.put(kernel, replace(entry, proof=PROOF_VERSION))
         if entry and not (search and entry.verdict.trial == "failed"):

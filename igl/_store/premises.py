@@ -18,6 +18,18 @@ _GLOBAL = re.compile(r'@(?:[-\w$.]+|"[^"]*")')
 _DEFINITION = re.compile(
     r'\n(?:attributes )?([!#]\d+|@[-\w$.]+|@"[^"]*") = (?!(?:distinct )?!DI)(.*)'
 )
+# What can read a flag: an atomic, a volatile access, a load with a cache policy other than
+# streaming, and assembly that loads.
+_FLAG = re.compile(
+    r"\b(?:atomic|cmpxchg|volatile)|amdgcn\.ds\.(?:append|consume|ordered|gws)"
+    r"|amdgcn\.[\w.]*(?:buffer\.load|load\.(?:async\.)?(?:to\.)?lds).*, i32 (?![02]\))-?\d+\)"
+    r'| asm [^"\n]*"[^"]*(?i:ds_|load|atomic)'
+)
+
+
+def may_read_flags(ir: str, kernel: str) -> bool:
+    """Say whether a kernel may learn of another wave's store by other means than a barrier."""
+    return not ir or bool(_FLAG.search(premises(ir, kernel)))
 
 
 def premises(ir: str, kernel: str) -> str:

@@ -21,7 +21,8 @@ _DEFINITION = re.compile(
 # What can read a flag: an atomic, a volatile access, a load with a cache policy other than
 # streaming, and assembly that loads.
 _FLAG = re.compile(
-    r"\b(?:atomic|cmpxchg|volatile)|amdgcn\.ds\.(?:append|consume|ordered|gws)"
+    r" (?:atomic|atomicrmw|cmpxchg|volatile) |@llvm\.[\w.]*atomic"
+    r"|amdgcn\.ds\.(?:append|consume|ordered|gws)"
     r"|amdgcn\.[\w.]*(?:buffer\.load|load\.(?:async\.)?(?:to\.)?lds).*, i32 (?![02]\))-?\d+\)"
     r'| asm [^"\n]*"[^"]*(?i:ds_|load|atomic)'
 )

@@ -14,6 +14,7 @@ import numpy as np
 from igl._base.jit import Bools, kernel
 from igl._base.records import Int64, Records, records
 from igl._dag.addresses import base_and_offset
+from igl._formats.mir.effects import footprints
 from igl._formats.mir.memory import MemOperand
 from igl._formats.mir.model import Function, Instruction
 from igl._formats.mir.pointers import Pointers
@@ -101,7 +102,7 @@ class AliasFacts:
         operands: list[_Location] = []
         for instruction in instructions:
             first = len(operands)
-            operands += (self._operand(access, names, lists) for access in instruction.memory)
+            operands += (self._operand(access, names, lists) for access in footprints(instruction))
             objects = object_sets[self.objects(instruction) or ""]
             place = _place(instruction, names)
             rows.append(_Access(_kind(instruction), *place, objects, first, len(operands)))
@@ -171,7 +172,7 @@ def _place(instruction: Instruction, names: _Numbering) -> tuple[int, int, int]:
     opcode, address = instruction.opcode, base_and_offset(instruction)
     if address is None or opcode.addressing is None or len(instruction.memory) != 1:
         return 0, 0, 0
-    width = instruction.memory[0].size
+    width = footprints(instruction)[0].size
     # LLVM takes ST64 elements for neighbours, and overlooks a scalar access's offset register.
     unsound = "ST64" in opcode.name or ("smrd" in opcode.flags and "store" in opcode.flags)
     if not width or unsound or max(width, abs(address.offset)) >= _LARGE:

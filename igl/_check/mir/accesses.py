@@ -5,6 +5,7 @@ from __future__ import annotations
 from enum import Enum, auto
 
 from igl._base.frozen import frozen
+from igl._formats.mir.effects import footprints
 from igl._formats.mir.memory import MemOperand
 from igl._formats.mir.model import HINT_OPCODES, Instruction
 
@@ -86,7 +87,7 @@ def _line_effects(line: Instruction, *, alone: bool) -> Effects | None:
             marked = any(operand.store for operand in line.memory)
             accesses = (
                 MemoryAccess(operand, stores and (operand.store or not marked), path, extent)
-                for operand in line.memory
+                for operand in footprints(line)
             )
             return Effects(may_trap=may_trap, accesses=tuple(accesses))
     return Effects(may_trap=True) if may_trap else None
@@ -120,10 +121,12 @@ def _extent(line: Instruction, path: Path) -> Extent | None:
     Equal names are enough. If a base were rewritten between two accesses, swapping them would
     change the value that one of them reads, which is a violation of its own.
     """
-    addressing, size = line.opcode.addressing, line.memory[0].size
+    addressing, size = line.opcode.addressing, footprints(line)[0].size
     if addressing is None or size is None or len(line.memory) > 1 or path is Path.ANY:
         return None
     if "ST64" in line.opcode.name:  # The table has LLVM's stride, which may lack the factor 64.
+        return None
+    if path is Path.SCALAR and "store" in line.opcode.flags:  # It may lack an offset register.
         return None
     start = 0
     for index, weight in addressing.offset:
@@ -139,4 +142,5 @@ def _extent(line: Instruction, path: Path) -> Extent | None:
             size = max(size, 2 * weight)
     family = Path.GENERIC if path in (Path.GLOBAL, Path.SCRATCH) else path
     base = tuple(line.operands[index].identity for index in addressing.base)
-    return Extent((family, base), start, start + size)
+    is_index = "IDXEN" in line.opcode.name  # Under OFFEN, the same register is an offset.
+    return Extent((family, base, is_index), start, start + size)

@@ -23,7 +23,6 @@ _Key = TypeVar("_Key", bound=Hashable)
 _SEPARATE_PATHS = (
     *((Path.DS, path) for path in (Path.BUFFER, Path.SCALAR, Path.GLOBAL, Path.SCRATCH)),
     *((Path.SCRATCH, path) for path in (Path.BUFFER, Path.SCALAR, Path.GLOBAL)),
-    *((Path.OTHER, path) for path in (Path.DS, Path.BUFFER, Path.SCALAR)),
 )
 
 

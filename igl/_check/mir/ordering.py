@@ -9,6 +9,7 @@ from igl._check.mir.accesses import Effects, MemoryAccess, effects
 from igl._check.mir.aliasing import Aliasing
 from igl._check.mir.pairing import Pairing
 from igl._check.mir.violation import Violation
+from igl._formats.mir.effects import footprints
 from igl._formats.mir.model import Instruction
 from igl._formats.mir.pointers import Pointers
 
@@ -50,9 +51,12 @@ def _across_side_effects(pairing: Pairing, found: dict[int, Effects]) -> Iterato
 
 def _only_the_ir_can_tell(one: Instruction, other: Instruction) -> bool:
     """Say whether LLVM can have parted two accesses only by its alias analysis of the IR. Its
-    other test, of offsets from one base, has faults."""
+    other test, of offsets from one base, has faults, and so has its idea of what an LDS DMA
+    touches."""
     bases = []
     for own in (one, other):
+        if footprints(own) != own.memory:
+            return False
         if own.members or not own.memory or not all(access.value for access in own.memory):
             return False
         addressing = own.opcode.addressing if len(own.memory) == 1 else None
@@ -72,6 +76,9 @@ def _between_accesses(
         indices[number] = range(len(accesses), len(accesses) + len(own))
         accesses += own
         owners += [number] * len(own)
+    # LLVM takes two names of dynamic LDS for two objects.
+    variables = pairing.function.ir.variables
+    trusts_llvm = trusts_llvm and len(set(variables.values())) == len(variables)
     aliasing = Aliasing(accesses, pairing.function, pointers)
     passed = 0
     for number in found:

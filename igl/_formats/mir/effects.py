@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from igl._formats.mir.memory import MemOperand
 from igl._formats.mir.model import Instruction
 from igl._target.opcodes import Opcode
 
 _FLAT, _LDS = 0, 3
+_LANES = 64
 _ASM_FLAGS = ((1, "side_effects"), (8, "load"), (16, "store"))
 
 
@@ -22,15 +26,42 @@ def properties(instruction: Instruction) -> frozenset[str]:
     return flags
 
 
+def footprints(instruction: Instruction) -> tuple[MemOperand, ...]:
+    """Return its memory operands, each with a size that covers all that it may touch, or none.
+
+    LLVM 22 gives an LDS DMA the size of one dword, though each lane writes its own place. The size
+    of a formatted access is in its buffer's descriptor.
+    """
+    name, parts = instruction.opcode.name, instruction.with_members()
+    if not any("lds_dma" in p.opcode.flags or "_FORMAT_" in p.opcode.name for p in parts):
+        return instruction.memory
+    written = None
+    if "lds_dma" in instruction.opcode.flags:
+        offset = instruction.operands[instruction.opcode.operand_names.index("offset")].value
+        written = _LANES * (16 if "DWORDX" in name else 4) + abs(offset or 0)
+    return tuple(
+        replace(operand, size=written if operand.address_space == _LDS else None)
+        for operand in instruction.memory
+    )
+
+
 def may_access_lds(instruction: Instruction) -> bool:
     """Say so of a load or a store. One without a memory operand may access anything."""
     spaces = [access.address_space for access in instruction.memory]
     return not spaces or _FLAT in spaces or _LDS in spaces
 
 
-def mfma_opcodes(instruction: Instruction) -> tuple[Opcode, ...]:
-    """Return the MFMAs that an instruction issues, those in a bundle or in inline asm included."""
-    opcodes: list[Opcode] = []
+def opcodes(instruction: Instruction) -> tuple[Opcode, ...]:
+    """Return what an instruction issues, in a bundle or in inline asm too."""
+    issued: list[Opcode] = []
     for part in instruction.with_members():
-        opcodes += [op.opcode for op in part.asm.ops] if part.asm else [part.opcode]
-    return tuple(opcode for opcode in opcodes if "mfma" in opcode.flags)
+        issued += [op.opcode for op in part.asm.ops] if part.asm else [part.opcode]
+    return tuple(issued)
+
+
+def is_barrier(instruction: Instruction) -> bool:
+    return any(opcode.name == "S_BARRIER" for opcode in opcodes(instruction))
+
+
+def mfma_opcodes(instruction: Instruction) -> tuple[Opcode, ...]:
+    return tuple(opcode for opcode in opcodes(instruction) if "mfma" in opcode.flags)

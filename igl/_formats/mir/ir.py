@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -26,7 +27,8 @@ class IRFunction:
 
     attributes: dict[str, str] = field(default_factory=dict)
     arguments: dict[str, str] = field(default_factory=dict)  # Name to type and attributes.
-    variables: frozenset[str] = frozenset()  # The module's global variables.
+    # The object that each global variable is. All dynamic LDS is one, under any name.
+    variables: Mapping[str, str] = field(default_factory=dict)
     body: list[str] = field(default_factory=list)
 
     @cached_property
@@ -59,19 +61,21 @@ def parse_ir(lines: list[str]) -> EmbeddedIR:
     ir, lines = EmbeddedIR(lines=lines), [line.strip() for line in lines]
     ir.nodes = metadata_nodes([line for line in lines if line.startswith("!")])
     groups: dict[str, str] = {}
-    variables = set()
+    variables: dict[str, str] = {}
+    dynamic_lds = ""
     for line in (text for text in lines if text.startswith(("target", "attributes", "@"))):
         if triple := re.match(r'target\s+triple\s*=\s*"(.*)"', line):
             ir.triple = triple[1]
         elif group := re.match(r"attributes\s+(#\d+)\s*=(.*)", line):
             groups[group[1]] = group[2]
         elif variable := re.match(rf"(@{NAME}) = (?:[\w()]+ )*?(?:global|constant) ", line):
-            variables.add(variable[1])
-    shared = frozenset(variables)
+            variables[variable[1]] = variable[1]
+            if " external " in variable[0] and " addrspace(3) " in variable[0]:
+                dynamic_lds = variables[variable[1]] = dynamic_lds or variable[1]
     current = None
     for line in lines:
         if define := _DEFINE.match(line):
-            current = _function(line, define.end() - 1, groups, shared)
+            current = _function(line, define.end() - 1, groups, variables)
             ir.functions[unescaped(define[1].strip('"'))] = current
         elif current is not None:
             current.body.append(line)
@@ -85,7 +89,7 @@ def unescaped(name: str) -> str:
 
 
 def _function(
-    header: str, opening: int, groups: dict[str, str], variables: frozenset[str]
+    header: str, opening: int, groups: dict[str, str], variables: Mapping[str, str]
 ) -> IRFunction:
     parameters = bracketed(header, opening)
     tail = header[opening + len(parameters) + 2 :]

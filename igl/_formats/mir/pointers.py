@@ -70,7 +70,7 @@ class Pointers:
             if source is None:
                 break
             value = source
-        return value
+        return self._function.variables.get(value, value)
 
     def is_identified(self, value: str) -> bool:
         """Say whether a value is an object that no other identified object overlaps."""

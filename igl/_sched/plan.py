@@ -12,7 +12,8 @@ from igl._dag.graph import Dag, build_dags
 from igl._dag.operands import OperandTable, tabulate
 from igl._dag.regions import Region, find_regions
 from igl._formats.mir.effects import mfma_opcodes
-from igl._formats.mir.model import Function
+from igl._formats.mir.model import Function, Module
+from igl._formats.mir.stage import undecided_functions
 from igl._igrouplp.solver.mutation import (
     Mutation,
     MutationRequest,
@@ -79,6 +80,12 @@ def plan(program: Program, strategy: Strategy | None, options: Options) -> list[
     return [_plan(program, function, strategy, options) for function in program._module.functions]
 
 
+def movable_regions(module: Module, function: Function, *, ignore_hints: bool) -> list[Region]:
+    if function in undecided_functions(module):
+        return []
+    return find_regions(module, function, ignore_hints=ignore_hints)
+
+
 def is_selected(region: Region, options: Options) -> bool:
     function, block = region.function.name, region.block.number
     return options.function in (None, function) and options.block in (None, block)
@@ -106,7 +113,7 @@ def _plan(
     )
     # Saved orders are of the regions as they were cut then, which depends on the hints.
     uncut = saved.ignore_hints if saved else options.ignore_hints
-    regions = find_regions(module, function, ignore_hints=uncut)
+    regions = movable_regions(module, function, ignore_hints=uncut)
     unclustered = _after_first_pipeline(regions) if function.post_ra else set()
     selected = [region for region in regions if is_selected(region, options)]
     orders = saved.match(module, function, cpu, regions) if saved else {}

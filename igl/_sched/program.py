@@ -14,6 +14,7 @@ from igl._formats.mir.defects import defects
 from igl._formats.mir.dma_waits import with_dma_waits
 from igl._formats.mir.model import Function, Module
 from igl._formats.mir.reader import parse_module
+from igl._formats.mir.stage import undecided_functions
 from igl._formats.mir.writer import Writer
 from igl._target.subtarget import CPUS, STAND_IN, is_unmodelled
 
@@ -56,6 +57,11 @@ class Program:
             )
         for defect in defects(self._module):
             self._module.warnings.append(f"{defect.message}; {defect.hint}")
+        for function in undecided_functions(self._module)[:1]:
+            self._module.warnings.append(
+                f"nothing shows whether llc has already looked for hazards in '{function.name}', "
+                "so igl keeps its order; give MIR from -stop-before=machine-scheduler"
+            )
         cpus = {f: self._stated_cpu(f) or cpu or "" for f in self._module.functions}
         for own in filter(is_unmodelled, sorted(set(cpus.values()))):
             self._module.warnings.append(

@@ -16,10 +16,13 @@ from igl._check.mir.violation import Violation
 from igl._dag.liveness import Liveness, analyse_liveness
 from igl._dag.regions import Region
 from igl._dag.values import peak, region_values
+from igl._formats.mir.model import Instruction
 from igl._formats.mir.ops import has_inline_asm
 from igl._formats.mir.reader import parse_module
+from igl._formats.mir.stage import require_early
 from igl._formats.mir.writer import Writer
 from igl._igrouplp.strategy.strategy import Strategy
+from igl._sched.completions import needed_waits
 from igl._sched.fences import fenced_nodes
 from igl._sched.flags import repair_flags
 from igl._sched.ordering import RegionSchedule, order_regions
@@ -75,6 +78,7 @@ class Run:
 
 
 def run(program: Program, strategy: Strategy | None, options: Options) -> Run:
+    require_early(program._module)
     plans = plan(program, strategy, options)
 
     def finish(functions: list[FunctionRun], *, trusts_llvm: bool = False) -> Run:
@@ -147,11 +151,18 @@ def reordered(
     for function, own in zip(functions, orders, strict=True):
         planned = function.plan
         arranged = list(zip(planned.bases, own, strict=True))
+        moved: dict[Instruction, Instruction] = {}  # What now stands in the place of each.
         for base, nodes in arranged:
             if (np.diff(nodes) < 0).any():
                 region = base.region
-                writer.reorder(region.instructions, region.arrange(nodes.tolist()))
+                instructions = region.arrange(nodes.tolist())
+                writer.reorder(region.instructions, instructions)
+                moved.update(zip(region.instructions, instructions, strict=True))
                 repaired += repair_flags(writer, region, nodes, planned.table, function.liveness)
+        if moved:
+            blocks = planned.function.blocks
+            new = {block: [moved.get(op, op) for op in block.instructions] for block in blocks}
+            writer.set_added_waits(planned.function, needed_waits(planned.function, new))
         if has_inline_asm(planned.function):
             arranged += [(dag, np.arange(len(dag))) for dag in planned.untouched]
             fenced = [node for dag, nodes in arranged for node in fenced_nodes(dag, nodes)]

@@ -13,15 +13,16 @@ from igl._dag.loop import Loop, hot_loops, mir_loops
 from igl._dag.operands import tabulate
 from igl._dag.order import Order
 from igl._dag.reach import BELOW
-from igl._dag.regions import Region, find_regions
+from igl._dag.regions import Region
 from igl._dag.values import pressure, region_values
 from igl._formats.mir.model import Instruction
+from igl._formats.mir.stage import require_early
 from igl._igrouplp.groups.hints import enforce_sched_barriers, keep_guarding_barriers
 from igl._igrouplp.groups.masks import Classifier, dialect_of
 from igl._igrouplp.solver.mutation import check_hints
 from igl._machine.timing.body import lower
 from igl._machine.timing.emission import Emitter
-from igl._sched.plan import FunctionPlan, Options, check_selection, is_selected
+from igl._sched.plan import FunctionPlan, Options, check_selection, is_selected, movable_regions
 from igl._sched.program import Program
 from igl._sched.run import FunctionRun, rewrite
 from igl._target.subtarget import subtarget
@@ -32,13 +33,14 @@ class Workspace:
     """All that the search knows of a program. It is made once, and pickled for other processes."""
 
     def __init__(self, program: Program, options: Options, latency: int | None = None) -> None:
+        require_early(program._module)
         check_selection(program, options)
         self.program, self.options, self.latency = program, options, latency
         self.functions: dict[str, FunctionRun] = {}
         for function in program._module.functions:
             check_hints(program._module, function)
             cpu = program._cpu(function)
-            regions = find_regions(program._module, function, ignore_hints=options.ignore_hints)
+            regions = movable_regions(program._module, function, ignore_hints=options.ignore_hints)
             table, facts = tabulate(function, cpu), AliasFacts(function, options.alias)
             plan = FunctionPlan(function, cpu, table, facts, build_dags(regions, table, facts), [])
             self.functions[function.name] = FunctionRun(plan, analyse_liveness(function, table), [])

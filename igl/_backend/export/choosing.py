@@ -11,6 +11,7 @@ from igl._backend.build import BackendError, Build, Regression
 from igl._backend.export.closeness import assembly_classes, closeness
 from igl._backend.export.groups import CLASS_SETS, Pipeline, attainable, classify, literal
 from igl._backend.export.placing import find_sites, patch_ir, patch_mir
+from igl._backend.export.waits import waits_for_hints
 from igl._backend.figures import CodeFigures, code_figures
 from igl._backend.gate import Gate, RefusedCode, describe, read_final
 from igl._backend.llc.backend import Llc
@@ -92,10 +93,12 @@ def choose_for_ir(record: Run, toolchain: Toolchain) -> HintSet:
         if region not in sites
     )
     where = {r: sites[r].description if r in sites else _end_of(r) for r in regions}
+    waits = waits_for_hints(program._module, regions)
     choices, failures, refusals = [], [], []
     for hints in candidates:
         placed = {sites[region]: groups for region, groups in hints.items() if region in sites}
-        patched = patch_ir(ir, placed, ignore_hints=ignore_hints)
+        needed = {sites[r]: waits[r] for r in hints if r in sites and r in waits}
+        patched = patch_ir(ir, placed, needed, ignore_hints=ignore_hints)
         try:
             hinted = Llc(toolchain, cpu, _LLC_TIMEOUT).compile_ir(patched.encode())
         except BackendError as error:

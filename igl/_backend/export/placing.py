@@ -6,7 +6,15 @@ import re
 from collections.abc import Mapping, Sequence
 
 from igl._backend.export.groups import Pipeline
-from igl._backend.export.text import DECLARATION, INTRINSIC, ir_call
+from igl._backend.export.text import (
+    DECLARATION,
+    INTRINSIC,
+    WAIT_DECLARATION,
+    WAIT_INTRINSIC,
+    ir_call,
+    wait_call,
+)
+from igl._backend.export.waits import BarrierWait
 from igl._base.files import from_text
 from igl._base.frozen import frozen
 from igl._dag.regions import Region, is_boundary
@@ -18,6 +26,7 @@ _CALL = r"  (?:\w+ )?call void @llvm\.amdgcn\."
 _PIPELINE_HINT = re.compile(rf"{_CALL}(?:sched\.group\.barrier|iglp\.opt)\(")
 _SCHED_BARRIER = re.compile(rf"{_CALL}sched\.barrier\(")
 _BOUNDARY = re.compile(rf"{_CALL}(?:sched\.barrier\(i32 0\)|s\.setprio\(|s\.setreg\()")
+_BARRIER = re.compile(r'call void @llvm\.amdgcn\.s\.barrier\(|\basm [^"]*"[^"]*s_barrier')
 _TERMINATOR = re.compile(r"  (?:br|ret|switch|unreachable)\b")
 _WORK = re.compile(r"  (?:store |\S+ = (?:load |(?:\w+ )?call ))")
 _MARK = 1 << 20  # Sync IDs from here on are marks, each naming a line of the IR.
@@ -65,9 +74,22 @@ def find_sites(
     }
 
 
-def patch_ir(ir: str, pipelines: Mapping[Site, Pipeline], *, ignore_hints: bool) -> str:
-    """Replace the hints of each site with its pipeline."""
+def patch_ir(
+    ir: str,
+    pipelines: Mapping[Site, Pipeline],
+    waits: Mapping[Site, Sequence[BarrierWait]],
+    *,
+    ignore_hints: bool,
+) -> str:
+    """Replace the hints of each site with its pipeline, and add its waits."""
     lines: list[str | None] = list(ir.split("\n"))
+    for site, needed in waits.items():
+        barriers = [index for index in site.lines if _BARRIER.search(lines[index] or "")]
+        for barrier, wait in needed:
+            for index in barriers[barrier : barrier + 1]:
+                lines[index] = f"  {wait_call(wait, 'llvm-ir')}\n{lines[index]}"
+    if waits and f"declare void {WAIT_INTRINSIC}(" not in ir:
+        lines.append(WAIT_DECLARATION)
     for site, pipeline in pipelines.items():
         for index in site.lines:
             line = lines[index] or ""

@@ -8,11 +8,14 @@ from typing import Literal
 from igl._backend.export.groups import Pipeline
 from igl._base.errors import printable
 from igl._igrouplp.groups.masks import mask_name
+from igl._target.op import Wait
 
 Language = Literal["hip", "llvm-ir"]
 
 INTRINSIC = "@llvm.amdgcn.sched.group.barrier"
 DECLARATION = f"declare void {INTRINSIC}(i32 immarg, i32 immarg, i32 immarg)"
+WAIT_INTRINSIC = "@llvm.amdgcn.s.waitcnt"
+WAIT_DECLARATION = f"declare void {WAIT_INTRINSIC}(i32 immarg)"
 
 _LONGEST_PERIOD = 12
 _LEAST_SAVING = 4  # Lines. A loop takes two of its own.
@@ -22,15 +25,27 @@ def ir_call(mask: int, size: int, sync: int) -> str:
     return f"call void {INTRINSIC}(i32 {mask}, i32 {size}, i32 {sync})"
 
 
-def render(sections: Sequence[tuple[Sequence[str], Pipeline]], language: Language) -> str:
-    """Return each pipeline below the lines of its comment."""
+def wait_call(wait: Wait, language: Language) -> str:
+    if language == "hip":
+        return f"__builtin_amdgcn_s_waitcnt({wait.simm16():#06x});  // {wait}"
+    return f"call void {WAIT_INTRINSIC}(i32 {wait.simm16()})  ; {wait}"
+
+
+def render(sections: Sequence[tuple[Sequence[str], Pipeline | Wait]], language: Language) -> str:
+    """Return each pipeline or wait below the lines of its comment."""
     lines: list[str] = []
-    for comment, pipeline in sections:
+    declarations = [DECLARATION]
+    for comment, code in sections:
         lines += (f"{'//' if language == 'hip' else ';'} {_harmless(line)}" for line in comment)
-        lines += _hip(pipeline) if language == "hip" else _ir(pipeline)
+        if isinstance(code, Wait):
+            lines.append(wait_call(code, language))
+            declarations = [DECLARATION, WAIT_DECLARATION]
+        else:
+            lines += _hip(code) if language == "hip" else _ir(code)
         lines.append("")
     if language == "llvm-ir":
-        lines += ["; Once in the module, outside any function:", f"; {DECLARATION}", ""]
+        lines.append("; Once in the module, outside any function:")
+        lines += [*(f"; {declaration}" for declaration in declarations), ""]
     return "\n".join(lines)
 
 

@@ -20,6 +20,7 @@ from igl._base.frozen import frozen
 from igl._base.process import Outcome
 from igl._formats.mir.model import HINT_OPCODES, Instruction
 from igl._formats.mir.reader import parse_module
+from igl._sched.completions import rests_on_barriers_and_lds
 
 _LIVENESS_FLAGS = re.compile(r"\b(?:undef|killed|dead) ")
 _PRINTED_INSTRUCTION = re.compile(r"^(?:\d+B)?\t {2,}(?!successors:|liveins:)(\S.*)", re.M)
@@ -117,7 +118,13 @@ class TritonCodegen:
 
 
 def _read_blocks(mir: str) -> list[list[Instruction]]:
+    """The code generator takes no new instruction, so igl's waits are left out. The gate adds
+    those for LDS at a barrier again, and final code does not show where any other belongs."""
     module = parse_module(from_text(mir, "<MIR>"))
+    for function in module.functions:
+        needs_wait = any(op.added_wait for op in function.instructions())
+        if needs_wait and not rests_on_barriers_and_lds(function):
+            raise IglError("the new order needs a wait that Triton's code generator cannot take")
     return [
         [part for op in block.instructions for part in op.with_members()]
         for function in module.functions

@@ -9,6 +9,7 @@ from igl._base.errors import IglError
 from igl._base.files import from_text
 from igl._formats.mir.model import Function
 from igl._formats.mir.reader import parse_module
+from igl._formats.mir.stage import require_early
 from igl._igrouplp.strategy.strategy import Strategy
 from igl._sched.llvm.scheduler import schedule_with_llvm
 from igl._sched.plan import Options, plan
@@ -19,6 +20,7 @@ def as_lit_test(program: Program, strategy: Strategy | None, options: Options, n
     """The strategy's regions get `IGLP_OPT number`. The checks cover the blocks with a pipeline."""
     if any("\n" in name for name in program.functions):
         raise IglError("a CHECK line cannot hold a function's name with a line break in it")
+    require_early(program._module)
     plans = plan(program, strategy, options)
     made = schedule_with_llvm(program, plans, options, iglp_opt=number)
     printed = parse_module(from_text(made.printed, "<LLVM's output>"))

@@ -15,17 +15,19 @@ from itertools import islice
 
 from igl._base.errors import Span
 from igl._check.mir.boundaries import crossed_boundaries
+from igl._check.mir.completions import lost_completions
 from igl._check.mir.flags import missing_undefs, stale_flags
 from igl._check.mir.flow import Flow
 from igl._check.mir.frame import changed_classes, changed_frame
 from igl._check.mir.inline_asm import broken_asm
 from igl._check.mir.ordering import swapped_effects
-from igl._check.mir.pairing import Pairing, pair, spelling
+from igl._check.mir.pairing import Pairing, pair
 from igl._check.mir.steps import Stepper
 from igl._check.mir.values import ValueCheck
 from igl._check.mir.violation import Violation
-from igl._formats.mir.model import Function, Module
+from igl._formats.mir.model import Block, Function, Module
 from igl._formats.mir.pointers import Pointers
+from igl._formats.mir.stage import undecided_functions
 
 MAX_VIOLATIONS = 50
 _MAX_PER_CHECK = 10  # In one block, so that a flood of one kind hides no other.
@@ -59,16 +61,17 @@ def _function_violations(
     stepper = Stepper(old)
     flow = Flow(before.source, old, stepper)
     pointers = Pointers(old.ir)
-    changed: list[Pairing] = []
+    pairings: list[Pairing] = []
+    is_sound = True
     for was, now in zip(old.blocks, new.blocks, strict=True):
         # Other blocks must hand this one the same values, so its own text decides all else.
-        if list(map(spelling, was.instructions)) == list(map(spelling, now.instructions)):
+        if _text(was) == _text(now):
             continue
         pairing = pair(before, after, old, was, now)
         if not isinstance(pairing, Pairing):
             yield from _at_most(_MAX_PER_CHECK, pairing)
             continue
-        changed += [pairing] if pairing.order != sorted(pairing.order) else []
+        pairings.append(pairing)
         program = stepper.after(pairing)
         for check in (
             crossed_boundaries(pairing),
@@ -77,8 +80,21 @@ def _function_violations(
             missing_undefs(pairing, program, stepper, flow),
             stale_flags(pairing, program, stepper, flow),
         ):
-            yield from _at_most(_MAX_PER_CHECK, _once_per_place(check))
-    yield from _at_most(_MAX_PER_CHECK, _once_per_place(broken_asm(old, changed)))
+            found = _at_most(_MAX_PER_CHECK, _once_per_place(check))
+            is_sound &= not found
+            yield from found
+    changed = [pairing for pairing in pairings if pairing.order != sorted(pairing.order)]
+    found = _at_most(_MAX_PER_CHECK, _once_per_place(broken_asm(old, changed)))
+    yield from found
+    if changed and old in undecided_functions(before):
+        message = "the order has changed, but llc may already have found this code free of hazards"
+        yield changed[0].violation("stage", message, changed[0].order[0])
+    if pairings and is_sound and not found:  # Only then are the barriers in the same order.
+        yield from _at_most(_MAX_PER_CHECK, _once_per_place(lost_completions(old, pairings)))
+
+
+def _text(block: Block) -> list[list[str]]:
+    return [[line.text for line in instruction.lines()] for instruction in block.instructions]
 
 
 def _once_per_place(found: Iterable[Violation]) -> Iterator[Violation]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from igl._check.mir.accesses import effects
 from igl._check.mir.asm_waits import Orders, exposures
-from igl._check.mir.pairing import Pairing
+from igl._check.mir.pairing import Pairing, Report
 from igl._check.mir.violation import Violation
 from igl._formats.mir.model import Function, Instruction
 from igl._formats.mir.ops import FunctionOps, hand_written_ops, is_unreadable
@@ -22,7 +22,7 @@ def broken_asm(function: Function, pairings: list[Pairing]) -> Iterator[Violatio
         yield from _swapped_statements(code, pairing)
     before: Orders = {block: block.instructions for block in function.blocks}
     after = before | {p.block: [p.old[number] for number in p.order] for p in pairings}
-    report = _Report(pairings)
+    report = Report(pairings)
     for mays in (False, True):
         known = exposures(code, before, fences_wait=mays)
         for (access, other, counter), count in exposures(code, after, fences_wait=mays).items():
@@ -43,24 +43,6 @@ def broken_asm(function: Function, pairings: list[Pairing]) -> Iterator[Violatio
             if missing > already.get((first, second), 0):
                 text = "{1} is now too close behind {0}: llc adds no wait states for inline asm"
                 yield report.of("asm-hazard", text, first, second)
-
-
-class _Report:
-    """Names instructions of BEFORE by their place in AFTER, where their block has changed."""
-
-    def __init__(self, pairings: list[Pairing]) -> None:
-        self._pairings = pairings
-        self._places = {old: (p, number) for p in pairings for number, old in enumerate(p.old)}
-
-    def of(self, kind: str, text: str, first: Instruction, second: Instruction) -> Violation:
-        fallback = self._pairings[0], self._pairings[0].order[0]
-        pairing, number = self._places.get(second) or self._places.get(first) or fallback
-        return pairing.violation(kind, text.format(self._name(first), self._name(second)), number)
-
-    def _name(self, instruction: Instruction) -> str:
-        if place := self._places.get(instruction):
-            return place[0].name(place[1])
-        return f"{instruction.opcode.name} (line {instruction.line + 1} of the input)"
 
 
 def _swapped_statements(code: FunctionOps, pairing: Pairing) -> Iterator[Violation]:

@@ -45,6 +45,24 @@ class Pairing:
         return Violation(kind, self.function.name, self.block.number, message, span)
 
 
+class Report:
+    """Names instructions of BEFORE by their place in AFTER, where their block has changed."""
+
+    def __init__(self, pairings: list[Pairing]) -> None:
+        self._pairings = pairings
+        self._places = {old: (p, number) for p in pairings for number, old in enumerate(p.old)}
+
+    def of(self, kind: str, text: str, first: Instruction, second: Instruction) -> Violation:
+        fallback = self._pairings[0], self._pairings[0].order[0]
+        pairing, number = self._places.get(second) or self._places.get(first) or fallback
+        return pairing.violation(kind, text.format(self._name(first), self._name(second)), number)
+
+    def _name(self, instruction: Instruction) -> str:
+        if place := self._places.get(instruction):
+            return place[0].name(place[1])
+        return f"{instruction.opcode.name} (line {instruction.line + 1} of the input)"
+
+
 def is_debug(instruction: Instruction) -> bool:
     return "debug" in instruction.opcode.flags and not instruction.members
 

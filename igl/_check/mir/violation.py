@@ -12,8 +12,8 @@ class Violation:
     """One reason why AFTER is no legal reordering of BEFORE.
 
     `kind` is one of structure, instruction, boundary, value, memory, side-effect, undef, killed,
-    dead, asm-effect, asm-wait and asm-hazard. `function` is empty outside any function. `span`
-    lies in AFTER, unless it shows something that AFTER lacks.
+    dead, completion, stage, asm-effect, asm-wait and asm-hazard. `function` is empty outside any
+    function. `span` lies in AFTER, unless it shows something that AFTER lacks.
     """
 
     kind: str

@@ -7,7 +7,7 @@ import re
 from igl._base.errors import IglError
 from igl._base.files import Source
 from igl._formats.mir.instructions import InstructionParser
-from igl._formats.mir.model import ASM_FENCE, Block, Instruction
+from igl._formats.mir.model import ADDED_WAIT, ASM_FENCE, Block, Instruction
 from igl._formats.mir.syntax import BadSyntax, blank_strings
 
 _LABEL = re.compile(r"bb\.(\d{1,9})\b.*:")
@@ -88,11 +88,18 @@ class _BodyReader:
             self.bundle.members += (instruction,)
             return
         siblings = self.blocks[-1].instructions
+        if siblings and _is_added_wait(siblings[-1]) and not _is_added_wait(instruction):
+            instruction.added_wait = siblings.pop()
+            instruction.start = instruction.added_wait.start
         if siblings:
             instruction.start = siblings[-1].end
         siblings.append(instruction)
         if opens_bundle:
             self.bundle = instruction
+
+
+def _is_added_wait(instruction: Instruction) -> bool:
+    return instruction.text.startswith(ADDED_WAIT) and not instruction.members
 
 
 def _require_ascii(line: str) -> None:

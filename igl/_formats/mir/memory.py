@@ -25,6 +25,7 @@ class MemOperand:
     store: bool
     ordered: bool  # Volatile, or atomic with monotonic or stronger ordering.
     atomic: bool  # Any atomic ordering, `unordered` too.
+    releases: bool
     invariant: bool
     dereferenceable: bool
     size: int | None  # In bytes.
@@ -60,6 +61,7 @@ def _parse(text: str) -> MemOperand:
         store="store" in words,
         ordered=bool(words & _ORDERED),
         atomic=bool(words & _ORDERED - {"volatile"}) or "unordered" in words,
+        releases=not words.isdisjoint(("release", "acq_rel", "seq_cst")),
         invariant="invariant" in words,
         dereferenceable="dereferenceable" in words,
         size=int(access["bytes"]) if access["bytes"] else _size(access["type"] or ""),

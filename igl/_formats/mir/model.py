@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import TYPE_CHECKING
 
 from igl._base.errors import Span
@@ -22,6 +23,7 @@ HINT_OPCODES = frozenset({"SCHED_BARRIER", "SCHED_GROUP_BARRIER", "IGLP_OPT"})
 # The barrier that igl writes next to inline asm. The flag means nothing here to LLVM, which keeps
 # it. It tells the reader that this is no instruction of the program's own.
 ASM_FENCE = "unpredictable SCHED_BARRIER 0"
+ADDED_WAIT = "unpredictable S_WAITCNT "  # Likewise, a wait that only one order needs.
 
 
 @dataclass(slots=True, eq=False)
@@ -73,9 +75,14 @@ class Instruction:
     end: int
     members: tuple[Instruction, ...] = ()
     asm: InlineAsm | None = None  # Of an INLINEASM or INLINEASM_BR.
+    added_wait: Instruction | None = None  # The ADDED_WAIT just above it, which moves with it.
 
     def with_members(self) -> tuple[Instruction, ...]:
         return (self, *self.members)
+
+    def lines(self) -> tuple[Instruction, ...]:
+        """Return all that runs: the added wait, if there is one, itself and its members."""
+        return (self.added_wait, self, *self.members) if self.added_wait else self.with_members()
 
 
 @dataclass(eq=False, repr=False)
@@ -86,6 +93,15 @@ class Block:
     successors: list[int] = field(default_factory=list)  # Block numbers, stated or inferred.
     liveins: list[Operand] = field(default_factory=list)
     asm_fences: list[int] = field(default_factory=list)  # The lines that hold an ASM_FENCE.
+
+
+class Stage(Enum):
+    """How far through llc's passes a function has come."""
+
+    EARLY = auto()
+    UNKNOWN = auto()  # llc has no wait to add, so it may have finished without needing a nop.
+    LEGALIZED = auto()  # Its fences and volatile accesses are lowered.
+    FINISHED = auto()  # It has its waits, and perhaps its nops.
 
 
 @dataclass(eq=False, repr=False)
@@ -99,7 +115,8 @@ class Function:
     scopes: Mapping[str, tuple[str, ...]]  # The metadata nodes that this function can refer to.
     ir: IRFunction
     post_ra: bool
-    decoded: FunctionOps | None = None  # What `hand_written_ops` has made of it.
+    decoded: FunctionOps | None = None  # What `decode_function` has made of it.
+    stage: Stage | None = None  # What `stage_of` has found.
 
     def lanes(self, operand: Operand) -> int:
         """Return the lanes of a virtual register that an operand names."""

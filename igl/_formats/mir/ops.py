@@ -33,11 +33,14 @@ def has_inline_asm(function: Function) -> bool:
 
 def hand_written_ops(function: Function) -> FunctionOps | None:
     """Decode a function if it has inline asm or an S_WAITCNT, which llc takes as they stand."""
+    waits = (instruction.opcode.name == "S_WAITCNT" for instruction in function.instructions())
+    return decode_function(function) if any(waits) or has_inline_asm(function) else None
+
+
+def decode_function(function: Function) -> FunctionOps:
     if function.decoded:
         return function.decoded
     instructions = list(function.instructions())
-    if not has_inline_asm(function) and all(i.opcode.name != "S_WAITCNT" for i in instructions):
-        return None
     ops: dict[Instruction, tuple[Op, ...]] = {}
     in_asm: set[Op] = set()
     numbered = _numbered_registers(instructions)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from igl._base.patterns import rare
 from igl._formats.mir.instructions import lay_out
-from igl._formats.mir.model import ASM_FENCE, Function, Instruction, Module
+from igl._formats.mir.model import ADDED_WAIT, ASM_FENCE, Function, Instruction, Module
 from igl._formats.mir.syntax import blank_strings, split_commas
+from igl._target.op import Wait
 
 _MMRA = rare(r",?(?<!\s)\s++mmra\s+!\d+")
 # LLVM prints `undef` after `dead` and `killed`, and before these.
@@ -25,6 +26,7 @@ class Writer:
             self._lines[index] = self._lines[index].replace("scavengeFI", "# scavengeFI", 1)
         self._order = list(range(len(self._lines)))
         self._removed: set[int] = set()
+        self._prefixes: dict[int, str] = {}
         self._suffixes: dict[int, str] = {}
 
     def reorder(self, old: Sequence[Instruction], new: Sequence[Instruction]) -> None:
@@ -47,13 +49,20 @@ class Writer:
         for instruction in after:
             self.insert_after(instruction, f"{ASM_FENCE} ; for the inline asm")
 
+    def set_added_waits(self, function: Function, waits: Mapping[Instruction, Wait]) -> None:
+        """Replace the waits that igl has put in a function with these, each above its key."""
+        self._removed.update(op.added_wait.line for op in function.instructions() if op.added_wait)
+        for instruction, wait in waits.items():
+            comment = f"{wait}, as complete as in the input's order"
+            self.insert_before(instruction, f"{ADDED_WAIT}{wait.simm16()} ; {comment}")
+
     def insert_after(self, instruction: Instruction, text: str) -> None:
         own = self._lines[instruction.line]
         self._suffixes[instruction.end - 1] = f"\n{own.removesuffix(own.lstrip())}{text}"
 
     def insert_before(self, instruction: Instruction, text: str) -> None:
         own = self._lines[instruction.line]
-        self._suffixes[instruction.line - 1] = f"\n{own.removesuffix(own.lstrip())}{text}"
+        self._prefixes[instruction.line] = f"{own.removesuffix(own.lstrip())}{text}\n"
 
     def remove(self, instruction: Instruction) -> None:
         self._lines[instruction.line : instruction.end] = [""] * (
@@ -79,10 +88,11 @@ class Writer:
         return dropped
 
     def text(self) -> str:
-        if not self._removed and not self._suffixes:
+        if not (self._removed or self._prefixes or self._suffixes):
             return "\n".join([self._lines[index] for index in self._order])
         kept = (index for index in self._order if index not in self._removed)
-        return "\n".join([self._lines[index] + self._suffixes.get(index, "") for index in kept])
+        above, below = self._prefixes.get, self._suffixes.get
+        return "\n".join([above(at, "") + self._lines[at] + below(at, "") for at in kept])
 
 
 def _operand_places(line: str) -> list[tuple[int, int]]:

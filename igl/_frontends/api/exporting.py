@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import get_args
 
 from igl._backend.export.choosing import Survival, choose_for_ir, choose_for_mir
+from igl._backend.export.groups import Pipeline
 from igl._backend.export.pin import fence_each_instruction
 from igl._backend.export.text import Language, render
+from igl._backend.export.waits import waits_for_hints
 from igl._base.errors import IglError
 from igl._base.files import write_atomically
 from igl._base.toolchain import find_toolchain
@@ -21,6 +24,7 @@ from igl._igrouplp.strategy.strategy import Strategy
 from igl._sched.plan import Options
 from igl._sched.program import Input, Program, as_program, parse
 from igl._sched.unhinted import may_guard_asm
+from igl._target.op import Wait
 
 LANGUAGES: tuple[Language, ...] = get_args(Language)
 
@@ -32,7 +36,7 @@ class Exported:
     Attributes:
         text: The hints as source, each region's below a comment that says where they go.
         regions: The same as JSON data: "function", "block", "where", and "groups" of "mask" and
-            "size".
+            "size". One that needs "waits" has the "barrier" and the "wait" of each.
         ir: For IR input, the whole module with the hints in place.
         survival: For IR input, what llc makes of that, for each function with hints.
         warnings: The schedule's, and what the hints cost.
@@ -79,7 +83,9 @@ def export(
     replaced = "sched_group_barrier and iglp_opt"
     if made._run.options.ignore_hints:
         replaced = f"sched_barrier, {replaced}"
-    sections, regions = [], []
+    waits = waits_for_hints(program._module, choice.hints)
+    sections: list[tuple[Sequence[str], Pipeline | Wait]] = []
+    regions: list[dict[str, object]] = []
     for region, pipeline in choice.hints.items():
         name, block, where = region.function.name, region.block.number, choice.where[region]
         comment = (
@@ -87,8 +93,13 @@ def export(
             f"in place of that region's own {replaced} calls.",
         )
         sections.append((comment, pipeline))
+        for barrier, wait in waits.get(region, ()):
+            place = f"{name}, bb.{block}: put this just above barrier {barrier + 1} of that region."
+            sections.append(((place, "The hints may move a use that waits for LDS there."), wait))
         groups = [{"mask": mask_name(mask), "size": size} for mask, size in pipeline]
         regions.append({"function": name, "block": block, "where": where, "groups": groups})
+        if region in waits:
+            regions[-1]["waits"] = [{"barrier": n + 1, "wait": str(w)} for n, w in waits[region]]
     warnings = (*notes, *made.warnings, *choice.warnings)
     return Exported(render(sections, to), regions, choice.ir, choice.survival, warnings)
 

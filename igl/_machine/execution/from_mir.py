@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from igl._base.errors import IglError
 from igl._base.rounding import round_up
-from igl._formats.mir.model import Function, Instruction, Module
+from igl._formats.mir.model import Function, Instruction, Module, Stage
+from igl._formats.mir.stage import stage_of
 from igl._machine.execution.arguments import hidden_offsets
 from igl._machine.execution.code import Code, RunStatement
 from igl._machine.execution.decoded import as_instruction
@@ -109,7 +110,7 @@ def _lay_out_stack(module: Module, function: Function) -> tuple[dict[str, int], 
 
 
 def _code(function: Function) -> Code:
-    managed = not _has_its_waits(function)
+    managed = stage_of(function) is not Stage.FINISHED
     indices = {block.number: index for index, block in enumerate(function.blocks)}
 
     def statements(instruction: Instruction) -> Iterator[RunStatement]:
@@ -128,25 +129,7 @@ def _code(function: Function) -> Code:
             yield RunStatement(instruction, managed=managed, target=target)
 
     blocks = [
-        [s for whole in block.instructions for i in whole.with_members() for s in statements(i)]
+        [s for whole in block.instructions for i in whole.lines() for s in statements(i)]
         for block in function.blocks
     ] or [[]]
     return Code(blocks, 0, frozenset({len(blocks) - 1}))
-
-
-def _has_its_waits(function: Function) -> bool:
-    """Say whether llc has inserted its waits, which MIR does not record.
-
-    It has if registers are allocated, and the first loaded register to be read is waited for.
-    """
-    loaded: set[int] = set()
-    waited = False
-    for whole in function.instructions() if function.post_ra else ():
-        for instruction in whole.members or (whole,):
-            registers = [(o.is_def, o.physical.units) for o in instruction.operands if o.physical]
-            if any(not is_def and not loaded.isdisjoint(units) for is_def, units in registers):
-                return waited
-            waited |= bool(loaded) and instruction.opcode.name == "S_WAITCNT"
-            if "load" in instruction.opcode.flags:
-                loaded.update(unit for is_def, units in registers if is_def for unit in units)
-    return False

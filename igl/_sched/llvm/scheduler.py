@@ -124,6 +124,7 @@ class _Session:
             writer.remove(instruction)
         for plan in plans:
             writer.set_asm_fences(plan.function, [])
+            writer.set_added_waits(plan.function, {})
         self.mir = program._finish(writer)[0]
         self.named: dict[_Name, Instruction] = {}
         self._marker = Instruction(Opcodes()["KILL"], (), (), (), "IGLP_OPT", 0, 0, 0)

@@ -1,0 +1,277 @@
+"""An access that is complete at a barrier or a flag's store in BEFORE is complete there in AFTER.
+
+Each order is first given the waits that llc will insert. Then each access is traced by itself,
+along every path and in both orders at once, until AFTER has completed it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from igl._check.mir.asm_waits import Orders
+from igl._check.mir.pairing import Pairing, Report
+from igl._check.mir.violation import Violation
+from igl._formats.asm.flow import propagate
+from igl._formats.mir.fences import fences_cover_lds, releases
+from igl._formats.mir.model import Block, Function, Instruction
+from igl._formats.mir.ops import decode_function
+from igl._target.op import MAX_COUNT, Op, Register, Wait
+from igl._target.opcodes import Opcode
+
+AddedWaits = Mapping[Instruction, Instruction | None]  # The S_WAITCNT above each instruction.
+_Effect = tuple[Instruction, Opcode]
+_Loading = dict[Register, int]  # By how many accesses each register's load has been followed.
+
+_DONE = 1000  # The depth of an access that is complete.
+_SOMETHING, _UNORDERED = "something", "something unordered"
+
+
+@dataclass(slots=True, eq=False)
+class _Line:
+    """An Op, as one counter sees it."""
+
+    whole: Instruction
+    part: Instruction
+    op: Op
+    counted: bool
+    in_order: bool
+    is_signal: bool
+    limit: int | None = None  # Of the wait just above it.
+
+
+_Lines = dict[int, list[_Line]]  # By the number of their block.
+
+
+def lost_completions(function: Function, pairings: list[Pairing]) -> Iterator[Violation]:
+    """Judge a function, given the blocks that changed."""
+    lines = {
+        block: [effect for whole in block.instructions for effect in _effects(whole)]
+        for block in function.blocks
+    }
+    every = [line for block in lines.values() for line in block]
+    # Within a CU, vector accesses to global memory take effect in the order of their issue.
+    leaves_cu = "+tgsplit" in function.ir.attributes.get("target-features", "") or any(
+        "vm_cnt" in opcode.flags and _signals(part, opcode) for part, opcode in every
+    )
+    has_dma = any("lds_dma" in opcode.flags for _, opcode in every)
+    hides_lds = any(part.asm and (part.asm.problem or "lgkm_cnt" in o.flags) for part, o in every)
+    trusts_fences = fences_cover_lds(function) and not hides_lds
+    for counter in ("lgkmcnt", "vmcnt")[: 1 + (leaves_cu or has_dma)]:
+        if _reaches_a_signal(lines, counter, trusts_fences):
+            yield from _compare(function, pairings, counter, counter == "lgkmcnt" or leaves_cu)
+
+
+def _compare(
+    function: Function, pairings: list[Pairing], counter: str, all_show: bool
+) -> Iterator[Violation]:
+    before: Orders = {block: block.instructions for block in function.blocks}
+    after = before | {p.block: [p.old[number] for number in p.order] for p in pairings}
+    given = {instruction: instruction.added_wait for instruction in function.instructions()}
+    waits = dict(given)
+    for pairing in pairings:
+        waits.update(zip(pairing.old, (now.added_wait for now in pairing.new), strict=True))
+    text = "{0} may now be in flight at {1}, where a wait or a use had completed it"
+    for generous in (False, True):
+        llc = _Llc(function, counter, generous)
+        old, new = llc.lines(before, given), llc.lines(after, waits)
+        for access, signal in _trace(function, old, new, MAX_COUNT[counter], all_show):
+            yield Report(pairings).of("completion", text, access, signal)
+
+
+def _effects(whole: Instruction) -> Iterator[_Effect]:
+    """Yield each opcode that may count, wait or signal."""
+    for part in whole.with_members():
+        if part.asm:
+            yield from ((part, op.opcode) for op in part.asm.ops)
+            yield from [(part, part.opcode)] * bool(part.asm.problem)
+        elif part.memory or not part.opcode.flags.isdisjoint(("side_effects", "load", "store")):
+            yield part, part.opcode
+
+
+def _reaches_a_signal(lines: Mapping[Block, list[_Effect]], counter: str, fences: bool) -> bool:
+    """Say whether some path leads from an access to a signal, with no wait for 0 on the way."""
+    blocks = {block.number: block for block in lines}
+    work = [(block, False) for block in lines]
+    entered: set[int] = set()
+    for block, is_open in work:
+        for part, opcode in lines[block]:
+            if _signals(part, opcode):
+                if is_open:
+                    return True
+            elif opcode.name == "S_WAITCNT":
+                waits = [Wait.from_simm16(part.operands[0].value or 0)]
+                waits = [op.wait for op in part.asm.ops if op.wait] if part.asm else waits
+                is_open &= any(wait.counts().get(counter) != 0 for wait in waits)
+            elif opcode.name == "ATOMIC_FENCE":
+                is_open &= not (fences and (counter == "lgkmcnt" or releases(part)))
+            is_open |= _counter_of(opcode, counter)
+        onward = set(block.successors) - entered if is_open else set()
+        entered |= onward
+        work += [(blocks[number], True) for number in onward]
+    return False
+
+
+def _counter_of(opcode: Opcode, counter: str) -> bool:
+    if counter == "lgkmcnt":
+        return "lgkm_cnt" in opcode.flags and "lds_dma" not in opcode.flags
+    return "vm_cnt" in opcode.flags and ("load" in opcode.flags or "store" in opcode.flags)
+
+
+def _is_private(part: Instruction) -> bool:
+    """Say whether no other wave writes or reads anew what an access touches."""
+    return bool(part.memory) and all(
+        operand.pseudo or operand.invariant or operand.address_space in (4, 5, 6)
+        for operand in part.memory
+    )
+
+
+def _signals(part: Instruction, opcode: Opcode) -> bool:
+    """A release is none, since llc gives it the waits that its scope asks for."""
+    flags = opcode.flags
+    writes = "store" in flags and ("vm_cnt" in flags or "lgkm_cnt" in flags)
+    if not writes or "lds_dma" in flags or "gws" in flags:
+        return "gws" in flags or opcode.name == "S_BARRIER"
+    if _is_private(part) or any(operand.releases for operand in part.memory):
+        return False
+    if {"F16", "BF16", "F32", "F64"}.intersection(opcode.name.split("_")):
+        return False
+    if part.asm:
+        return "atomic" in flags or "ds" not in flags
+    return {"atomic", "side_effects"} <= flags or any(operand.ordered for operand in part.memory)
+
+
+class _Llc:
+    """Where llc waits on one counter. If `generous`, it keeps each copy, waits at each fence, and
+    waits for a DMA above an LDS access of the same alias scope."""
+
+    def __init__(self, function: Function, counter: str, generous: bool) -> None:
+        self._function, self._counter, self._generous = function, counter, generous
+        self._ops = decode_function(function).ops
+        self._fences_wait = generous or fences_cover_lds(function)
+
+    def lines(self, orders: Orders, waits: AddedWaits) -> _Lines:
+        blocks = {block.number: block for block in orders}
+        found: _Lines = {}
+
+        def transfer(number: int, entering: _Loading) -> _Loading:
+            loading, found[number] = dict(entering), []
+            for whole in orders[blocks[number]]:
+                if (added := waits.get(whole)) is not None:
+                    wait = Wait.from_simm16(added.operands[0].value or 0)
+                    op = Op(added.opcode, added.text, whole.line, wait=wait)
+                    found[number] += self._execute(whole, op, loading)
+                for op in self._ops[whole]:
+                    found[number] += self._execute(whole, op, loading)
+            return loading
+
+        def join(one: _Loading, other: _Loading) -> _Loading:
+            return {r: min(one.get(r, _DONE), other.get(r, _DONE)) for r in one | other}
+
+        entry: dict[int, _Loading] = {self._function.blocks[0].number: {}}
+        propagate(entry, lambda number: blocks[number].successors, transfer, join)
+        return found
+
+    def _execute(self, whole: Instruction, op: Op, loading: _Loading) -> list[_Line]:
+        """Update `loading`, and return the Op's line if it matters."""
+        flags = op.opcode.flags
+        part = next((member for member in whole.members if member.line == op.line), whole)
+        counted = _counter_of(op.opcode, self._counter)
+        is_generic = "flat" in flags and "flat_global" not in flags and "flat_scratch" not in flags
+        in_order = counted and not is_generic and "smrd" not in flags
+        limit = self._limit(part, op, in_order, loading)
+        if limit == 0 or (limit and _UNORDERED not in loading):
+            for register in [register for register, depth in loading.items() if depth >= limit]:
+                del loading[register]
+        if op.opcode.name == "COPY" and not self._generous:
+            for to, source in zip(op.defs, op.uses, strict=False):
+                loading.update({to: loading[source]} if source in loading else {})
+        for register in loading if in_order else ():
+            loading[register] = min(loading[register] + 1, MAX_COUNT[self._counter])
+        if counted and not part.asm:
+            areas = ("LDS ", self._area(part) or "LDS ") if "lds_dma" in flags else ()
+            unordered = () if in_order else (_UNORDERED,)
+            loading.update(dict.fromkeys((*op.defs, *areas, *unordered, _SOMETHING), 0))
+        is_signal = _signals(part, op.opcode)
+        matters = counted or is_signal or limit is not None
+        return [_Line(whole, part, op, counted, in_order, is_signal, limit)] if matters else []
+
+    def _limit(self, part: Instruction, op: Op, in_order: bool, loading: _Loading) -> int | None:
+        if op.wait:
+            return op.wait.counts().get(self._counter)
+        if "call" in op.opcode.flags:
+            return 0
+        if op.opcode.name == "ATOMIC_FENCE":
+            waits = releases(part) if self._counter == "vmcnt" else _SOMETHING in loading
+            return 0 if waits and self._fences_wait else None
+        if not loading or (op.opcode.name == "COPY" and not self._generous):
+            return None
+        needs = [*op.uses, *(() if in_order and self._counter == "vmcnt" else op.defs)]
+        if self._generous and "lds_dma" not in op.opcode.flags:
+            needs.append(self._area(part))
+        depths = [loading[register] for register in needs if register in loading]
+        return None if not depths else 0 if _UNORDERED in loading else min(depths)
+
+    def _area(self, part: Instruction) -> str:
+        """Name the part of LDS that an access is for. Without tags, it is for all."""
+        if not part.memory or part.memory[-1].address_space not in (0, 3):
+            return ""
+        tags = part.memory[-1]
+        return "" if tags.noalias and not tags.scopes else f"LDS {tags.scopes}"
+
+
+class _Course:
+    """What one order of a block does to an access. Its depth is how many have followed in order."""
+
+    def __init__(self, lines: list[_Line], deepest: int) -> None:
+        self._deepest = deepest
+        self.signals = [line for line in lines if line.is_signal]
+        # For each Op: the signals up to it, its line, and the accesses up to it.
+        self.issues: dict[Op, tuple[int, int, int]] = {}
+        # At each signal and at the end: the accesses so far, the last that a wait has covered, and
+        # the line of the last wait for 0.
+        self._stops: list[tuple[int, int, int]] = []
+        issued, covered, drained = 0, -_DONE, -1
+        for index, line in enumerate(lines):
+            if line.limit is not None:
+                covered = max(covered, issued - line.limit)
+                drained = drained if line.limit else index
+            if line.is_signal:
+                self._stops.append((issued, covered, drained))
+            issued += line.in_order
+            self.issues[line.op] = len(self._stops), index, issued
+        self._stops.append((issued, covered, drained))
+
+    def depths(self, access: _Line, entering: int | None) -> Iterator[int]:
+        """Yield its depth at each later signal and at the end. With None, it is issued here."""
+        first, line, place = self.issues[access.op] if entering is None else (0, -1, -entering)
+        for issued, covered, drained in self._stops[first:]:
+            is_done = entering == _DONE or drained > line or (access.in_order and covered >= place)
+            yield _DONE if is_done else min(issued - place, self._deepest) * access.in_order
+
+
+def _trace(
+    function: Function, old: _Lines, new: _Lines, deepest: int, all_show: bool
+) -> Iterator[tuple[Instruction, Instruction]]:
+    successors = {block.number: block.successors for block in function.blocks}
+    courses = {n: (_Course(old[n], deepest), _Course(new[n], deepest)) for n in new}
+    seen: set[tuple[int, bool, int, int]] = set()
+    for home, access in ((number, line) for number in new for line in new[number]):
+        flags = access.op.opcode.flags
+        shows = "lds_dma" in flags or (all_show and ("load" in flags or "store" in flags))
+        if not access.counted or not shows or _is_private(access.part):
+            continue
+        work: list[tuple[int, int | None, int | None]] = [(home, None, None)]
+        for number, depth_before, depth_after in work:
+            before, after = courses[number]
+            *olds, was = before.depths(access, depth_before)
+            *news, now = after.depths(access, depth_after)
+            for signal, *depths in zip(after.signals[::-1], olds[::-1], news[::-1], strict=False):
+                # A wave's LDS accesses take effect in their order.
+                follows = access.in_order and signal.in_order and "ds" in signal.op.opcode.flags
+                if depths[0] == _DONE != depths[1] and not follows:
+                    yield access.whole, signal.whole
+            for to in successors[number] if now != _DONE else ():
+                if (to, access.in_order, was, now) not in seen:
+                    seen.add((to, access.in_order, was, now))
+                    work.append((to, was, now))

@@ -1,0 +1,41 @@
+"""Whether llc waits for LDS at a fence. MIR has only a number for its scope; the IR has names."""
+
+from __future__ import annotations
+
+from igl._base.patterns import rare
+from igl._formats.mir.model import Function, Instruction
+
+_FENCE = rare(r'fence (?:syncscope\("([^"]*)"\) )?\w+(?:.*!mmra (!\d+))?')
+_AMONG_WAVES = ("", "agent", "cluster", "workgroup")
+_ACQUIRE = 4
+
+
+def fences_cover_lds(function: Function) -> bool:
+    """Say whether each fence of a function orders LDS among waves."""
+    fences = [
+        found
+        for line in function.ir.body
+        if line.startswith("fence ") and (found := _FENCE.match(line))
+    ]
+    if fences:
+        return all(
+            (scope or "") in _AMONG_WAVES and (not tag or _names_lds(function, tag))
+            for scope, tag in (fence.groups() for fence in fences)
+        )
+    # With no IR to number them, the system's, the agent's and the workgroup's scopes come first.
+    return all(
+        instruction.operands[1].value in (1, 2, 3)
+        for instruction in function.instructions()
+        if instruction.opcode.name == "ATOMIC_FENCE"
+    )
+
+
+def releases(fence: Instruction) -> bool:
+    return fence.operands[0].value != _ACQUIRE
+
+
+def _names_lds(function: Function, tag: str) -> bool:
+    """A tag is a pair of strings, or a list of such pairs."""
+    fields = function.scopes.get(tag, ())
+    pairs = (fields, *(function.scopes.get(field, ()) for field in fields))
+    return any('!"local"' in pair for pair in pairs)

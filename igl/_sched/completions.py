@@ -1,0 +1,322 @@
+"""The waits that a new order needs, so that other waves still find its accesses complete.
+
+llc waits for a load only where its result is first used, and a barrier waits for nothing. So a use
+that stands above a barrier completes its load, and each earlier access of the same counter. No
+edge of LLVM's graph keeps it there. A *signal* is a barrier, or a volatile or relaxed store that
+may be a flag. Where one that the input has below a completion is now above it, it gets a wait.
+
+Asm that cannot be read needs none: nothing crosses it, and the accesses above it keep their order.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from igl._formats.asm.flow import propagate
+from igl._formats.mir.effects import opcodes
+from igl._formats.mir.fences import fences_cover_lds, releases
+from igl._formats.mir.memory import MemOperand
+from igl._formats.mir.model import Block, Function, Instruction
+from igl._formats.mir.ops import decode_function
+from igl._target.op import MAX_COUNT, Op, Register, Registers, Wait
+from igl._target.opcodes import Opcode
+
+Orders = Mapping[Block, Sequence[Instruction]]
+Waits = dict[Instruction, dict[str, int]]  # The counts of the wait above each instruction.
+# How many accesses have followed each that cannot overtake it. Minus infinity if any can.
+_Ages = dict[Hashable, float]
+# The age of each access in the input's order and in the new one. None if the input has it complete.
+_Pairs = frozenset[tuple[float | None, float]]
+
+_FLAGS = {"vmcnt": "vm_cnt", "lgkmcnt": "lgkm_cnt"}
+_RELEVANT = frozenset({"side_effects", "load", "store"})
+_UNSHARED_SPACES = (4, 5, 6)  # Constant and private memory.
+_LDS_SPACES = (0, 3)
+_FLOAT = re.compile(r"_B?F(?:16|32|64)")
+# These stand among the registers that llc knows to be in flight.
+_ANY, _OUT_OF_ORDER, _DMA = "any access", "an access out of order", "DMA into "
+
+
+class _Step(NamedTuple):
+    """What one Op means to one counter. It happens in the order of the fields."""
+
+    node: Instruction
+    wait: int | None = None
+    awaits: Registers = ()  # llc waits for these, if they are in flight.
+    copies: tuple[tuple[Register, Register], ...] = ()
+    signals: bool = False
+    follows: bool = False  # As a signal, it cannot overtake the accesses that are in order.
+    queued: bool = False  # It is an access that completes in order.
+    results: Registers = ()
+    access: Op | None = None  # Itself, if another wave can tell whether it is complete.
+
+
+def needed_waits(function: Function, orders: Orders) -> dict[Instruction, Wait]:
+    """Return the wait that goes above each signal that needs one. `orders` has every block."""
+    waits: Waits = {}
+    for counter in _exposed_counters(function):
+        # llc may delete a copy or keep it, and the like, so both ways must be right.
+        models = [_Model(function, counter, eager=eager) for eager in (False, True)]
+        models = models[:1] if models[0].steps == models[1].steps else models
+        while any(model.add_waits(orders, waits) for model in models):
+            pass  # With one more wait, llc may leave out one of its own.
+    return {node: Wait(**counts) for node, counts in waits.items()}
+
+
+def rests_on_barriers_and_lds(function: Function) -> bool:
+    """Say whether each wait that a function can need is one for LDS above a barrier."""
+    parts = [part for block in function.blocks for part in _parts(block)]
+    return not _shows_global_accesses(function, parts) and not any(
+        (_is_signal(part, opcode) and opcode.name != "S_BARRIER")
+        or ("smrd" in opcode.flags and not all(map(_is_unshared, part.memory)))
+        for part in parts
+        for opcode in opcodes(part)
+    )
+
+
+def _counts(opcode: Opcode, counter: str) -> bool:
+    if "lds_dma" in opcode.flags:  # LLVM 22 flags it for both.
+        return counter == "vmcnt"
+    is_access = not opcode.flags.isdisjoint(("load", "store"))
+    return _FLAGS[counter] in opcode.flags and (is_access or counter == "lgkmcnt")
+
+
+def _is_signal(part: Instruction, opcode: Opcode) -> bool:
+    flags = opcode.flags
+    if opcode.name == "S_BARRIER" or "gws" in flags:
+        return True
+    if "store" not in flags or "lds_dma" in flags or flags.isdisjoint(_FLAGS.values()):
+        return False
+    if _FLOAT.search(opcode.name):  # A sum is no flag.
+        return False
+    if part.asm:
+        return "atomic" in flags or "ds" not in flags
+    if any(operand.releases or _is_unshared(operand) for operand in part.memory):
+        return False
+    return flags >= {"atomic", "side_effects"} or any(operand.ordered for operand in part.memory)
+
+
+def _is_unshared(operand: MemOperand) -> bool:
+    return operand.invariant or bool(operand.pseudo) or operand.address_space in _UNSHARED_SPACES
+
+
+def _shows_global_accesses(function: Function, parts: Sequence[Instruction]) -> bool:
+    """The waves on one CU send their vector accesses down one queue, so only others can tell."""
+    return "+tgsplit" in function.ir.attributes.get("target-features", "") or any(
+        "vm_cnt" in opcode.flags and _is_signal(part, opcode)
+        for part in parts
+        for opcode in opcodes(part)
+    )
+
+
+def _unbundled(whole: Instruction) -> Sequence[Instruction]:
+    return whole.members if whole.opcode.name == "BUNDLE" else whole.with_members()
+
+
+def _parts(block: Block) -> list[Instruction]:
+    parts = (part for whole in block.instructions for part in _unbundled(whole))
+    return [part for part in parts if part.asm or not _RELEVANT.isdisjoint(part.opcode.flags)]
+
+
+def _has_asm_access(parts: Sequence[Instruction]) -> bool:
+    statements = (part.asm for part in parts if part.asm)
+    return any(
+        asm.problem or any("lgkm_cnt" in op.opcode.flags for op in asm.ops) for asm in statements
+    )
+
+
+def _exposed_counters(function: Function) -> list[str]:
+    """Leave out those that a wait or fence has drained at each signal, as in most kernels."""
+    blocks = {block.number: _parts(block) for block in function.blocks}
+    parts = [part for block in blocks.values() for part in block]
+    counters = {"lgkmcnt"}
+    if _shows_global_accesses(function, parts) or any(
+        "lds_dma" in opcode.flags for part in parts for opcode in opcodes(part)
+    ):
+        counters.add("vmcnt")
+    fences_drain = fences_cover_lds(function) and not _has_asm_access(parts)
+    exposed: set[str] = set()
+
+    def transfer(number: int, busy: frozenset[str]) -> frozenset[str]:
+        for part in blocks[number]:
+            for index, opcode in enumerate(opcodes(part)):
+                if opcode.name == "S_WAITCNT":
+                    in_asm = part.asm and part.asm.ops[index].wait
+                    wait = in_asm or Wait.from_simm16(part.operands[0].value or 0)
+                    busy -= {name for name, count in wait.counts().items() if not count}
+                elif opcode.name == "ATOMIC_FENCE" and fences_drain:
+                    busy -= counters if releases(part) else {"lgkmcnt"}
+                elif _is_signal(part, opcode):
+                    exposed.update(busy)
+                busy |= {counter for counter in counters if _counts(opcode, counter)}
+        return busy
+
+    successors = {block.number: block.successors for block in function.blocks}
+    entry = {function.blocks[0].number: frozenset[str]()}
+    propagate(entry, successors.__getitem__, transfer, frozenset.union)
+    return sorted(exposed)
+
+
+class _Model:
+    """One counter of a function. If `eager`, llc waits wherever it may, and else where it must."""
+
+    def __init__(self, function: Function, counter: str, *, eager: bool) -> None:
+        self._function, self._counter, self._eager = function, counter, eager
+        self._code = decode_function(function)
+        parts = [part for block in function.blocks for part in _parts(block)]
+        self._shows_all = counter == "lgkmcnt" or _shows_global_accesses(function, parts)
+        self._fences_wait = eager or fences_cover_lds(function)
+        ops = [op for own in self._code.ops.values() for op in own]
+        self._loaded = {r for op in ops if _counts(op.opcode, counter) for r in op.defs}
+        self._loaded.update(r for op in ops if op.opcode.name == "COPY" for r in op.defs)
+        self.steps = {node: list(self._steps(node)) for node in self._code.ops}
+        self._successors = {block.number: block.successors for block in function.blocks}
+        given = {
+            node: Wait.from_simm16(node.added_wait.operands[0].value or 0).counts()
+            for node in self.steps
+            if node.added_wait
+        }
+        self._before = self._as_compiled({b: b.instructions for b in function.blocks}, given)
+
+    def _steps(self, node: Instruction) -> Iterator[_Step]:
+        parts = {part.line: part for part in node.with_members()}
+        for op in self._code.ops[node]:
+            if (step := self._step(node, parts[op.line], op)) != _Step(node):
+                yield step
+
+    def _step(self, node: Instruction, part: Instruction, op: Op) -> _Step:
+        opcode, flags, counter = op.opcode, op.opcode.flags, self._counter
+        if op.wait or "call" in flags:  # A callee begins with a wait for everything.
+            return _Step(node, op.wait.counts().get(counter) if op.wait else 0)
+        if opcode.name == "ATOMIC_FENCE" and self._fences_wait:
+            if counter == "vmcnt":
+                return _Step(node, 0 if releases(part) else None)
+            return _Step(node, awaits=(_ANY,))  # llc drops the wait if it knows of no access.
+        if opcode.name == "COPY" and not self._eager:
+            return _Step(node, copies=tuple(zip(op.defs, op.uses, strict=False)))
+        counts, is_dma = _counts(opcode, counter), "lds_dma" in flags
+        is_flat = "flat" in flags and flags.isdisjoint(("flat_global", "flat_scratch"))
+        queued = counts and not is_flat and "smrd" not in flags
+        # Only among vector loads does llc trust the later of two to write later.
+        touched = op.uses if queued and counter == "vmcnt" else op.uses + op.defs
+        awaits = tuple(register for register in touched if register in self._loaded)
+        results: Registers = ()
+        if counts and not part.asm:
+            results = (*op.defs, _ANY, *[_OUT_OF_ORDER] * (not queued))
+        if self._eager and counter == "vmcnt":
+            # llc waits for a DMA above an LDS access of the same alias scope, or of none.
+            places = [
+                _DMA + operand.scopes
+                for operand in part.memory[-1:]
+                if operand.address_space in _LDS_SPACES and (operand.scopes or not operand.noalias)
+            ]
+            results += (_DMA, *places) * (is_dma and not part.asm)
+            awaits += (*places,) * (not is_dma)
+        is_shared = not part.memory or not all(map(_is_unshared, part.memory))
+        is_shared &= not flags.isdisjoint(("load", "store")) and (is_dma or self._shows_all)
+        return _Step(
+            node,
+            awaits=awaits,
+            signals=_is_signal(part, opcode),
+            follows=queued and "ds" in flags,
+            queued=queued,
+            results=results,
+            access=op if counts and is_shared else None,
+        )
+
+    def _as_compiled(self, orders: Orders, waits: Waits) -> dict[int, list[_Step]]:
+        """Return the steps of each block, with the waits that llc will insert."""
+        listed: dict[int, list[_Step]] = {}
+        for block, nodes in orders.items():
+            own = listed[block.number] = []
+            for node in nodes:
+                if node in waits:
+                    own.append(_Step(node, waits[node].get(self._counter)))
+                own += self.steps[node]
+        compiled: dict[int, list[_Step]] = {}
+
+        def transfer(number: int, entering: _Ages) -> _Ages:
+            known = _Queue(entering, self._counter)
+            steps = compiled[number] = []
+            for step in listed[number]:
+                count = step.wait
+                if awaited := [register for register in step.awaits if register in known.issues]:
+                    drains = _OUT_OF_ORDER in known.issues or _ANY in awaited
+                    count = 0 if drains else int(min(map(known.age, awaited)))
+                if not count or _OUT_OF_ORDER not in known.issues:
+                    known.wait(count)
+                for to, source in step.copies:
+                    if source in known.issues:
+                        known.issues[to] = known.issues[source]
+                known.issue(step.results, queued=step.queued)
+                steps.append(step._replace(wait=count) if awaited else step)
+            return known.ages()
+
+        entry: dict[int, _Ages] = {self._function.blocks[0].number: {}}
+        propagate(entry, self._successors.__getitem__, transfer, _youngest)
+        return compiled
+
+    def add_waits(self, orders: Orders, waits: Waits) -> bool:
+        """Follow each access down both orders at once. Say whether a wait was missing."""
+        after, changed = self._as_compiled(orders, waits), False
+
+        def transfer(number: int, entering: _Pairs) -> _Pairs:
+            nonlocal changed
+            was: _Ages = {pair: pair[0] for pair in entering if pair[0] is not None}
+            now: _Ages = {pair: pair[1] for pair in entering}
+            old, new = _Queue(was, self._counter), _Queue(now, self._counter)
+            signals = zip(old.run(self._before[number]), new.run(after[number]), strict=True)
+            for _, signal in signals:
+                lost = [new.age(access) for access in new.issues if access not in old.issues]
+                if lost := [age for age in lost if age < 0 or not signal.follows]:
+                    # The count is of the accesses above the whole bundle or asm statement.
+                    is_alone = len(self.steps[signal.node]) == 1
+                    count = int(max(0, min(*lost, MAX_COUNT[self._counter] - 1))) * is_alone
+                    counts = waits.setdefault(signal.node, {})
+                    changed |= count < counts.get(self._counter, math.inf)
+                    counts[self._counter] = min(count, counts.get(self._counter, count))
+                    new.wait(count)
+            ages = old.ages()
+            return frozenset((ages.get(access), age) for access, age in new.ages().items())
+
+        entry = {self._function.blocks[0].number: _Pairs()}
+        propagate(entry, self._successors.__getitem__, transfer, frozenset.union)
+        return changed
+
+
+class _Queue:
+    """What is in flight along one block."""
+
+    def __init__(self, ages: _Ages, counter: str) -> None:
+        self._issued, self._limit = 0, MAX_COUNT[counter]
+        self.issues = {key: -age for key, age in ages.items()}
+
+    def age(self, key: Hashable) -> float:
+        return min(self._issued - self.issues[key], self._limit)
+
+    def ages(self) -> _Ages:
+        return {key: self.age(key) for key in self.issues}
+
+    def issue(self, keys: Sequence[Hashable], *, queued: bool) -> None:
+        self._issued += queued
+        self.issues.update(dict.fromkeys(keys, self._issued if queued else math.inf))
+
+    def wait(self, count: int | None) -> None:
+        if count is not None:
+            oldest = self._issued - count
+            self.issues = {key: at for key, at in self.issues.items() if count and at > oldest}
+
+    def run(self, steps: Sequence[_Step]) -> Iterator[_Step]:
+        """Go through a block's steps, and pause above each signal."""
+        for step in steps:
+            self.wait(step.wait)
+            if step.signals:
+                yield step
+            self.issue([step.access] if step.access else (), queued=step.queued)
+
+
+def _youngest(first: _Ages, second: _Ages) -> _Ages:
+    return first | {key: age for key, age in second.items() if age < first.get(key, math.inf)}

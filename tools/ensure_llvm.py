@@ -48,11 +48,10 @@ class Need:
         return os.environ | libraries
 
 
+_TOOLS = ("mca", "mc", "objdump", "readelf", "reduce", "cxxfilt")
 LLVM = (
-    *(
-        Need(tool, 22, ("llvm-tools=22",))
-        for tool in ("llc", "llvm-mca", "llvm-mc", "llvm-objdump", "llvm-readelf", "llvm-reduce")
-    ),
+    Need("llc", 22, ("llvm-tools=22",)),
+    *(Need(f"llvm-{tool}", 22, ("llvm-tools=22",)) for tool in _TOOLS),
     Need("ld.lld", 22, ("lld=22",)),
     Need("clang", 22, ("clang=22",)),
     Need("clang++", 22, ("clangxx=22",)),  # It brings the headers of the C++ library.

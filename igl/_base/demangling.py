@@ -5,7 +5,9 @@ from __future__ import annotations
 import shutil
 import subprocess
 
-_DEMANGLERS = ("c++filt", "llvm-cxxfilt")
+from igl._base.toolchain import LLVM_VERSION
+
+_DEMANGLERS = ("c++filt", "llvm-cxxfilt", f"llvm-cxxfilt-{LLVM_VERSION}")
 
 
 def demangled(symbol: str) -> str:

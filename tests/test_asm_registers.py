@@ -104,6 +104,13 @@ def test_a_register_that_the_text_puts_back_is_not_lost():
     assert "s_mov_b32 s0, m0" in admit(body, r"(?s)\t;;#ASMSTART.*?;;#ASMEND\n", around).assembly
 
 
+def test_a_register_that_the_text_only_copies_away_is_lost():
+    body = 'int saved; asm volatile("s_mov_b32 %0, m0\\ns_mov_b32 m0, 7" : "=&s"(saved));'
+    around = r"\ts_mov_b32 m0, 1\n\g<0>\ts_mov_b32 s0, m0\n"
+    with pytest.raises(RefusedCode, match="overwrites m0"):
+        admit(body, r"(?s)\t;;#ASMSTART.*?;;#ASMEND\n", around)
+
+
 def test_m0_may_pass_from_one_statement_to_one_that_igl_cannot_read():
     body = 'asm volatile("s_mov_b32 m0, 7"); asm volatile("1: s_mov_b32 s0, m0" ::: "s0");'
     assert not admit(body).mends

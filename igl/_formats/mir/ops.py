@@ -6,10 +6,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from igl._base.frozen import frozen
+from igl._base.patterns import rare
 from igl._formats.mir.inline_asm import possible_cpus
 from igl._formats.mir.model import Function, Instruction
 from igl._formats.mir.registers import registers_of
 from igl._target.op import Op, Register, Registers, Wait
+
+_COPY = rare(r"[SV]_MOV_B(?:32|64)(?:_e32|_e64)?")
 
 
 @frozen(eq=False)
@@ -72,7 +75,7 @@ class NamedInText(NamedTuple):
     reads: frozenset[Register]
     writes: frozenset[Register]
     clobbers: frozenset[Register]  # Those that it declares as overwritten.
-    restored: frozenset[Register]  # Those that it copies away before it writes them.
+    restored: frozenset[Register]  # Those that it writes, and then sets to a copy of what they had.
 
 
 def named_in_text(function: Function, statement: Instruction) -> NamedInText:
@@ -85,14 +88,15 @@ def named_in_text(function: Function, statement: Instruction) -> NamedInText:
     clobbers = frozenset(name for operand in dead for name in registers_of(function, operand))
     reads: set[Register] = set()
     writes: set[Register] = set()
-    saved: set[Register] = set()
+    origins: dict[Register, Register | None] = {}  # Whose first value each register has now.
     for op in ops:
-        if op.opcode.name.startswith(("S_MOV_B", "V_MOV_B")):
-            saved.update(set(op.uses) - writes)
+        source = op.registers.get("src0", ()) if _COPY.fullmatch(op.opcode.name) else ()
+        copied = [origins.get(register, register) for register in source]
+        origins |= dict.fromkeys(op.defs) | dict(zip(op.defs, copied, strict=False))
         reads.update(op.uses)
         writes.update(op.defs)
     left_out = {name for name in reads | writes if name.startswith(("%", "exec", "mode"))}
-    restored = frozenset(saved & writes - clobbers - left_out)
+    restored = frozenset(name for name in writes - clobbers - left_out if origins[name] == name)
     left_out |= restored
     outputs = set(declared.defs) - clobbers
     return NamedInText(

@@ -6,97 +6,111 @@ kernel with one LDS variable has no scopes. An access without tags waits for eve
 
 from __future__ import annotations
 
-from itertools import product
+from collections.abc import Mapping
+from functools import reduce
 from typing import NamedTuple
 
 from igl._base.files import Source
 from igl._base.patterns import rare
 from igl._formats.mir.effects import may_access_lds
 from igl._formats.mir.model import Function, Instruction, Module
-from igl._formats.mir.pointers import Pointers
+from igl._formats.mir.ranges import Extent, Ranges
 from igl._target.op import Wait
 
 _TAG = rare(r", !(?:tbaa|alias\.scope|noalias|noalias\.addrspace) !\d+")
+_NARROW_FENCE = rare(
+    r'fence syncscope\("(?:wavefront|singlethread|[^"]*one-as)|synchronize-as", !"global"'
+)
 _LANES = 64
+_RELEASES = (5, 6, 7)  # The orderings of a fence that waits for the wave's own DMAs.
 
 
-class _Flights(NamedTuple):
-    """What may have become of the DMAs without a scope, on the paths to some place."""
+class _Flight(NamedTuple):
+    """A DMA that may not be complete, and whether a loop has gone round since."""
 
-    pending: frozenset[Instruction] = frozenset()  # Issued since the author's last wait.
-    awaited: bool = False  # The author has waited while one was pending.
+    dma: Instruction
+    is_old: bool = False
+
+
+_Flights = Mapping[_Flight, int]  # The fewest DMAs that have been issued after each.
 
 
 def with_dma_waits(module: Module) -> tuple[Source, list[Instruction]]:
     """Return the source without the tags of such accesses, and the accesses."""
     if not any("lds_dma" in own.opcode.flags for own, _ in module.parsed.lines.values()):
         return module.source, []
-    found = [access for function in module.functions for access in _unguarded(function)]
+    fences_wait = not any(map(_NARROW_FENCE.search, module.ir.lines))
+    found = [access for own in module.functions for access in _unguarded(own, fences_wait)]
     lines = list(module.source.lines) if found else []
     for access in found:
         lines[access.line] = _TAG.sub("", lines[access.line])
     return Source(module.source.path, "\n".join(lines)) if found else module.source, found
 
 
-def _unguarded(function: Function) -> list[Instruction]:
-    """Where the author waits for a DMA on some path to an access, that wait is taken to be the one
-    that it needs: a double buffer is read while the next DMA is in flight. But if one access is
-    seen to meet a pending DMA, the author relies on the compiler's waits throughout."""
+def _unguarded(function: Function, fences_wait: bool) -> list[Instruction]:
+    """Return the accesses that are not seen to miss each DMA that may be in flight."""
     from igl._formats.asm.flow import propagate
 
-    parts = {
-        block.number: [part for whole in block.instructions for part in whole.with_members()]
+    parts = [
+        [part for whole in block.instructions for part in whole.with_members()]
         for block in function.blocks
-    }
-    successors = {block.number: block.successors for block in function.blocks}
+    ]
+    places = {block.number: place for place, block in enumerate(function.blocks)}
+    successors = [[places[number] for number in block.successors] for block in function.blocks]
+    none: _Flights = {}
     exposed: dict[Instruction, _Flights] = {}
 
-    def transfer(block: int, state: _Flights) -> _Flights:
+    def transfer(block: int, flights: _Flights) -> _Flights:
         for part in parts[block]:
-            if _is_unscoped_dma(part):
-                state = state._replace(pending=state.pending | {part})
-            elif state.pending and _may_wait(part):
-                state = _Flights(awaited=True)
-            elif state.pending and _is_tagged_access(part):
-                exposed[part] = state
-        return state
+            if "lds_dma" in part.opcode.flags:
+                flights = {flight: later + 1 for flight, later in flights.items()}
+                if not any(access.scopes for access in part.memory):
+                    flights = {**flights, _Flight(part): 0}
+            elif flights and (left := _left_in_flight(part, fences_wait)) is not None:
+                flights = {flight: later for flight, later in flights.items() if later < left}
+            elif flights and _TAG.search(part.text) and may_access_lds(part):
+                exposed[part] = flights
+        if any(successor <= block for successor in successors[block]):
+            aged = ({_Flight(flight.dma, True): later} for flight, later in flights.items())
+            return reduce(_either, aged, none)
+        return flights
 
-    starts = {number: _Flights() for number in parts if any(map(_is_unscoped_dma, parts[number]))}
-    propagate(starts, successors.__getitem__, transfer, _either)
-    pointers = Pointers(function.ir)
-    if any(_meet(pointers, dma, part) for part, state in exposed.items() for dma in state.pending):
-        return list(exposed)
-    return [part for part, state in exposed.items() if not state.awaited]
+    propagate(dict.fromkeys(range(len(parts)), none), successors.__getitem__, transfer, _either)
+    ranges = Ranges(function.ir)
+    return [
+        part
+        for part, flights in exposed.items()
+        if not all(_misses(ranges, part, flight) for flight in flights)
+    ]
 
 
 def _either(first: _Flights, second: _Flights) -> _Flights:
-    return _Flights(first.pending | second.pending, first.awaited or second.awaited)
+    lower = {flight: min(later, second.get(flight, later)) for flight, later in first.items()}
+    return {**second, **lower}
 
 
-def _meet(pointers: Pointers, dma: Instruction, access: Instruction) -> bool:
-    """Say whether the first lane is seen to access what the DMA of its own wave writes."""
-    for target, own in product((operand for operand in dma.memory if operand.store), access.memory):
-        start, place = pointers.in_first_lane(target.value), pointers.in_first_lane(own.value)
-        if start and place and start.origin == place.origin:
-            distance = place.offset + own.offset - start.offset - target.offset
-            if 0 <= distance < _LANES * (target.size or 0):
-                return True
-    return False
+def _misses(ranges: Ranges, access: Instruction, flight: _Flight) -> bool:
+    dma, names = flight.dma, flight.dma.opcode.operand_names
+    offset = dma.operands[names.index("offset")].value or 0 if "offset" in names else 0
+    # Each lane has a slot of its own, of 4 or 16 bytes.
+    written = [
+        Extent(own.value, own.offset + offset, _LANES * (4 if (own.size or 16) <= 4 else 16))
+        for own in dma.memory
+        if own.store
+    ]
+    accessed = [Extent(own.value, own.offset, own.size or 0) for own in access.memory]
+    return bool(written) and all(
+        ranges.are_apart(one, other, same_values=not flight.is_old)
+        for one in written
+        for other in accessed
+    )
 
 
-def _is_tagged_access(part: Instruction) -> bool:
-    is_dma = "lds_dma" in part.opcode.flags
-    return not is_dma and bool(_TAG.search(part.text)) and may_access_lds(part)
-
-
-def _is_unscoped_dma(part: Instruction) -> bool:
-    return "lds_dma" in part.opcode.flags and not any(access.scopes for access in part.memory)
-
-
-def _may_wait(part: Instruction) -> bool:
-    if part.asm:
-        waits = (op.wait for op in part.asm.ops if op.wait)
-        return bool(part.asm.problem) or any(wait.vmcnt is not None for wait in waits)
+def _left_in_flight(part: Instruction, fences_wait: bool) -> int | None:
+    """Return how many of the latest DMAs may still be in flight after a wait."""
+    waits = [op.wait for op in part.asm.ops if op.wait] if part.asm else []
     if part.opcode.name == "S_WAITCNT":
-        return Wait.from_simm16(part.operands[0].value or 0).vmcnt is not None
-    return part.opcode.name == "ATOMIC_FENCE"
+        waits = [Wait.from_simm16(part.operands[0].value or 0)]
+    elif part.opcode.name == "ATOMIC_FENCE" and fences_wait and part.operands[0].value in _RELEASES:
+        return 0
+    return min((wait.vmcnt for wait in waits if wait.vmcnt is not None), default=None)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import operator
 import re
-from collections.abc import Callable
 
 from igl._base.frozen import frozen
 from igl._base.patterns import rare
@@ -24,14 +22,6 @@ _EXPRESSION = rare(
 _FORWARDING_CALL = rare(
     r"@llvm\.(?:amdgcn\.make\.buffer\.rsrc|ptrmask|(?:launder|strip)\.invariant\.group)[\w.]*\("
 )
-_SAME_NUMBER = rare(
-    rf"(?:^(?:[sz]ext|trunc|freeze) (?:nneg )?|@llvm\.amdgcn\.readfirstlane\S*\()i\d+ (%{NAME})"
-)
-_ARITHMETIC: dict[str, Callable[[int, int], int]] = {
-    **{"add": operator.add, "sub": operator.sub, "mul": operator.mul},
-    **{"and": operator.and_, "or": operator.or_, "xor": operator.xor},
-    **{"shl": lambda a, b: a << (b & 63), "lshr": lambda a, b: a >> (b & 63)},
-}
 _SCALAR_BYTES = {"i8": 1, "i16": 2, "half": 2, "bfloat": 2, "i32": 4, "float": 4}
 _SCALAR_BYTES |= {"i64": 8, "double": 8}
 
@@ -122,32 +112,6 @@ class Pointers:
                 else:
                     return None
             value = _bare(expression.operands[1])
-        return None
-
-    def in_first_lane(self, value: str) -> Address | None:
-        """Return an address without its variable indices, if work-item 0 is known to have it."""
-        address = self.address(value) if value else None
-        if address is None:
-            return None
-        (base, terms), offset = address.origin, address.offset
-        for index, stride in terms:
-            if (number := self._in_first_lane(_bare(index), _MAX_STEPS)) is None:
-                return None
-            offset += number * stride
-        return Address((base, ()), offset)
-
-    def _in_first_lane(self, value: str, steps: int) -> int | None:
-        if re.fullmatch(r"-?\d{1,19}", value):
-            return int(value)
-        expression = self._expression(value)
-        if "@llvm.amdgcn.workitem.id." in expression.text:
-            return 0
-        if steps and (same := _SAME_NUMBER.search(f"{expression.opcode} {expression.text}")):
-            return self._in_first_lane(same[1], steps - 1)
-        if steps and expression.opcode in _ARITHMETIC and len(expression.operands) == 2:
-            left, right = (self._in_first_lane(_bare(o), steps - 1) for o in expression.operands)
-            if left is not None and right is not None and left >= 0:
-                return _ARITHMETIC[expression.opcode](left, right)
         return None
 
     def _source(self, value: str) -> str | None:

@@ -1,0 +1,138 @@
+"""Whether two ranges of LDS lie apart for every lane, as the halves of a double buffer do."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from igl._base.patterns import rare
+from igl._formats.mir.ir import NAME, IRFunction
+from igl._formats.mir.pointers import Pointers
+
+_WORD = (1 << 32) - 1  # An LDS address has no more bits.
+_MAX_DEPTH = 12
+_OPERAND = rf"(%{NAME}|-?\d{{1,19}})"
+_BINARY = rare(rf"(add|mul|and|or|xor|shl|lshr) (?:[a-z]+ )*i32 {_OPERAND}, {_OPERAND}")
+_SAME = rare(  # In the low 32 bits.
+    r"(?:(?:freeze|[sz]ext) (?:nneg )?i32|trunc (?:n[su]w )*i64(?=.* to i32)"
+    rf"|.*@llvm\.amdgcn\.readfirstlane(?:\.i32)?\(i32(?: noundef)?) {_OPERAND}"
+)
+_INCOMING = rare(r"\[ (\S+),")
+
+
+class Extent(NamedTuple):
+    """The bytes from an IR pointer plus `offset`."""
+
+    pointer: str
+    offset: int
+    size: int
+
+
+class _Bits(NamedTuple):
+    """A number of which some bits are `unknown`. Those are 0 in `ones`."""
+
+    ones: int
+    unknown: int = 0
+
+    def __or__(self, other: _Bits) -> _Bits:
+        """Return what holds of both."""
+        unknown = self.unknown | other.unknown | self.ones ^ other.ones
+        return _Bits(self.ones & ~unknown, unknown)
+
+
+_ANY = _Bits(0, _WORD)
+
+
+class Ranges:
+    def __init__(self, function: IRFunction) -> None:
+        self._values, self._pointers = function.values, Pointers(function)
+        sizes = function.attributes.get("amdgpu-flat-work-group-size", "")
+        most = int(found[1]) if (found := re.fullmatch(r"\d+,(\d{1,4})", sizes)) else 1024
+        self._work_item = _Bits(0, (1 << (most - 1).bit_length()) - 1)
+
+    def are_apart(self, first: Extent, second: Extent, *, same_values: bool) -> bool:
+        """With `same_values`, no value that both pointers use has been computed anew in between,
+        so one of its bits, such as the parity of a counter, may choose a half for each."""
+        sources: dict[str, _Bits] = {}
+        if self._apart(first, second, sources):
+            return True
+        return same_values and any(
+            all(self._apart(first, second, {name: case}) for case in _cases(bits))
+            for name, bits in sources.items()
+            if bits.unknown
+        )
+
+    def _apart(self, first: Extent, second: Extent, sources: dict[str, _Bits]) -> bool:
+        one, other = self._bounds(first, sources), self._bounds(second, sources)
+        if not one or not other or one[0] != other[0]:
+            return False
+        return one[2] <= other[1] or other[2] <= one[1]
+
+    def _bounds(self, extent: Extent, sources: dict[str, _Bits]) -> tuple[str, int, int] | None:
+        """Return a variable, and the offsets in it between which the extent lies."""
+        address = self._pointers.address(extent.pointer) if extent.pointer else None
+        if address is None or not address.origin[0].startswith("@") or not extent.size:
+            return None
+        low = high = address.offset + extent.offset
+        for index, stride in address.origin[1]:
+            bits = self._bits(index.removeprefix("i32 "), sources, _MAX_DEPTH)
+            low, high = low + bits.ones * stride, high + sum(bits) * stride
+        return (address.origin[0], low, high + extent.size) if high < 1 << 31 else None
+
+    def _bits(self, value: str, sources: dict[str, _Bits], depth: int) -> _Bits:
+        """`sources` gains each phi, and each value whose making is not understood."""
+        text = self._values.get(value, "")
+        if re.fullmatch(r"-?\d{1,19}", value):
+            return _Bits(int(value) & _WORD)
+        if value in sources or depth <= 0:
+            return sources.get(value, _ANY)
+        if "@llvm.amdgcn.workitem.id." in text:
+            return self._work_item
+        if same := _SAME.match(text):
+            return self._bits(same[1], sources, depth - 1)
+        if binary := _BINARY.match(text):
+            left, right = (self._bits(own, sources, depth - 1) for own in binary.groups()[1:])
+            return _apply(binary[1], left, right)
+        sources[value] = self._phi(value, text, depth) if text.startswith("phi i32 ") else _ANY
+        return sources[value]
+
+    def _phi(self, value: str, text: str, depth: int) -> _Bits:
+        """Widen what a constant start gives until it holds of every later value."""
+        incoming = _INCOMING.findall(text)
+        starts = [own for own in incoming if not own.startswith("%")]
+        bits, known = self._bits(starts[0], {}, 0) if starts else _ANY, None
+        while bits != known:
+            known = bits
+            for own in incoming:
+                bits |= self._bits(own, {value: known}, min(depth - 1, 3) if depth > 3 else 0)
+        return bits
+
+
+def _cases(bits: _Bits) -> Iterator[_Bits]:
+    lowest = bits.unknown & -bits.unknown
+    return (_Bits(bits.ones | bit, bits.unknown - lowest) for bit in (0, lowest))
+
+
+def _apply(opcode: str, left: _Bits, right: _Bits) -> _Bits:
+    unknown = left.unknown | right.unknown
+    if opcode == "add":
+        ones = left.ones + right.ones
+        unknown |= ones ^ sum(left) + sum(right)  # The carries that may differ.
+    elif opcode == "and":
+        ones = left.ones & right.ones
+        unknown = sum(left) & sum(right) & ~ones
+    elif opcode == "or":
+        ones = left.ones | right.ones
+        unknown &= ~ones
+    elif opcode == "xor":
+        ones = left.ones ^ right.ones
+    elif right.unknown or (opcode == "mul" and left.unknown):
+        return _ANY
+    elif opcode == "mul":
+        ones = left.ones * right.ones
+    elif opcode == "shl":
+        ones, unknown = (part << (right.ones & 31) for part in left)
+    else:
+        ones, unknown = (part >> (right.ones & 31) for part in left)
+    return _Bits(ones & ~unknown & _WORD, unknown & _WORD)

@@ -10,6 +10,7 @@ from hip import FIXTURES, hip_to_ir, plain_llc
 
 import igl
 from igl._backend.route import backend_for, llvm_default
+from igl._formats.mir.additions import without_additions
 from tools import control, corpus
 
 FENCES = """
@@ -96,8 +97,10 @@ def test_an_agents_fence_still_writes_back_the_cache(igl_cli, toolchain, tmp_pat
     assert write_back(igl.compile(tmp_path / "k.ll").assembly) == "3"
     outcome = igl_cli("schedule", tmp_path / "k.ll")
     flags = ("-x", "mir", "-start-before=machine-scheduler")
-    assert write_back(plain_llc(toolchain, outcome.stdout, "gfx942", *flags)) == "1"
-    assert "give a fence the wrong scope" in outcome.stderr
+    assert write_back(plain_llc(toolchain, outcome.stdout, "gfx942", *flags)) == "3"
+    bare = without_additions(outcome.stdout)
+    assert write_back(plain_llc(toolchain, bare, "gfx942", *flags)) == "1"
+    assert write_back(igl.compile(igl.parse(outcome.stdout)).assembly) == "3"
 
 
 @pytest.mark.parametrize("labels", [("near", "far"), ("1", "2"), ("a-b$", "far.away")])
@@ -114,9 +117,13 @@ def test_values_survive_a_callee_that_saves_nothing(igl_cli, toolchain, tmp_path
     (tmp_path / "k.ll").write_text(unsaved_clobbers())
     assert case_judges.clobbers(igl.compile(tmp_path / "k.ll").assembly, None) is None
     outcome = igl_cli("schedule", tmp_path / "k.ll")
-    assert "-enable-ipra=0" in outcome.stderr
     flags = ("-x", "mir", "-start-before=machine-scheduler")
-    assert case_judges.clobbers(plain_llc(toolchain, outcome.stdout, "gfx942", *flags), None)
+    for mir, rules in (
+        (outcome.stdout, set()),
+        (without_additions(outcome.stdout), {"call-clobber"}),
+    ):
+        (tmp_path / "k.s").write_text(plain_llc(toolchain, mir, "gfx942", *flags))
+        assert {fault.rule for fault in igl.verify(tmp_path / "k.s").faults} == rules
 
 
 DMA = """

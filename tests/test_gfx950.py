@@ -143,7 +143,8 @@ def llc_19(ir, *flags):
 @pytest.mark.parametrize("stop", ["machine-scheduler", "postmisched"])
 def test_llvm_19_forgets_preload_so_such_mir_is_not_compiled(stop):
     program = igl.parse(llc_19(gemm_for_llvm_19(), f"-stop-before={stop}"))
-    assert any("preloads arguments" in warning for warning in igl.schedule(program).warnings)
+    with pytest.raises(igl.IglError, match="preloads arguments"):
+        igl.schedule(program)
     for command in (igl.compile, igl.tune):
         with pytest.raises(igl.IglError, match="preloads arguments"):
             command(program, llc="llc-19")

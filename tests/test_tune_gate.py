@@ -19,7 +19,8 @@ QUICK = ("--steps", 100, "--jobs", 1)
 def case_ir(name, folder):
     source = FIXTURES / "cases" / f"{name}.hip"
     path = folder / "in.ll"
-    path.write_text(hip_to_ir(source, re.search(r"mcpu: (\w+)", source.read_text())[1]))
+    flags = re.findall(r"flags: (\S+)", source.read_text())
+    path.write_text(hip_to_ir(source, re.search(r"mcpu: (\w+)", source.read_text())[1], *flags))
     return path
 
 
@@ -78,7 +79,7 @@ def test_a_default_that_cannot_be_mended_is_refused(monkeypatch):
 @pytest.mark.parametrize(
     ("case", "words"),
     [
-        ("lost-dynamic-lds", "on its own, llc would"),
+        ("lost-debug-stack-slot", "on its own, llc would"),
         ("wrong-store-data", "which mends a fault of llc (rule store-data)"),
     ],
 )

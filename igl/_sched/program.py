@@ -10,11 +10,13 @@ from igl._base.errors import IglError, suggest
 from igl._base.files import Source, decode, from_text, read_bytes
 from igl._base.patterns import rare
 from igl._formats.ir.detect import is_ir
+from igl._formats.mir.additions import without_additions
 from igl._formats.mir.defects import defects
 from igl._formats.mir.dma_waits import with_dma_waits
 from igl._formats.mir.model import Function, Module
 from igl._formats.mir.reader import parse_module
 from igl._formats.mir.stage import undecided_functions
+from igl._formats.mir.sunk_reads import sunk_reads, with_loads_held
 from igl._formats.mir.writer import Writer
 from igl._target.subtarget import CPUS, STAND_IN, is_unmodelled
 
@@ -35,7 +37,7 @@ class Program:
     def __init__(self, source: Source, cpu: str | None, *, ir: bytes = b"") -> None:
         if cpu is not None and cpu not in CPUS and not is_unmodelled(cpu):
             raise IglError(f"unsupported CPU '{cpu}'", hint=suggest(cpu, CPUS))
-        source, trailer = _cut_trailer(source)
+        source, trailer = _cut_trailer(Source(source.path, without_additions(source.text)))
         self._module: Module = parse_module(source)
         self._given_cpu = cpu
         self.path = source.path
@@ -82,8 +84,8 @@ class Program:
             self._module = parse_module(source)
             self._module.warnings.append(
                 f"{self._as_given.span(accesses[0])}: LLVM 22 would not wait for the LDS DMA above "
-                "this access, so igl drops the alias tags that mislead it; the plain compile has "
-                "this fault too"
+                "this access, and igl cannot tell that their addresses differ, so it drops the "
+                "alias tags that mislead LLVM"
             )
 
     @property
@@ -148,12 +150,31 @@ def parse(content: str | bytes, *, path: str = "<input>", cpu: str | None = None
     """Like `read`, for content that is already in memory. `path` names it in diagnostics."""
     data = content.encode(errors="replace") if isinstance(content, str) else content
     if data.strip() and is_ir(data, path):
-        from igl._formats.ir.lower import ir_to_mir
+        return _lowered(data, path, cpu)
+    return Program(decode(data, path), cpu)
 
+
+def _lowered(ir: bytes, path: str, cpu: str | None) -> Program:
+    """If LLVM sinks a load below a barrier, the IR is lowered again with the load held in place."""
+    from igl._formats.ir.lower import ir_to_mir, print_ir
+
+    def lower(data: bytes) -> Program:
         mir = ir_to_mir(data, path, cpu, meanwhile=_import_scheduler)
         # Line numbers from here on count in the MIR, which the name must make plain.
         return Program(from_text(mir, f"{path}(MIR)"), cpu, ir=data)
-    return Program(decode(data, path), cpu)
+
+    program = lower(ir)
+    module = program._module
+    if names := [
+        function.name for function in module.functions if any(sunk_reads(module, function))
+    ]:
+        program = lower(with_loads_held(print_ir(ir, path, cpu), names).encode())
+        program._module.warnings.append(
+            f"LLVM 22 would move a load of '{names[0]}' below a barrier, after which another wave "
+            "may overwrite the data, so igl holds it in place; in your own build, put "
+            'asm volatile("" ::: "memory") above that barrier'
+        )
+    return program
 
 
 def _import_scheduler() -> None:

@@ -33,14 +33,21 @@ class _Fence(NamedTuple):
     tag: str
 
 
-def misreads_fence_scopes(documents: Documents) -> bool:
-    """Say whether llc, reading the file as it is, would give some fence another scope."""
+def scope_lister(documents: Documents) -> str:
+    """Return a function that gives the scopes the numbers that the MIR has for them, if llc would
+    give them others. A number that no fence explains gets a name that llc refuses."""
+    names = {number: fence.scope for own in _twins(documents).values() for number, fence in own}
     as_read = dict(enumerate(_names_as_read(documents)))
-    return any(
-        as_read.get(number) != fence.scope
-        for twins in _twins(documents).values()
-        for number, fence in twins
-    )
+    if all(as_read.get(number) == name for number, name in names.items()):
+        return ""
+    numbers = range(len(_FIXED), max(names) + 1)
+    return _lister([names.get(number) or f"unknown{number}" for number in numbers])
+
+
+def _lister(scopes: list[str]) -> str:
+    """A function that is never compiled introduces the names in this order."""
+    fences = " ".join(f'fence syncscope("{name}") acquire' for name in scopes)
+    return f"define available_externally void {_LISTER}() {{ {fences} ret void }}"
 
 
 def restore_fence_scopes(documents: Documents) -> None:
@@ -52,9 +59,7 @@ def restore_fence_scopes(documents: Documents) -> None:
     as_read = _names_as_read(documents)
     scopes = list(dict.fromkeys(as_read + [name for own in wanted.values() for name in own]))
     if scopes != as_read:
-        # A function that is never compiled introduces the names in this order.
-        fences = " ".join(f'fence syncscope("{name}") acquire' for name in scopes[len(_FIXED) :])
-        documents.declare(f"define available_externally void {_LISTER}() {{ {fences} ret void }}")
+        documents.declare(_lister(scopes[len(_FIXED) :]))
     for function, own in wanted.items():
         numbers = map(scopes.index, own)
         documents.functions[function] = _renumbered(documents.functions[function], numbers)

@@ -9,9 +9,10 @@ import re
 from collections.abc import Iterator
 
 from igl._backend.llc.calls import known_callees, skips_saves
-from igl._backend.llc.documents import Documents, name_of
-from igl._backend.llc.fences import misreads_fence_scopes, restore_fence_scopes
+from igl._backend.llc.documents import Documents
+from igl._backend.llc.fences import restore_fence_scopes, scope_lister
 from igl._base.patterns import rare
+from igl._formats.mir.additions import ADDED, RAISED, without_additions
 from igl._formats.mir.ir import NAME
 
 _DYNAMIC_LDS = rare(
@@ -27,12 +28,13 @@ _STACK_ALIGNMENT = 16
 
 
 def repaired(mir: str, *, post_ra: bool) -> Documents:
-    documents = Documents.of(mir)
+    documents = Documents.of(without_additions(mir))
     _define_kernels(documents)
     # A compile in one go takes callees first, and that is the order in which MIR is written.
     documents.order_definitions()
     restore_fence_scopes(documents)
-    _declare_dynamic_lds(documents)
+    for line in _dynamic_lds_marks(documents):
+        documents.declare(line)
     for name, text in documents.functions.items():
         text = _with_one_variable_per_slot(text, post_ra=post_ra)
         if post_ra:
@@ -42,25 +44,29 @@ def repaired(mir: str, *, post_ra: bool) -> Documents:
     return documents
 
 
-def lost_to_plain_llc(mir: str, *, post_ra: bool) -> Iterator[str]:
-    """Yield what goes wrong if this MIR is compiled without the repairs."""
+def for_plain_llc(mir: str, *, post_ra: bool) -> str:
+    """Return MIR with the repairs that its results depend on. `without_additions` undoes them."""
     documents = Documents.of(mir)
+    lines = [scope_lister(documents), *_dynamic_lds_marks(documents)]
     callees = {callee for known in known_callees(documents).values() for callee in known}
-    if not post_ra and any(skips_saves(documents, callee) for callee in callees):
-        yield "lose values across calls (unless it has -enable-ipra=0)"
-    if post_ra and with_room_to_realign(mir) != documents.text():
-        yield "give a realigned stack too little scratch"
-    if misreads_fence_scopes(documents):
-        yield "give a fence the wrong scope"
-    if any(_asks_for_lds_size(kernel, documents) for kernel in _dynamic_lds_users(documents)):
-        yield "leave hidden_dynamic_lds_size out of the metadata"
-    if "debug-info-variable" in mir and _STACK_OBJECT.search(mir):
-        yield "refuse a stack slot that two debug variables share"
+    for number, callee in enumerate(() if post_ra else sorted(callees)):
+        if skips_saves(documents, callee):  # One whose address is taken saves its registers.
+            lines.append(
+                f"@igl.saves.{number} = available_externally constant ptr {_symbol(callee)}"
+            )
+    for line in filter(None, lines):
+        documents.declare(line + ADDED)
+    text = documents.text() if any(lines) else mir
+    return with_room_to_realign(text, marked=True) if post_ra else text
 
 
-def _asks_for_lds_size(kernel: str, documents: Documents) -> bool:
-    definition = documents.definitions()[name_of(kernel)]
-    return "amdgpu-no-implicitarg-ptr" not in _attributes(definition, documents.ir)
+def shares_debug_slot(mir: str) -> bool:
+    """Say whether llc cannot read this MIR without a repair."""
+    return "debug-info-variable" in mir and bool(_STACK_OBJECT.search(mir))
+
+
+def _symbol(name: str) -> str:
+    return '@"' + "".join(f"\\{byte:02X}" for byte in name.encode()) + '"'
 
 
 def _attributes(definition: str, ir: str) -> str:
@@ -76,16 +82,15 @@ def _define_kernels(documents: Documents) -> None:
     documents.ir = "--- |\n"
     for name, text in documents.functions.items():
         convention = "amdgpu_kernel " if _ENTRY.search(text) else ""
-        escaped = "".join(f"\\{byte:02X}" for byte in name.encode())
-        documents.ir += f'  define {convention}void @"{escaped}"() {{ ret void }}\n'
+        documents.ir += f"  define {convention}void {_symbol(name)}() {{ ret void }}\n"
     documents.ir += "...\n"
 
 
-def _declare_dynamic_lds(documents: Documents) -> None:
+def _dynamic_lds_marks(documents: Documents) -> Iterator[str]:
     """Instruction selection notes that a kernel uses dynamic LDS, and the metadata then asks the
     runtime for its size. llc also notes it for a kernel that has a variable of this name."""
     for kernel in _dynamic_lds_users(documents):
-        documents.declare(f'@"llvm.amdgcn.{kernel}.dynlds" = external addrspace(3) global [0 x i8]')
+        yield f'@"llvm.amdgcn.{kernel}.dynlds" = external addrspace(3) global [0 x i8]'
 
 
 def _dynamic_lds_users(documents: Documents) -> list[str]:
@@ -126,17 +131,18 @@ def _with_one_variable_per_slot(text: str, *, post_ra: bool) -> str:
     return text
 
 
-def with_room_to_realign(post_ra_mir: str) -> str:
+def with_room_to_realign(post_ra_mir: str, *, marked: bool = False) -> str:
     """A callee that realigns its frame needs that much more scratch. Frame lowering notes the
     need, and after it nothing reads the stack size but the sum of scratch."""
     documents = Documents.of(post_ra_mir)
+    before = dict(documents.functions)
     for name, definition in documents.definitions().items():
-        if name in documents.functions:
-            documents.functions[name] = _grown(documents.functions[name], definition, documents.ir)
-    return documents.text()
+        if name in before:
+            documents.functions[name] = _grown(before[name], definition, documents.ir, marked)
+    return post_ra_mir if documents.functions == before else documents.text()
 
 
-def _grown(text: str, definition: str, ir: str) -> str:
+def _grown(text: str, definition: str, ir: str, marked: bool) -> str:
     alignment = re.search(r"^  maxAlignment: +(\d+)", text, re.M)
     if not alignment or _ENTRY.search(text):
         return text
@@ -146,7 +152,9 @@ def _grown(text: str, definition: str, ir: str) -> str:
         return text
     return re.sub(
         r"^  stackSize: +(\d+)",
-        lambda size: f"  stackSize: {int(size[1]) + int(alignment[1])}",
+        lambda size: (
+            f"  stackSize: {int(size[1]) + int(alignment[1])}" + (RAISED + size[1]) * marked
+        ),
         text,
         count=1,
         flags=re.M,

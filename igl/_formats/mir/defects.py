@@ -30,7 +30,7 @@ def defects(module: Module) -> Iterator[IglError]:
                 yield IglError(f"'{printable(function.name)}' {message}", span, hint)
         for read in islice(sunk_reads(module, function), 1):
             yield IglError(
-                f"LLVM has moved an LDS read of '{function.name}' below a barrier, after which "
+                f"LLVM has moved a load of '{function.name}' below a barrier, after which "
                 "another wave may overwrite the data; the plain compile has this fault too",
                 module.span(read),
                 'put asm volatile("" ::: "memory") above that barrier, or write the MIR with '

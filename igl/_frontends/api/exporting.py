@@ -15,7 +15,7 @@ from igl._backend.export.waits import waits_for_hints
 from igl._base.errors import IglError
 from igl._base.files import write_atomically
 from igl._base.toolchain import find_toolchain
-from igl._frontends.api.scheduling import Schedule, StrategyInput, as_strategy, schedule
+from igl._frontends.api.scheduling import Schedule, StrategyInput, as_output, as_strategy, schedule
 from igl._frontends.api.tuning import Tuned
 from igl._igrouplp.groups.masks import mask_name
 from igl._igrouplp.solver.mutation import IGLP_STRATEGIES
@@ -74,6 +74,8 @@ def export(
         raise IglError(f"cannot export to '{to}'", hint=f"choose from {', '.join(LANGUAGES)}")
     program = as_program(program)
     toolchain = find_toolchain(llc) if program.from_ir else None
+    if not program.from_ir:
+        _require_no_hidden_dependences(program)
     notes = []
     if options and options.ignore_hints and may_guard_asm(program._module):
         options = replace(options, ignore_hints=False)
@@ -104,6 +106,21 @@ def export(
     return Exported(render(sections, to), regions, choice.ir, choice.survival, warnings)
 
 
+def _require_no_hidden_dependences(program: Program) -> None:
+    """With other hints, LLVM may move the user of an asm result above its wait or its nops."""
+    module = program._module
+    wholes = (whole for function in module.functions for whole in function.instructions())
+    for part in (part for whole in wholes for part in whole.with_members()):
+        results = (op for op in (part.asm.ops if part.asm else ()) if op.defs)
+        if any(op.opcode.flags & {"load", "mfma"} for op in results):
+            raise IglError(
+                "LLVM does not know when this inline asm has its result, so hints may break the "
+                "kernel, and igl can try them only on IR",
+                module.span(part),
+                "give the kernel's IR, or use `igl compile`",
+            )
+
+
 def pin(result: Schedule | Tuned | Program | str) -> str:
     """Return MIR whose order survives llc with its schedulers on.
 
@@ -114,7 +131,8 @@ def pin(result: Schedule | Tuned | Program | str) -> str:
         result: A `Schedule` or anything else with the attribute `mir`, or the text of MIR.
     """
     mir = result if isinstance(result, str) else result.mir
-    return fence_each_instruction(parse(mir, path="<scheduled>")._module)
+    program = parse(mir, path="<scheduled>")
+    return as_output(fence_each_instruction(program._module), program)
 
 
 def export_cpp(strategy: StrategyInput, *, iglp_opt: int | None = None) -> str:

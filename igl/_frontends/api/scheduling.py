@@ -6,9 +6,10 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from igl._backend.llc.repairs import lost_to_plain_llc
+from igl._backend.llc.repairs import for_plain_llc, shares_debug_slot
 from igl._base.files import write_atomically
 from igl._explain.summary import summarise
+from igl._formats.mir.defects import defects
 from igl._igrouplp.strategy.extensions import PythonMutation
 from igl._igrouplp.strategy.strategy import Strategy
 from igl._sched.plan import Options
@@ -63,18 +64,27 @@ def schedule(
         options: The selection of regions, and the solver.
 
     Raises:
-        IglError: The input or the strategy is bad.
+        IglError: The input or the strategy is bad, or any compiler would make wrong code of it.
         CheckError: The result failed the check.
     """
-    loaded = as_strategy(strategy)
-    record = run(as_program(program), loaded, options or Options())
+    loaded, program = as_strategy(strategy), as_program(program)
+    for defect in defects(program._module):
+        raise defect
+    record = run(program, loaded, options or Options())
     summary = summarise(record)
-    return Schedule(record.output.mir, summary, tuple(summary["warnings"]), record)
+    return Schedule(
+        as_output(record.output.mir, program), summary, tuple(summary["warnings"]), record
+    )
+
+
+def as_output(mir: str, program: Program) -> str:
+    """Return a reordering of a program with what plain llc needs to compile it."""
+    return mir if program.from_triton else for_plain_llc(mir, post_ra=program._post_ra)
 
 
 def plain_llc_warnings(program: Program) -> list[str]:
-    """Warn of what MIR that igl writes for this program means only to `igl compile`."""
-    lost = [*lost_to_plain_llc(program._unedited(), post_ra=program._post_ra)]
-    if not lost or program.from_triton:
-        return []
-    return [f"compile this MIR with `igl compile`: on its own, llc would {', and '.join(lost)}"]
+    warning = (
+        "compile this MIR with `igl compile`: on its own, llc would refuse a stack slot that two "
+        "debug variables share"
+    )
+    return [warning] * (shares_debug_slot(program.mir) and not program.from_triton)

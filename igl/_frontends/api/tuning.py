@@ -15,7 +15,7 @@ from igl._base.errors import IglError
 from igl._base.files import write_atomically
 from igl._frontends.api.compiling import Compiled, finish, require_kind
 from igl._frontends.api.replaying import as_input
-from igl._frontends.api.scheduling import StrategyInput, as_strategy
+from igl._frontends.api.scheduling import StrategyInput, as_output, as_strategy
 from igl._igrouplp.strategy.library import parse_strategy
 from igl._igrouplp.strategy.strategy import Strategy
 from igl._machine.launch import Launch
@@ -168,5 +168,6 @@ def conclude(settings: Settings, tuning: Tuning, measure: Measure | None) -> Tun
 
     choice = choose(tuning, settings, measure)
     summary, improved = summarise(choice, settings), not choice.code.is_default
-    mir = tuning.source.mir(choice.order) if tuning.source else ""
+    source = tuning.source
+    mir = as_output(source.mir(choice.order), source.workspace.program) if source else ""
     return Tuned(mir, improved, summary, tuple(choice.warnings), choice)

@@ -6,10 +6,9 @@ Each repair takes all that it needs from the file itself. Those of `repaired` ma
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 
 from igl._backend.llc.calls import known_callees, skips_saves
-from igl._backend.llc.documents import Documents
+from igl._backend.llc.documents import Documents, name_of
 from igl._backend.llc.fences import restore_fence_scopes, scope_lister
 from igl._base.patterns import rare
 from igl._formats.mir.additions import ADDED, RAISED, without_additions
@@ -33,8 +32,8 @@ def repaired(mir: str, *, post_ra: bool) -> Documents:
     # A compile in one go takes callees first, and that is the order in which MIR is written.
     documents.order_definitions()
     restore_fence_scopes(documents)
-    for line in _dynamic_lds_marks(documents):
-        documents.declare(line)
+    for kernel in _dynamic_lds_users(documents):
+        documents.declare(_dynamic_lds_mark(kernel))
     for name, text in documents.functions.items():
         text = _with_one_variable_per_slot(text, post_ra=post_ra)
         if post_ra:
@@ -47,7 +46,8 @@ def repaired(mir: str, *, post_ra: bool) -> Documents:
 def for_plain_llc(mir: str, *, post_ra: bool) -> str:
     """Return MIR with the repairs that its results depend on. `without_additions` undoes them."""
     documents = Documents.of(mir)
-    lines = [scope_lister(documents), *_dynamic_lds_marks(documents)]
+    askers = (own for own in _dynamic_lds_users(documents) if _asks_for_lds_size(own, documents))
+    lines = [scope_lister(documents), *map(_dynamic_lds_mark, askers)]
     callees = {callee for known in known_callees(documents).values() for callee in known}
     for number, callee in enumerate(() if post_ra else sorted(callees)):
         if skips_saves(documents, callee):  # One whose address is taken saves its registers.
@@ -69,6 +69,11 @@ def _symbol(name: str) -> str:
     return '@"' + "".join(f"\\{byte:02X}" for byte in name.encode()) + '"'
 
 
+def _asks_for_lds_size(kernel: str, documents: Documents) -> bool:
+    definition = documents.definitions()[name_of(kernel)]
+    return "amdgpu-no-implicitarg-ptr" not in _attributes(definition, documents.ir)
+
+
 def _attributes(definition: str, ir: str) -> str:
     header = definition.partition("\n")[0]
     groups = "|".join(re.findall(r" (#\d+)", header))
@@ -86,11 +91,10 @@ def _define_kernels(documents: Documents) -> None:
     documents.ir += "...\n"
 
 
-def _dynamic_lds_marks(documents: Documents) -> Iterator[str]:
+def _dynamic_lds_mark(kernel: str) -> str:
     """Instruction selection notes that a kernel uses dynamic LDS, and the metadata then asks the
     runtime for its size. llc also notes it for a kernel that has a variable of this name."""
-    for kernel in _dynamic_lds_users(documents):
-        yield f'@"llvm.amdgcn.{kernel}.dynlds" = external addrspace(3) global [0 x i8]'
+    return f'@"llvm.amdgcn.{kernel}.dynlds" = external addrspace(3) global [0 x i8]'
 
 
 def _dynamic_lds_users(documents: Documents) -> list[str]:

@@ -31,13 +31,18 @@ def tuned_corpus(cpu: str | None, only: str, steps: int) -> Iterator[tuple[str, 
     """Yield a name and the code of each kernel. With `cpu`, all are compiled for that GPU."""
     for path in corpus.KERNELS + (corpus.GFX950_KERNELS if cpu == "gfx950" else []):
         own = cpu or corpus.cpu_of(path)
-        if only in path.stem:
-            with TemporaryDirectory() as folder:
-                plain = Path(folder, "kernel.s")
-                plain.write_text(llc(own, retargeted(path.read_text(), own)))
-                tuned = igl.tune(plain, steps=steps)
-            state = "rewritten" if tuned.improved else "unchanged"
-            yield f"{path.stem} for {own}, {state}", tuned.compile().data
+        if only not in path.stem:
+            continue
+        try:
+            assembly = llc(own, retargeted(path.read_text(), own))
+        except RuntimeError:
+            click.echo(f"left out: llc cannot compile {path.stem} for {own}", err=True)
+            continue
+        with TemporaryDirectory() as folder:
+            Path(folder, "kernel.s").write_text(assembly)
+            tuned = igl.tune(Path(folder, "kernel.s"), steps=steps)
+        state = "rewritten" if tuned.improved else "unchanged"
+        yield f"{path.stem} for {own}, {state}", tuned.compile().data
 
 
 @click.command(help=__doc__)

@@ -2,6 +2,7 @@
 
 import random
 import re
+from types import SimpleNamespace
 
 import pytest
 from hip import FIXTURES, allocated, hip_to_ir, plain_llc
@@ -9,8 +10,10 @@ from hip import FIXTURES, allocated, hip_to_ir, plain_llc
 import igl
 from igl._backend.gate import Gate, mended, read_final
 from igl._backend.llc.backend import SCHEDULERS_OFF, Llc
+from igl._backend.triton.codegen import TritonCodegen
 from igl._check.code.contract import Contract
 from igl._dag.order import Order, nearest_legal
+from igl._frontends.triton.scheduling import Scheduling
 from igl._tune.workspace import Workspace
 
 CPU = "gfx942"
@@ -269,6 +272,39 @@ def test_exported_hints_come_with_the_wait(bare_barrier, toolchain):
     assert exported.regions[0]["waits"] == [{"barrier": 2, "wait": "lgkmcnt(0)"}]
     assert re.search(r"s\.waitcnt\(i32 49279\).*\n.*s\.barrier\(", exported.ir)
     assert reads_at_barriers(plain_llc(toolchain, exported.ir, CPU)) == [0, 0]
+
+
+def under_triton(source):
+    """Put a HIP kernel through Triton's code generator and igl's hook."""
+    from triton.backends.amd.compiler import get_amd_codegen_path
+
+    ir = hip_to_ir(source, CPU).replace("define protected", "define")
+    codegen = TritonCodegen(CPU, ir, get_amd_codegen_path(), fp_fusion=True)
+    own = codegen.compile_ir(codegen.ir.encode()).assembly
+    kernel = SimpleNamespace(name="k", cpu=CPU, assembly=own, codegen=codegen)
+    return Scheduling(None, igl.Options()).build(kernel, print)
+
+
+def test_under_triton_the_gate_adds_the_wait():
+    assembly, report = under_triton(BARE_BARRIER)
+    assert report["scheduled"] and "(rule lds-complete)" in report["warnings"][-1]
+    assert reads_at_barriers(assembly) == [0, 0]
+
+
+def test_triton_keeps_its_code_if_the_gate_cannot():
+    source = BARE_BARRIER.read_text().replace(
+        "\n    __builtin_amdgcn_s_barrier();", "\n    *(volatile int *)(out + 4096) = i;"
+    )
+    _, report = under_triton(source)
+    assert not report["scheduled"] and "needs a wait" in report["reason"]
+
+
+def test_reads_that_cross_a_barrier_on_purpose_still_do():
+    source = BARE_BARRIER.read_text().replace("\n    __builtin_amdgcn_s_barrier();", "\n    SYNC;")
+    source = source.replace("    EACH(r, 2)", "    __builtin_amdgcn_s_barrier();\n    EACH(r, 2)")
+    compiled = igl.compile(igl.parse(hip_to_ir(source, CPU)), "iglp0")
+    assert reads_at_barriers(compiled.assembly)[1] > 0
+    assert not ADDED.search(compiled.schedule.mir) and "added by igl" not in compiled.assembly
 
 
 def test_the_gate_adds_the_wait_that_an_order_has_lost(bare_barrier, toolchain):

@@ -17,6 +17,7 @@ _STOP_EARLIER = "stop llc earlier: -stop-before=machine-scheduler, or -stop-befo
 
 _WRITTEN = rare(r"call void @llvm\.amdgcn\.s\.(waitcnt|nop)\(i\d+ (?:\w+ )*(-?\d+)\)")
 _FROM_FENCES = ("S_WAITCNT_soft", "S_WAITCNT_lds_direct")
+_FROM_LAST_PASSES = ("S_CLAUSE", "S_DELAY_ALU", "S_WAIT_KMCNT")  # On GPUs that igl does not model.
 _COUNTERS = {"vmcnt": "vm_cnt", "lgkmcnt": "lgkm_cnt"}
 
 
@@ -30,6 +31,8 @@ def _find_stage(function: Function) -> Stage:
         return Stage.EARLY
     parts = [part for whole in function.instructions() for part in whole.with_members()]
     names = {part.opcode.name for part in parts}
+    if not names.isdisjoint(_FROM_LAST_PASSES):
+        return Stage.FINISHED
     # The memory legalizer takes away each fence, and each bundle of accesses.
     if "ATOMIC_FENCE" in names or any(part.members and part.memory for part in parts):
         return Stage.EARLY

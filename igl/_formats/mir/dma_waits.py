@@ -12,17 +12,13 @@ from typing import NamedTuple
 
 from igl._base.files import Source
 from igl._base.patterns import rare
-from igl._formats.mir.effects import may_access_lds
+from igl._formats.mir.effects import footprints, may_access_lds
+from igl._formats.mir.fences import fences_cover_lds, releases
 from igl._formats.mir.model import Function, Instruction, Module
 from igl._formats.mir.ranges import Extent, Ranges
 from igl._target.op import Wait
 
 _TAG = rare(r", !(?:tbaa|alias\.scope|noalias|noalias\.addrspace) !\d+")
-_NARROW_FENCE = rare(
-    r'fence syncscope\("(?:wavefront|singlethread|[^"]*one-as)|synchronize-as", !"global"'
-)
-_LANES = 64
-_RELEASES = (5, 6, 7)  # The orderings of a fence that waits for the wave's own DMAs.
 
 
 class _Flight(NamedTuple):
@@ -39,15 +35,14 @@ def with_dma_waits(module: Module) -> tuple[Source, list[Instruction]]:
     """Return the source without the tags of such accesses, and the accesses."""
     if not any("lds_dma" in own.opcode.flags for own, _ in module.parsed.lines.values()):
         return module.source, []
-    fences_wait = not any(map(_NARROW_FENCE.search, module.ir.lines))
-    found = [access for own in module.functions for access in _unguarded(own, fences_wait)]
+    found = [access for function in module.functions for access in _unguarded(function)]
     lines = list(module.source.lines) if found else []
     for access in found:
         lines[access.line] = _TAG.sub("", lines[access.line])
     return Source(module.source.path, "\n".join(lines)) if found else module.source, found
 
 
-def _unguarded(function: Function, fences_wait: bool) -> list[Instruction]:
+def _unguarded(function: Function) -> list[Instruction]:
     """Return the accesses that are not seen to miss each DMA that may be in flight."""
     from igl._formats.asm.flow import propagate
 
@@ -57,6 +52,7 @@ def _unguarded(function: Function, fences_wait: bool) -> list[Instruction]:
     ]
     places = {block.number: place for place, block in enumerate(function.blocks)}
     successors = [[places[number] for number in block.successors] for block in function.blocks]
+    fences_wait = fences_cover_lds(function)
     none: _Flights = {}
     exposed: dict[Instruction, _Flights] = {}
 
@@ -90,13 +86,8 @@ def _either(first: _Flights, second: _Flights) -> _Flights:
 
 
 def _misses(ranges: Ranges, access: Instruction, flight: _Flight) -> bool:
-    dma, names = flight.dma, flight.dma.opcode.operand_names
-    offset = dma.operands[names.index("offset")].value or 0 if "offset" in names else 0
-    # Each lane has a slot of its own, of 4 or 16 bytes.
     written = [
-        Extent(own.value, own.offset + offset, _LANES * (4 if (own.size or 16) <= 4 else 16))
-        for own in dma.memory
-        if own.store
+        Extent(own.value, own.offset, own.size or 0) for own in footprints(flight.dma) if own.store
     ]
     accessed = [Extent(own.value, own.offset, own.size or 0) for own in access.memory]
     return bool(written) and all(
@@ -111,6 +102,6 @@ def _left_in_flight(part: Instruction, fences_wait: bool) -> int | None:
     waits = [op.wait for op in part.asm.ops if op.wait] if part.asm else []
     if part.opcode.name == "S_WAITCNT":
         waits = [Wait.from_simm16(part.operands[0].value or 0)]
-    elif part.opcode.name == "ATOMIC_FENCE" and fences_wait and part.operands[0].value in _RELEASES:
+    elif part.opcode.name == "ATOMIC_FENCE" and fences_wait and releases(part):
         return 0
     return min((wait.vmcnt for wait in waits if wait.vmcnt is not None), default=None)

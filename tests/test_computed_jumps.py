@@ -6,6 +6,7 @@ Where a jump lands is worked out from the bytes of the linked file, by a few lin
 import re
 import subprocess
 
+import numpy as np
 import pytest
 from hip import FIXTURES, hip_to_ir, plain_llc
 
@@ -176,6 +177,14 @@ def test_verify_follows_a_jump(form, given):
     for kind in ("s", "o"):
         report = igl.verify(given(text, kind))
         assert [fault.rule for fault in report.faults] == ["vmcnt"] and not report.notes
+
+
+@pytest.mark.parametrize(("form", "kind"), [("either way", "s"), ("temporary", "o"), ("llc", "o")])
+def test_run_follows_a_jump(form, kind, given):
+    ones, path = np.ones(2048, np.float16), given(kernel(OVER_THE_LOOP[form]), kind)
+    for trips, expected in ((0, 0), (1, 48)):
+        result = igl.run(path, [ones, np.full(256, -1, np.float32), trips]).arguments[1]
+        assert set(result.tolist()) == {expected}
 
 
 def test_a_jump_has_an_edge_to_each_address_that_may_be_selected():

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from igl._base.errors import IglError
-from igl._formats.asm.model import AsmFunction, AsmModule
+from igl._formats.asm.model import AsmBlock, AsmFunction, AsmModule
 from igl._formats.asm.targets import named_symbol
 from igl._formats.mir.model import Instruction
 from igl._machine.execution.arguments import OFFSET_TABLE
@@ -20,6 +20,7 @@ from igl._machine.execution.memory import address_of
 from igl._machine.execution.operands import Context
 from igl._machine.execution.signature import UNTYPED, Parameter
 from igl._target.op import Op
+from igl._target.opcodes import Opcodes
 
 # The SGPRs that a descriptor can ask for, in the order in which they are handed out.
 _USER_SGPRS = {
@@ -129,8 +130,9 @@ def _code(module: AsmModule, kernel: AsmFunction, *, preloads: bool) -> tuple[Co
         for index, block in enumerate(function.blocks):
             starts[function, index] = len(blocks)
             names.setdefault(block.label, len(blocks))
-            blocks += _split_at_calls(block.ops)
-            if "BRANCH" in block.ops[-1].opcode.name and block.successors:
+            ops = block.ops if module.distances.unresolved else _with_plain_jumps(block)
+            blocks += _split_at_calls(ops)
+            if "BRANCH" in ops[-1].opcode.name and block.successors:
                 branches[len(blocks) - 1] = function, block.successors[-1]
         ends.add(len(blocks) - 1)
 
@@ -145,6 +147,19 @@ def _code(module: AsmModule, kernel: AsmFunction, *, preloads: bool) -> tuple[Co
     addresses = {_address(index): index for index in range(len(blocks))}
     context = Context(module.cpu, next_addresses=linker.next_addresses, index_modes=linker.modes)
     return Code(statements, entry, frozenset(ends), addresses, linker.offset_table), context
+
+
+def _with_plain_jumps(block: AsmBlock) -> list[Op]:
+    """A computed jump with one target becomes a branch, so Tensile's distance may be anything."""
+    ops = [
+        replace(op, immediates={"src0": 0, "src1": 0}, symbol=None)
+        if op.opcode.name == "S_ADD_I32" and op.symbol and op.registers.keys() == {"sdst"}
+        else op
+        for op in block.ops
+    ]
+    if ops[-1].opcode.name == "S_SETPC_B64" and len(block.successors) == 1:
+        ops[-1] = Op(Opcodes()["S_BRANCH"], ops[-1].text, ops[-1].line)
+    return ops
 
 
 def _address(block: int) -> int:

@@ -22,9 +22,11 @@ _FLOAT_MODES = {
 _DMA_CALL = rare(r"@llvm\.amdgcn\.(?:global\.load|load\.to)\.lds\b.*, i32 (-?\d+), i32 ")
 
 
-def defects(module: Module) -> Iterator[IglError]:
+def defects(module: Module, *, silent_only: bool = False) -> Iterator[IglError]:
+    """`silent_only` leaves out what stops an assembler, and so gives no wrong result."""
+    silent = (_lost_preload, _lost_float_mode, _folded_dma_offset)
     for function in module.functions:
-        for find in (_broken_name, _lost_preload, _lost_float_mode, _folded_dma_offset):
+        for find in silent if silent_only else (_broken_name, *silent):
             for message, hint in find(function):
                 span = module.source.span_of(function.line)
                 yield IglError(f"'{printable(function.name)}' {message}", span, hint)

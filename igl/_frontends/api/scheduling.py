@@ -68,7 +68,7 @@ def schedule(
         CheckError: The result failed the check.
     """
     loaded, program = as_strategy(strategy), as_program(program)
-    for defect in defects(program._module):
+    for defect in defects(program._module, silent_only=True):
         raise defect
     record = run(program, loaded, options or Options())
     summary = summarise(record)

@@ -72,7 +72,7 @@ def test_a_rotation_by_hand_is_proved():
         ("s_cbranch_scc0 tail\n", "", "trip count of 1"),
         ("tail:\n", "tail:\nglobal_load_dword v7, v0, s[4:5]\n", "loop is not proved"),
         ("s_waitcnt lgkmcnt(0) ; handover\n", "", "no longer waits for `ds_write"),
-        ("s_barrier\nds_read_b32 v4, v6\n", "ds_read_b32 v4, v6\ns_barrier\n", "another place"),
+        ("s_barrier\nds_read_b32 v4, v6\n", "ds_read_b32 v4, v6\ns_barrier\n", "risen above"),
         ("s_branch EXIT", "v_mov_b32_e32 v1, 0\ns_branch EXIT", "another value in v1"),
         ("s_branch EXIT", "s_mov_b32 s6, 0\ns_branch EXIT", "another value in s6"),
     ],
@@ -86,7 +86,7 @@ def test_a_seeded_fault_is_caught(old, new, words):
 def test_a_load_may_not_rise_above_a_barrier_that_other_waves_store_before():
     given = kernel(SUM, after="global_store_dword v1, v2, s[4:5]\ns_barrier")
     assert prove(ROTATED, given)
-    with pytest.raises(RefusedCode, match="another place among the accesses"):
+    with pytest.raises(RefusedCode, match=r"`global_load.* has risen above"):
         prove(ROTATED, given.replace("top:", "s_cbranch_vccz done\ntop:"))
 
 
@@ -94,7 +94,7 @@ def test_a_load_may_not_rise_above_a_barrier_that_other_waves_store_before():
     ("given", "moved", "words"),
     [
         ("S W B", "S B W", "no longer waits for `s_load"),
-        ("L W D", "D L W", "has sunk below"),
+        ("L W D", "D L W", "has risen above `global_load"),
         ("G L W D", "G L D W", "no longer waits for `global_load"),
     ],
 )

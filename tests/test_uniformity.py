@@ -132,6 +132,16 @@ def test_code_that_only_uniform_values_steer_is_mostly_known_to_be_uniform():
             )
             for lane in (0, 1, 2)
         ),
+        *(
+            (
+                "v_cmp_eq_u32_e64 s[10:11], s8, v2\nv_cmp_eq_u32_e64 s[12:13], s9, v2\n"
+                f"v_writelane_b32 v3, s10, 0\nv_writelane_b32 v3, {high}, 1\n{more}s_branch on\n"
+                "on:\nv_readlane_b32 vcc_lo, v3, 0\nv_readlane_b32 vcc_hi, v3, 1\n"
+                "s_cbranch_vccz done",
+                (high, more) == ("s11", ""),
+            )
+            for high, more in (("s11", ""), ("s13", ""), ("s11", "v_mov_b32 v3, v0\n"))
+        ),
     ],
 )
 def test_a_branch(code, is_uniform):

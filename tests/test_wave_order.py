@@ -85,7 +85,31 @@ def may_swap(before, body, after, **options):
     ],
 )
 def test_any_read_may_acquire_and_any_write_release(body):
-    assert not may_swap("", body, "")
+    assert not may_swap("", body, "write")
+
+
+@pytest.mark.parametrize(
+    ("before", "body", "after", "swaps"),
+    [
+        ("", "read,read2", "", True),
+        ("write,wait,barrier", "read,read2,wait,barrier,write,wait,barrier", "", True),
+        ("write,barrier", "read,read2,wait,barrier,write,wait,barrier", "", False),
+        ("", "read,read2,barrier,write,wait,barrier", "", False),
+        ("", "read,read2,wait,barrier,write", "", False),
+        ("", "read,read2,wait,write,wait,barrier", "", False),
+        ("by-wave", "read,read2,wait,barrier,write,wait,barrier", "", False),
+        ("", "load,load2,barrier", "", True),
+        ("", "load,write,barrier", "", True),
+        ("", "write,load,barrier,store,barrier", "", True),
+        ("", "load,load2", "barrier", True),
+        ("", "load,load2,barrier,store", "", False),
+        ("store", "load,load2,barrier", "", False),
+        ("stagger", "load,load2,barrier", "", False),
+        ("", "load,far,barrier", "", False),
+    ],
+)
+def test_a_read_is_free_where_no_wave_writes_between_its_barriers(before, body, after, swaps):
+    assert may_swap(before, body, after) == swaps
 
 
 @pytest.mark.parametrize(
@@ -130,7 +154,7 @@ def test_a_load_that_may_poll_another_workgroup_stays_below_its_barrier():
     ],
 )
 def test_a_load_rises_above_an_lds_read_only_if_that_is_no_flag(before, rest, after, rises):
-    assert may_swap(before, f"read,load,{rest}", after) == rises
+    assert may_swap(f"write,{before}", f"read,load,{rest}", after) == rises
 
 
 def test_a_wave_that_is_alone_reads_no_flag():
@@ -138,7 +162,7 @@ def test_a_wave_that_is_alone_reads_no_flag():
 
 
 def test_an_acquiring_load_is_still_waited_for():
-    module = module_of("", "load,wait,read", "")
+    module = module_of("", "load,wait,read", "write")
     assert is_proved(module, "load,wait,read")
     assert not is_proved(module, "load,read")
 

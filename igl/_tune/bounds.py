@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from igl._dag.final.memory import Effect, completions
+from igl._dag.final.memory import Effect, Sharing, completions
 from igl._machine.timing.body import written
 from igl._machine.timing.bound import compute_unit_bounds
 from igl._machine.timing.emission import Emitted
@@ -61,7 +61,7 @@ def _phases(workload: Workload, classes: Sequence[SchedClass]) -> float:
     code, target, held = workload.code, workload.target, workload.residency
     ops = [item.op for item in code]
     barriers = [number for number, own in enumerate(classes) if own.kind == BARRIER]
-    drained = {own[::2]: own.distance for own in completions(ops, Effect.NONE)}
+    drained = {own[::2]: own.distance for own in completions(ops, Sharing(Effect.NONE))}
     together = Residency(1, held.workgroup_waves // 2 if held.ping_pong else held.workgroup_waves)
     total = 0.0
     for start, end in zip([*barriers[-1:], *barriers], barriers, strict=False):

@@ -3,30 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Set
+from functools import cache
 
+from igl._check.code.counters import counters_of
 from igl._check.rewrite.paths import Flow
 from igl._formats.asm.model import AsmFunction
 from igl._formats.asm.uniformity import uniform_code
 from igl._target.op import Op
 from igl._target.subtarget import Subtarget
 
-SIGNALS = frozenset({"barrier", "LDS"})  # A load may rise above these, and never sinks below them.
+Kinds = frozenset[str]
+
+# No wave writes what a "stable" access reads, from the barrier above it to the one below.
+_ANY_LOAD = {"load", "stable load"}
 _SCRATCH = {"scratch write", "scratch read"}
-# The instructions of each of these kinds form one sequence. It is mapped to the kinds of
-# instruction that must keep their place in that sequence.
-SEQUENCES = {
-    "LDS": {"LDS", "barrier", "store"},
-    "barrier": {"LDS", "barrier", "store"},
-    "store": {"LDS", "barrier", "store", "load"},
-    "load": {"store", "load"},
+_SHARED = {"barrier", "LDS", "stable LDS read", "store", *_ANY_LOAD}
+# What must stay below each kind. Whether a load stays below a barrier or an LDS access depends on
+# the rest of the kernel.
+_HELD = {
+    "barrier": _SHARED - _ANY_LOAD,
+    "LDS": _SHARED - _ANY_LOAD,
+    "stable LDS read": {"barrier", "LDS", "store"},
+    "store": _SHARED,
+    "load": {"barrier", "LDS", "store", "load"},
+    "stable load": {"barrier", "store"},
     "scratch write": _SCRATCH,
-    "other": {"other", "LDS", "barrier", "store", "load", *_SCRATCH},
+    "scratch read": {"scratch write"},
+    "other": _SHARED | _SCRATCH,
 }
+_SIGNALLED = {"barrier": _ANY_LOAD, "LDS": {"load"}}
 INERT = frozenset({"S_NOP", "S_WAITCNT", "S_SETPRIO", "S_BRANCH"})
 _SYSTEM_OR_AGENT, _COHERENT, _STREAMED = 16, 1, 2  # In cpol.
 
 
-def kinds_of(op: Op) -> frozenset[str]:
+def kinds_of(op: Op) -> Kinds:
     flags, name = op.opcode.flags, op.opcode.name
     if name == "S_BARRIER":
         return frozenset({"barrier"})
@@ -47,53 +57,69 @@ def kinds_of(op: Op) -> frozenset[str]:
     return frozenset(kinds)
 
 
-def holds_back(first: Set[str], second: Set[str], signals: Set[str]) -> bool:
+@cache
+def holds_back(first: Kinds, second: Kinds, signals: Kinds) -> bool:
     """Say whether an instruction of the second kinds must stay below one of the first."""
-    if ("load" in first and second & SIGNALS) or ("load" in second and first & signals):
-        return True
-    return any(
-        (kind in first and held & second) or (kind in second and held & first)
-        for kind, held in SEQUENCES.items()
-    )
+    held = [*map(_HELD.__getitem__, first), *map(_SIGNALLED.__getitem__, first & signals)]
+    return "other" in second or not all(map(second.isdisjoint, held))
 
 
-def store_signals(
-    function: AsmFunction, flow: Flow, loop: Set[Op], target: Subtarget
-) -> frozenset[str]:
-    """Return those of `SIGNALS` by which a wave in the loop may learn of another's store."""
-    if function.calls or function.descriptor.get("tg_split", 0) or not function.descriptor:
-        return SIGNALS
+def among_waves(
+    function: AsmFunction, flow: Flow, header: Op, loop: Set[Op], target: Subtarget
+) -> tuple[dict[Op, Kinds], Kinds]:
+    """Return the kinds of each access, and which of "barrier" and "LDS" may tell a wave in the loop
+    of another's store."""
     everything = function.ops()
+    kinds = {op: found for op in everything if (found := kinds_of(op))}
 
     def of_kind(kind: str) -> set[Op]:
-        return {op for op in everything if kind in kinds_of(op)}
+        return {op for op in kinds if kind in kinds[op]}
 
     loads, lds, barriers = map(of_kind, ("load", "LDS", "barrier"))
-    stores = of_kind("store") | of_kind("other") | {op for op in loads if _sees_far(op, target)}
-    if not stores:
-        return frozenset()
-    earlier = flow.leading_to(loop, everything)
-    if not (loop | earlier & barriers) <= uniform_code(function):
-        return SIGNALS
+    earlier, uniform = flow.leading_to(loop, everything), uniform_code(function)
+    if function.descriptor.get("tg_split") or not {header, *earlier & barriers} <= uniform:
+        return kinds, frozenset(_SIGNALLED)
 
     # The waves are in step, so only what no barrier parts can run at the same time.
-    unparted = [op for op in everything if op not in barriers]
-    if stores & flow.leading_to(loop, unparted):
-        return SIGNALS
-    signals = {"barrier"} if stores & earlier else set()
+    def leading_to(ops: Set[Op], stops: Set[Op]) -> set[Op]:
+        return flow.leading_to(ops, [op for op in everything if op not in stops])
+
+    def apart_from(ops: Set[Op], stops: Set[Op]) -> set[Op]:
+        return uniform - leading_to(ops, stops) - flow.reached(ops, stops)
+
+    stores = of_kind("store") | of_kind("other") | {op for op in loads if _sees_far(op, target)}
+    for op in loads & apart_from(stores, barriers):
+        kinds[op] = kinds[op] - {"load"} | {"stable load"}
+    writes = {op for op in lds if "store" in op.opcode.flags}
+    for op in lds & apart_from(writes, barriers - _overlapped(flow, lds)):
+        if "ds" in op.opcode.flags:
+            kinds[op] = frozenset({"stable LDS read"})
+
     exits = {after for op in loop for after in flow.following[op]} - loop
-    beyond = set().union(*(flow.reached(op, barriers) for op in exits))
-    last = loop & flow.leading_to(exits, unparted)
+    beyond, last = flow.reached(exits, barriers) - loop, loop & leading_to(exits, barriers)
 
     def precedes(first: Set[Op], second: Set[Op]) -> bool:
         below = flow.leading_to(second & last, last)
         return any(below.intersection(flow.following[op]) for op in first & last)
 
     has_several_waves = function.metadata.get("max_flat_workgroup_size", 65) > 64
-    may_set_flag = bool(lds & beyond) or precedes(loads, lds)
-    if has_several_waves and stores & beyond and precedes(lds, loads) and may_set_flag:
-        signals.add("LDS")
-    return frozenset(signals)
+    flag_follows = stores & beyond and (lds & beyond or precedes(loads, lds))
+    signals = {
+        "barrier": stores & earlier,
+        "LDS": stores & leading_to(loop, barriers)
+        or (has_several_waves and flag_follows and precedes(lds, loads)),
+    }
+    return kinds, frozenset(filter(signals.__getitem__, signals))
+
+
+def _overlapped(flow: Flow, accesses: Set[Op]) -> Set[Op]:
+    """Return the instructions at which one of these may be in flight."""
+    found: set[Op] = set()
+    for name in ("vmcnt", "lgkmcnt"):
+        counted = [op for op in accesses if name in dict(counters_of(op, True))]
+        drains = {op for op in flow.following if op.wait and getattr(op.wait, name) == 0}
+        found |= flow.reached(counted, drains)
+    return found
 
 
 def _sees_far(load: Op, target: Subtarget) -> bool:

@@ -46,13 +46,13 @@ class Flow:
         skips = {op for op in self.following if op.opcode.name == "S_CBRANCH_EXECZ"}
         for op in self.following:
             if skips and ("call" in op.opcode.flags or {"exec_lo", "exec_hi"} & set(op.defs)):
-                skips -= self.reached(op, ())
+                skips -= self.reached([op], ())
         if function.descriptor:
             self.following.update((op, self.following[op][:1]) for op in skips)
 
-    def reached(self, start: Op, stops: Collection[Op]) -> set[Op]:
+    def reached(self, starts: Collection[Op], stops: Collection[Op]) -> set[Op]:
         """A stop is reached, but not passed."""
-        seen, work = {start}, [start]
+        seen, work = set(starts), list(starts)
         while work:
             op = work.pop()
             new = [] if op in stops else [own for own in self.following[op] if own not in seen]
@@ -75,7 +75,7 @@ class Flow:
     def runs(self, start: Op, end: Op) -> Iterator[Run]:
         """Yield the runs from test to test that lead into the one loop before `end`, and last the
         loop's own. Each test either stays on that way or leaves it for `end`."""
-        region = self.reached(start, {end}) - {end}
+        region = self.reached([start], {end}) - {end}
         if not all(self.following[op] for op in region):
             raise Differs("a path ends without reaching the code after the loop")
         _, on_cycle = self._order(start, {end})

@@ -13,7 +13,8 @@ from dataclasses import replace
 
 from igl._base.frozen import frozen
 from igl._check.code.counters import counters_of
-from igl._check.rewrite.accesses import INERT, holds_back, kinds_of, store_signals
+from igl._check.rewrite.accesses import INERT, among_waves
+from igl._check.rewrite.order import AccessOrder
 from igl._check.rewrite.paths import Differs, Flow, Run
 from igl._check.rewrite.symbolic import State, Terms
 from igl._formats.asm.exec_mask import under_full_exec
@@ -83,9 +84,7 @@ class _States:
         terms: Terms = {}
         all_lanes, self.exec_varies = loop.runs[0].ops[0] in loop.full_exec, exec_varies
         self._known: dict[tuple[object, ...], State] = {
-            (is_input,): State(
-                terms, loop.store_signals, all_lanes, exec_varies, skips_nothing=is_input
-            )
+            (is_input,): State(terms, all_lanes, exec_varies, skips_nothing=is_input)
             for is_input in (False, True)
         }
 
@@ -105,22 +104,22 @@ class _Loop:
     flow: Flow
     runs: list[Run]
     after: Op
-    store_signals: frozenset[str]
+    order: AccessOrder
     full_exec: Set[Op]
 
     @classmethod
     def of(cls, function: AsmFunction, flow: Flow, header: Op, target: Subtarget) -> _Loop:
         """Of the cycles through the header, the loop is the smallest that has just one way out."""
-        around = flow.leading_to([header], function.ops()) & flow.reached(header, ())
+        around = flow.leading_to([header], function.ops()) & flow.reached([header], ())
         for after in _breadth_first(flow, header):
-            inside = flow.reached(header, {after}) - {after}
+            inside = flow.reached([header], {after}) - {after}
             ways_out = [op for op in inside if after in flow.following[op]]
             if len(ways_out) == 1 and inside <= around:
                 cycle = flow.leading_to([header], inside)
                 if cycle == inside and any(header in flow.following[op] for op in inside):
                     runs = list(flow.runs(header, after))
-                    signals = store_signals(function, flow, inside, target)
-                    return cls(function, flow, runs, after, signals, under_full_exec(function))
+                    order = AccessOrder(*among_waves(function, flow, header, inside, target))
+                    return cls(function, flow, runs, after, order, under_full_exec(function))
         raise Differs(f"`{header.text}` begins no loop with one exit")
 
     def require_equivalent(self, flow: Flow, start: Op, end: Op) -> None:
@@ -145,10 +144,9 @@ class _Loop:
 
         def compare(theirs: _Path, ours: _Path, words: str, *, waits: bool) -> None:
             old, new = states.after(theirs, is_input=True), states.after(ours, is_input=False)
-            for fault in (
-                *_other_effects(old, new),
-                *(self._lost_waits(old, new) if waits else ()),
-            ):
+            if old.decisions != new.decisions:
+                raise Differs(f"{words}, the loop is left on another condition")
+            for fault in self.order.faults(old, new, waits=waits):
                 raise Differs(f"{words}, {fault}")
             names = old.registers.keys() | new.registers.keys()
             changed.update(name for name in names if old.value(name) != new.value(name))
@@ -164,31 +162,6 @@ class _Loop:
             raise Differs(f"an iteration leaves another value in {register}")
         if changed or reused:
             self._require_dead(changed | reused, other_exec=states.exec_varies)
-
-    def _lost_waits(self, old: State, new: State) -> Iterator[str]:
-        if new.flights:
-            yield "an access is still in flight after the loop"
-        places = {access: place for place, access in enumerate(old.accesses)}
-        for access, issue in (
-            new.accesses.items() if old.accesses.keys() == new.accesses.keys() else ()
-        ):
-            for other in sorted(issue.in_flight - old.accesses[access].in_flight):
-                if other not in places or places[other] > places[access]:
-                    continue
-                if self._needs_wait(first := new.accesses[other].op, issue.op):
-                    yield f"`{issue.op.text}` no longer waits for `{first.text}`"
-
-    def _needs_wait(self, first: Op, second: Op) -> bool:
-        """The LDS serves a wave in order, and the vector cache serves a workgroup in order."""
-        earlier, later = kinds_of(first), kinds_of(second)
-        if earlier == later == {"LDS"}:
-            return False
-        if earlier == {"load"} and "vm_cnt" in first.opcode.flags:
-            if later == {"barrier"}:
-                return "barrier" in self.store_signals
-            if later == {"load"} and "vm_cnt" in second.opcode.flags:
-                return "LDS" in self.store_signals
-        return holds_back(earlier, later, self.store_signals)
 
     def _require_dead(self, changed: Set[Register], *, other_exec: bool) -> None:
         """Follow the changed registers through the input, from the loop's exit.
@@ -258,16 +231,3 @@ def _require_drain(run: Run) -> None:
             return
         if op.opcode.name not in INERT:
             raise Differs("the loop does not wait for the accesses before it")
-
-
-def _other_effects(old: State, new: State) -> Iterator[str]:
-    if old.decisions != new.decisions:
-        yield "the loop is left on another condition"
-    for access, issue in new.accesses.items():
-        if access not in old.accesses:
-            yield f"`{issue.op.text}` has other operands, or another place among the accesses"
-        elif issue.signals > old.accesses[access].signals and "load" in kinds_of(issue.op):
-            yield f"`{issue.op.text}` has sunk below a barrier or an LDS access"
-    for access, issue in old.accesses.items():
-        if access not in new.accesses:
-            yield f"`{issue.op.text}` is missing"

@@ -14,7 +14,7 @@ from functools import cache
 from typing import NamedTuple
 
 from igl._check.code.counters import counters_of
-from igl._check.rewrite.accesses import INERT, SEQUENCES, SIGNALS, kinds_of
+from igl._check.rewrite.accesses import INERT, kinds_of
 from igl._check.rewrite.paths import Flow, Run
 from igl._target.op import PAIRS, Op, Register, is_vector, keeps_old_bits
 
@@ -27,7 +27,7 @@ _TAKEN_IF = re.compile(r"S_CBRANCH_(SCC|VCC|EXEC)(0|1|N?Z)")
 
 
 class Access(NamedTuple):
-    """`occurrence` tells apart accesses with the same term."""
+    """`occurrence` tells apart accesses with the same term. Another wave may write between two."""
 
     term: Term
     occurrence: int
@@ -35,7 +35,6 @@ class Access(NamedTuple):
 
 class Issue(NamedTuple):
     op: Op
-    signals: int  # How many barriers and LDS accesses came before it.
     in_flight: frozenset[Access]
 
 
@@ -51,7 +50,6 @@ class State:
     """One wave, after some runs.
 
     Attributes:
-        store_signals: The sequences in which a load keeps its place, besides its usual ones.
         all_lanes: Every lane is active at the start. If not, the others are registers of their
             own, which only MFMAs read and write.
         exec_varies: Lanes that are active now may be inactive later, and the other way round.
@@ -63,7 +61,6 @@ class State:
     """
 
     terms: Terms
-    store_signals: frozenset[str]
     all_lanes: bool
     exec_varies: bool
     skips_nothing: bool
@@ -73,7 +70,7 @@ class State:
     inputs: set[Register] = field(default_factory=set)
     written: dict[tuple[Register, Op | None], Term] = field(default_factory=dict)
     flights: list[_Flight] = field(default_factory=list)
-    _counts: Counter[Hashable] = field(default_factory=Counter)
+    _counts: Counter[Term] = field(default_factory=Counter)
     _waited: dict[Term, set[Access]] = field(default_factory=dict)  # By guard.
     _widened: dict[tuple[Term, Term], Term] = field(default_factory=dict)
 
@@ -147,8 +144,8 @@ class State:
         # An instruction that picks lanes also sees those that the loop leaves inactive.
         spelling = op.text if "LANE" in op.opcode.name else _without_vectors(op.text)
         term = self.term(spelling, *op.immediates.values(), *map(self._read, inputs))
-        if (kinds := kinds_of(op)) or any(counters_of(op, True)):
-            term = self._access(op, kinds, term, guard)
+        if kinds_of(op) or any(counters_of(op, True)):
+            term = self._access(op, term, guard)
         made = {register: self.term(term, index) for index, register in enumerate(written)}
         if guard != ALWAYS:
             made = {r: self.term(guard, new, self._read(r)) for r, new in made.items()}
@@ -170,27 +167,21 @@ class State:
                 first, second = (self.value(own[index]) for own in sources)
                 made[half] = self._widened.get((first, second), made[half])
 
-    def _access(self, op: Op, kinds: frozenset[str], operation: Term, guard: Term) -> Term:
-        """Its term says where it stands in each sequence in which it must keep its place."""
-        places = [
-            self._counts[kind]
-            for kind, held in SEQUENCES.items()
-            if held & kinds or ("load" in kinds and kind in self.store_signals)
-        ]
-        term = self.term(operation, guard, *places)
+    def _access(self, op: Op, operation: Term, guard: Term) -> Term:
+        """Equal accesses give equal values only in an allowed order, which the caller checks."""
+        term = self.term(operation, guard)
         access = Access(term, self._counts[term])
-        if kinds:
+        self._counts[term] += 1
+        if kinds_of(op):
             in_flight = {flight.access for flight in self.flights} - self._waited.get(guard, set())
-            signals = sum(self._counts[kind] for kind in SIGNALS)
-            self.accesses[access] = Issue(op, signals, frozenset(in_flight))
-        self._counts.update((term, *kinds))
+            self.accesses[access] = Issue(op, frozenset(in_flight))
         for counter, in_order in counters_of(op, True):
             if in_order and (guard == ALWAYS or self.skips_nothing):
                 for flight in self.flights:
                     if flight.counter == counter and flight.followers is not None:
                         flight.followers += 1
             self.flights.append(_Flight(access, counter, 0 if in_order else None))
-        return term
+        return self.term(access) if kinds_of(op) else term
 
     def _wait(self, counts: Mapping[str, int], guard: Term) -> None:
         left = [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
 from operator import or_
 
@@ -11,8 +12,8 @@ import numpy as np
 from igl._base.frozen import frozen
 from igl._base.jit import Ints
 from igl._dag.final.liveness import live_at
-from igl._dag.final.memory import Completion, Effect, completions, effects, is_ordered
-from igl._dag.final.publishing import publishers
+from igl._dag.final.memory import Completion, Effect, Sharing, completions, is_ordered
+from igl._dag.final.publishing import find_sharing
 from igl._dag.final.shape import LoopShape, Node
 from igl._dag.final.webs import Webs, beside_shift_amounts, find_webs
 from igl._formats.asm.exec_mask import under_full_exec
@@ -68,9 +69,9 @@ def build_graph(
     shape: LoopShape, target: Subtarget, *, rename: bool = True, rotate: bool = True
 ) -> LoopGraph:
     """Without `rotate`, every node stays in its own iteration."""
-    nodes, held = shape.nodes, publishers(shape, target)
+    nodes, sharing = shape.nodes, find_sharing(shape, target)
     if "back-off-barrier" not in target.features:  # A barrier would only wait for a load that rose.
-        held |= Effect.BARRIER
+        sharing = replace(sharing, publishers=sharing.publishers | Effect.BARRIER)
     full = under_full_exec(shape.function)
     all_lanes = shape.function.blocks[shape.blocks[0]].ops[0] in full
     kept = live_at(shape.function, shape.exit, full) | beside_shift_amounts(shape.function.ops())
@@ -78,9 +79,9 @@ def build_graph(
     virtual, test = webs.virtual(nodes), len(nodes) - 1
     # No node runs before the test that says that its iteration exists, so nothing is speculated.
     edges = {edge for n in range(test) for edge in ((test, n, 1), (n, test, int(rotate)))}
-    edges.update(_register_edges(nodes, virtual), _memory_edges(nodes, held))
+    edges.update(_register_edges(nodes, virtual), _memory_edges(nodes, sharing))
     rows = np.array(sorted(edge for edge in edges if edge[0] != edge[1]), np.int64).reshape(-1, 3)
-    done = list(completions([op for node in shape.body for op in node.ops], held))
+    done = list(completions([op for node in shape.body for op in node.ops], sharing))
     return LoopGraph(shape, target, webs, virtual, done, *rows.T.copy())
 
 
@@ -104,13 +105,13 @@ def _register_edges(nodes: Sequence[Node], virtual: list[list[Op]]) -> Iterator[
             writer[register], readers[register] = number, []
 
 
-def _memory_edges(nodes: Sequence[Node], publishers: Effect) -> Iterator[_Edge]:
-    kinds = [reduce(or_, map(effects, node.ops)) for node in nodes]
+def _memory_edges(nodes: Sequence[Node], sharing: Sharing) -> Iterator[_Edge]:
+    kinds = [reduce(or_, map(sharing.effects, node.ops)) for node in nodes]
     accesses = [number for number, kind in enumerate(kinds) if kind]
     for first in accesses:
         if Effect.FENCE in kinds[first]:
             for other in range(len(nodes)):
                 yield from ((first, other, int(other < first)), (other, first, int(first < other)))
         for second in accesses:
-            if is_ordered(kinds[first], kinds[second], publishers):
+            if is_ordered(kinds[first], kinds[second], sharing.publishers):
                 yield first, second, int(second < first)

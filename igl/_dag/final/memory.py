@@ -2,8 +2,7 @@
 
 Final code has lost its fences and its alias information, and a read that acquires a flag may look
 like any other. So all accesses keep their order, and what the input's waits ensure between them
-holds on. There are two exceptions. Scratch is apart from the rest, and a load from global memory
-may rise above barriers and LDS accesses that cannot publish a store (see `publishing`).
+holds on, unless a `Sharing` shows that no other wave can tell.
 """
 
 from __future__ import annotations
@@ -13,6 +12,7 @@ from enum import Flag, auto
 from functools import cache
 from typing import NamedTuple
 
+from igl._base.frozen import frozen
 from igl._dag.final.shape import PADDING
 from igl._target.op import MAX_COUNT, Op
 
@@ -26,10 +26,40 @@ class Effect(Flag):
     SCRATCH_WRITE = auto()
     BARRIER = auto()
     FENCE = auto()  # Nothing moves across it.
+    STABLE_LDS_READ = auto()  # These two stand for LDS and LOAD: see `Sharing`.
+    STABLE_LOAD = auto()
 
 
-_AMONG_WAVES = Effect.LDS | Effect.LOAD | Effect.STORE | Effect.BARRIER
-_SCRATCH = Effect.SCRATCH_READ | Effect.SCRATCH_WRITE
+_LOADS = Effect.LOAD | Effect.STABLE_LOAD
+_LDS = Effect.LDS | Effect.STABLE_LDS_READ
+# The two sides of each row keep their order, whichever comes first.
+_CONFLICTS = (
+    (Effect.LDS, _LDS),
+    (Effect.LOAD, Effect.LOAD),
+    (Effect.STORE, Effect.STORE | _LOADS | _LDS),
+    (Effect.SCRATCH_WRITE, Effect.SCRATCH_WRITE | Effect.SCRATCH_READ),
+    (Effect.BARRIER, Effect.BARRIER | Effect.STORE | _LDS),
+    (Effect.FENCE, ~Effect.NONE),
+)
+
+
+@frozen
+class Sharing:
+    """What is established of the other waves of a loop's workgroup.
+
+    Attributes:
+        publishers: Those of BARRIER and LDS that may tell a wave of another's store.
+        stable: The reads whose memory no wave writes between the barriers around them.
+    """
+
+    publishers: Effect
+    stable: frozenset[Op] = frozenset()
+
+    def effects(self, op: Op) -> Effect:
+        kind = effects(op)
+        if op not in self.stable:
+            return kind
+        return Effect.STABLE_LDS_READ if kind == Effect.LDS else kind ^ _LOADS
 
 
 class Completion(NamedTuple):
@@ -78,45 +108,48 @@ def _is_generic(op: Op) -> bool:
 
 @cache
 def is_ordered(first: Effect, second: Effect, publishers: Effect) -> bool:
-    """Say whether `second` must stay below `first`. A load does so below the `publishers`."""
-    if Effect.FENCE in first | second:
-        return True
-    if first & _SCRATCH and second & _SCRATCH and Effect.SCRATCH_WRITE in first | second:
-        return True
-    if second == Effect.LOAD:
-        return bool(first & (Effect.LOAD | Effect.STORE | publishers))
-    return bool(first & _AMONG_WAVES and second & _AMONG_WAVES)
+    """Say whether `second` must stay below `first`. A load never sinks below what may hand its
+    memory to another wave, and rises only above what publishes nothing."""
+    for loads, signal in ((_LOADS, Effect.BARRIER), (Effect.LOAD, Effect.LDS)):
+        if (first & loads and signal in second) or (first & signal & publishers and second & loads):
+            return True
+    return any(
+        (first & one and second & other) or (first & other and second & one)
+        for one, other in _CONFLICTS
+    )
 
 
-def completions(ops: Sequence[Op], publishers: Effect) -> Iterator[Completion]:
+def completions(ops: Sequence[Op], sharing: Sharing) -> Iterator[Completion]:
     """Yield what the waits of an iteration ensure, where the order of issue would not.
 
     Conditional code is taken to run, which makes its waits ensure the most.
     """
-    kinds = {index: kind for index, op in enumerate(ops) if (kind := effects(op))}
+    kinds = {index: kind for index, op in enumerate(ops) if (kind := sharing.effects(op))}
     for index, kind in kinds.items():
         for counter, in_order in counters(ops[index]).items():
             if (done := _completed_at(ops, index, counter, in_order)) is None:
                 continue
             for other, other_kind in kinds.items():
-                if in_order and _cannot_overtake(ops[other], other_kind, kind, counter, publishers):
-                    continue
-                if is_ordered(kind, other_kind, publishers):
+                queue = counter if in_order else "", counters(ops[other]).get(counter, False)
+                if _needs_wait(kind, other_kind, *queue, sharing.publishers):
                     distance = (done - other) // len(ops) + 1
                     yield Completion(ops[index], counter, ops[other], distance)
 
 
-def _cannot_overtake(
-    op: Op, kind: Effect, earlier: Effect, counter: str, publishers: Effect
+@cache
+def _needs_wait(
+    first: Effect, second: Effect, queue: str, follows: bool, publishers: Effect
 ) -> bool:
-    """The LDS serves a wave in order, and the vector cache serves a workgroup in order."""
-    if counter == "lgkmcnt":
-        return "ds" in op.opcode.flags and kind == Effect.LDS
-    if earlier != Effect.LOAD:
+    """The LDS serves a wave in order, and the vector cache serves a workgroup in order. `first`
+    completes in order on the counter `queue`, if on any, and so does `second` if it `follows`."""
+    if queue == "lgkmcnt" and follows:
         return False
-    if kind == Effect.BARRIER:
-        return Effect.BARRIER not in publishers
-    return kind == Effect.LOAD and "vm_cnt" in op.opcode.flags and Effect.LDS not in publishers
+    if queue == "vmcnt" and first in _LOADS:
+        if second == Effect.BARRIER:
+            return Effect.BARRIER in publishers
+        if second == Effect.LOAD and follows and Effect.LDS not in publishers:
+            return False
+    return is_ordered(first, second, publishers)
 
 
 def _completed_at(ops: Sequence[Op], index: int, counter: str, in_order: bool) -> int | None:

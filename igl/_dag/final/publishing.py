@@ -1,13 +1,13 @@
-"""What in a loop may tell a wave that another has stored to global memory."""
+"""What other waves may write while one runs a loop, and how it may learn of that."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from collections.abc import Sequence, Set
+from operator import or_
 
-from igl._dag.final.memory import Effect, effects
+from igl._dag.final.memory import Effect, Sharing, counters, effects
 from igl._dag.final.shape import LoopShape
-from igl._formats.asm.flow import reachable, reverse
+from igl._formats.asm.flow import propagate, reverse
 from igl._formats.asm.model import AsmFunction
 from igl._formats.asm.uniformity import uniform_code
 from igl._target.op import Op
@@ -15,57 +15,60 @@ from igl._target.subtarget import Subtarget
 
 _GLC, _NT, _SC1 = 1, 2, 16  # The bits of cpol.
 _WAVE = 64
+_UNKNOWN = Sharing(Effect.BARRIER | Effect.LDS)
 
 
-def publishers(shape: LoopShape, target: Subtarget) -> Effect:
-    """Return those of BARRIER and LDS above which a load may not rise.
-
-    If all waves pass the same barriers up to the loop's end, each barrier of the loop comes before
-    each store that follows the loop. Such a store can then meet only the loads below the last one.
-    """
-    function, header, every = shape.function, shape.blocks[0], Effect.BARRIER | Effect.LDS
+def find_sharing(shape: LoopShape, target: Subtarget) -> Sharing:
+    """If all waves pass the same barriers up to the loop's end, two of its instructions can run at
+    the same time only where no barrier stands between them."""
+    function = shape.function
     if not function.descriptor or function.descriptor.get("tg_split") or function.calls:
-        return every
-    stores = {op for op in function.ops() if _may_bring_news(op, target)}
-    if not stores:
-        return Effect.NONE
-    predecessors = reverse([block.successors for block in function.blocks]).__getitem__
-    earlier = [op for n in reachable([header], predecessors) for op in function.blocks[n].ops]
-    inside = [op for index in shape.blocks for op in function.blocks[index].ops]
-    together = [*inside, *(op for op in earlier if effects(op) == Effect.BARRIER)]
-    if not uniform_code(function).issuperset(together):
-        return every
-    if not stores.isdisjoint((*inside, *_phase(function, predecessors(header), upward=True))):
-        return every
-    found = Effect.NONE if stores.isdisjoint(earlier) else Effect.BARRIER
-    return found | Effect.LDS if _may_signal_after_storing(shape, stores) else found
+        return _UNKNOWN
+    kinds = {op: kind for op in function.ops() if (kind := effects(op))}
+    barriers = {op for op, kind in kinds.items() if kind == Effect.BARRIER}
+    header, uniform = function.blocks[shape.blocks[0]].ops[0], uniform_code(function)
+    earlier = _spread(function, {header}, set(), upward=True)
+    if not uniform.issuperset({header} | barriers & earlier):
+        return _UNKNOWN
+
+    stores = {op for op, kind in kinds.items() if _may_bring_news(op, kind, target)}
+    lds = {op for op, kind in kinds.items() if Effect.LDS in kind}
+    writes = {op for op in lds if "store" in op.opcode.flags}
+    loads = {op for op, kind in kinds.items() if Effect.LOAD in kind}
+    stable = loads - _beside(function, stores, barriers)
+    if reads := {op for op in lds - writes if kinds[op] == Effect.LDS}:
+        stable |= reads - _beside(function, writes, barriers - _while_in_flight(function, lds))
+
+    publishers = Effect.NONE if stores.isdisjoint(earlier) else Effect.BARRIER
+    inside = {op for index in shape.blocks for op in function.blocks[index].ops}
+    after = _spread(function, {shape.body[-1].ops[0]}, barriers) - inside
+    if not inside.isdisjoint(stores | _spread(function, stores, barriers)) or (
+        not stores.isdisjoint(after) and _may_set_flag(shape, lds_follows=not lds.isdisjoint(after))
+    ):
+        publishers |= Effect.LDS
+    return Sharing(publishers, frozenset(stable & uniform))
 
 
-def _may_bring_news(op: Op, target: Subtarget) -> bool:
+def _may_bring_news(op: Op, kind: Effect, target: Subtarget) -> bool:
     """A load that goes past the compute unit's cache passes on the stores of other workgroups. From
     gfx942 on, a scope of its own does that, and `nt` marks a load that is no atomic."""
-    kind, policy = effects(op), op.immediates.get("cpol", 0)
+    policy = op.immediates.get("cpol", 0)
     is_streamed = policy & _NT and "gfx940-insts" in target.features
     bypasses = policy & _SC1 or (policy & _GLC and not is_streamed)
     return bool(kind & (Effect.STORE | Effect.FENCE) or (Effect.LOAD in kind and bypasses))
 
 
-def _may_signal_after_storing(shape: LoopShape, stores: set[Op]) -> bool:
-    """A wave that has left the loop may store, and then set a flag in LDS. Or a third wave may load
-    what it stored, and set the flag."""
-    function = shape.function
-    if function.metadata.get("max_flat_workgroup_size", 2 * _WAVE) <= _WAVE:
+def _may_set_flag(shape: LoopShape, *, lds_follows: bool) -> bool:
+    """A wave that has left the loop may store, and then set a flag in LDS for one that is still
+    below the last barrier. Or a third wave may load what it stored, and set the flag."""
+    if shape.function.metadata.get("max_flat_workgroup_size", 2 * _WAVE) <= _WAVE:
         return False
-    tail: list[Op] = []
+    tail: list[Effect] = []
     for node in shape.body * 2:
-        is_barrier = not node.jumps and Effect.BARRIER in map(effects, node.ops)
-        tail = list(node.ops) if is_barrier else [*tail, *node.ops]
-    kinds = [effects(op) for op in tail]
-    after = list(_phase(function, [shape.exit]))
-    if stores.isdisjoint(after) or not _comes_before(Effect.LDS, Effect.LOAD, kinds):
-        return False
-    has_lds = any(Effect.LDS in effects(op) for op in after)
-    return has_lds or _comes_before(Effect.LOAD, Effect.LDS, kinds)
+        kinds = [effects(op) for op in node.ops]
+        tail = kinds if Effect.BARRIER in kinds and not node.jumps else tail + kinds
+    is_relayed = _comes_before(Effect.LOAD, Effect.LDS, tail)
+    return _comes_before(Effect.LDS, Effect.LOAD, tail) and (lds_follows or is_relayed)
 
 
 def _comes_before(first: Effect, second: Effect, kinds: Sequence[Effect]) -> bool:
@@ -73,16 +76,33 @@ def _comes_before(first: Effect, second: Effect, kinds: Sequence[Effect]) -> boo
     return any(second in kind for kind in kinds[start + 1 :])
 
 
-def _phase(function: AsmFunction, starts: Sequence[int], *, upward: bool = False) -> Iterator[Op]:
-    """Yield the instructions from some blocks on, or from their ends back, as far as a barrier."""
-    edges = [block.successors for block in function.blocks]
-    edges = reverse(edges) if upward else edges
-    parts = [
-        list(takewhile(lambda op: effects(op) != Effect.BARRIER, block.ops[:: -1 if upward else 1]))
-        for block in function.blocks
-    ]
+def _while_in_flight(function: AsmFunction, accesses: Set[Op]) -> set[Op]:
+    found = set()
+    for counter in ("vmcnt", "lgkmcnt"):
+        drains = {op for op in function.ops() if op.wait and op.wait.counts().get(counter) == 0}
+        found |= _spread(function, {op for op in accesses if counter in counters(op)}, drains)
+    return found
 
-    def onward(index: int) -> list[int]:
-        return edges[index] if len(parts[index]) == len(function.blocks[index].ops) else []
 
-    return (op for index in reachable(starts, onward) for op in parts[index])
+def _beside(function: AsmFunction, ops: Set[Op], barriers: Set[Op]) -> set[Op]:
+    above = _spread(function, ops, barriers, upward=True)
+    return above | _spread(function, ops, barriers) | ops
+
+
+def _spread(
+    function: AsmFunction, starts: Set[Op], stops: Set[Op], *, upward: bool = False
+) -> set[Op]:
+    """Return the instructions that can follow one of `starts`, or else precede it, with no stop
+    between."""
+    found, edges = set(), [block.successors for block in function.blocks]
+
+    def transfer(index: int, is_reached: bool) -> bool:
+        for op in function.blocks[index].ops[:: -1 if upward else 1]:
+            if is_reached:
+                found.add(op)
+            is_reached = op in starts or (is_reached and op not in stops)
+        return is_reached
+
+    onward = (reverse(edges) if upward else edges).__getitem__
+    propagate(dict.fromkeys(range(len(edges)), False), onward, transfer, or_)
+    return found

@@ -6,15 +6,14 @@ The exit status is 1 if igl wrote code that is wrong.
 from __future__ import annotations
 
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import click
 
 from benchmarks.campaign import judge_seeds, print_table
-from tools.hip_kernels.campaign import Outcome
 from tools.wave_kernels import maker
 from tools.wave_kernels.campaign import judge, other_igl
-from tools.wave_kernels.generate import generate
 
 _COLUMNS = {"reordered": "reordered", "mended": "mended", "refusal": "refused", "wrong": "wrong"}
 
@@ -32,10 +31,7 @@ def main(
     if other and not (other / "igl" / "__init__.py").exists():
         raise click.BadParameter(f"{other} holds no igl package", param_hint="--igl")
     with other_igl(other) if other else nullcontext(maker.make) as make:
-
-        def judge_seed(seed: int, folder: Path) -> list[Outcome]:
-            return judge(generate(seed), folder, tries, make)
-
+        judge_seed = partial(judge, tries=tries, make=make)
         outcomes = judge_seeds(range(first, first + count), judge_seed, keep, log)
     print_table(outcomes, _COLUMNS)
     raise SystemExit(any(outcome.wrong for outcome in outcomes))

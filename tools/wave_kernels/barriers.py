@@ -35,8 +35,8 @@ def stairs(draft: Draft) -> str:
 
 def exchange(draft: Draft) -> str:
     """In each trip a wave sends a tile and receives another's, or only does one of the two."""
-    channel = Channel.chosen(draft)
-    roles = draft.choose("roles", ("alike", "alike", "ping-pong", "producers"))
+    channel = Channel.chosen(draft, lds_share=3)
+    roles = draft.choose("roles", ("alike", "alike", "alike", "ping-pong", "producers"))
     other = 2 if roles == "producers" else draft.pick(1, 2, 3)
     # Halves that are a barrier apart read what the other sent a trip before.
     lag = int(roles == "ping-pong" and other > 1)
@@ -46,8 +46,9 @@ def exchange(draft: Draft) -> str:
     if lag:
         channel.prefill(str(depth - 1), "w")
     first = channel.barrier()
-    second = {"fenced": channel.barrier(), "bare": _BARE}.get(guard, "")
-    by_dma = channel.in_lds and draft.has_dma and draft.chance("DMA", 0.3)
+    pin = 'FOR(j, WIDTH) asm volatile("" :: "v"(v[j]));' * draft.pins_uses
+    second = {"fenced": channel.barrier(), "bare": pin + _BARE}.get(guard, "")
+    by_dma = channel.in_lds and draft.is_cdna3 and draft.chance("DMA", 0.3)
 
     def put(trip: str) -> str:
         if by_dma:

@@ -19,7 +19,7 @@ from igl._base.toolchain import find_toolchain
 from tools.hip_kernels.campaign import MENDED, Outcome, instructions
 from tools.hip_kernels.kernel import hip_ir
 from tools.wave_kernels import maker
-from tools.wave_kernels.generate import WaveKernel
+from tools.wave_kernels.generate import WaveKernel, generate
 
 Maker = Callable[[str, int, int, str | None, int | None], dict[str, str]]
 
@@ -67,13 +67,18 @@ def execute(kernel: WaveKernel, path: Path, seeds: list[int]) -> igl.Execution:
     )
 
 
-def fault_of(kernel: WaveKernel, path: Path, expected: igl.Execution | None, tries: int) -> str:
-    """Say what is wrong with the code in a file, in interleaving 0 or in so many others."""
-    # One of the orders with late LDS, one of those with late loads, and then random ones.
-    pick = random.Random(kernel.seed).randrange
-    seeds = [pick(1, 3), pick(3, 5), *(pick(5, 10_000) for _ in range(tries))]
+def interleavings(seed: int, tries: int) -> list[int]:
+    """Choose both orders with prompt LDS, one with late LDS, and then random ones."""
+    pick = random.Random(seed).randrange
+    return [3, 4, (1, 2, 1, 2, 5, 6)[pick(6)], *(pick(7, 10_000) for _ in range(tries))][:tries]
+
+
+def fault_of(
+    kernel: WaveKernel, path: Path, expected: igl.Execution | None, seeds: list[int]
+) -> str:
+    """Say what is wrong with the code in a file, in interleaving 0 or in those of `seeds`."""
     try:
-        result = execute(kernel, path, seeds[:tries])
+        result = execute(kernel, path, seeds)
     except igl.KernelFault as fault:
         return f"{fault.span}: {fault.message}"
     for seed, arguments in {0: result.arguments, **result.variants}.items():
@@ -83,41 +88,45 @@ def fault_of(kernel: WaveKernel, path: Path, expected: igl.Execution | None, tri
     return ""
 
 
-def judge(kernel: WaveKernel, folder: Path, tries: int, make: Maker = maker.make) -> list[Outcome]:
+def judge(seed: int, folder: Path, tries: int, make: Maker = maker.make) -> list[Outcome]:
     """Judge `tune` and `compile`. The right result is that of llc's code, with the waves in step.
 
     If igl's code is wrong, llc's is judged as well, to tell a new fault from one that igl repeats.
     """
+    kernel = generate(seed)
     ir, plain = plain_code(kernel, folder)
-    try:
-        expected = execute(kernel, plain, [])
-    except igl.KernelFault:
-        expected = None
+    # A kernel with a bare barrier is free of races only if llc keeps the uses above that.
+    if {"reuse: bare", "data: LDS"} <= {*kernel.choices} and fault_of(kernel, plain, None, [1, 2]):
+        kernel = generate(seed, pins_uses=True)
+        plain_code(kernel, folder)
+    expected, seeds = execute(kernel, plain, []), interleavings(seed, tries)
     strategies = [None, *(strategy.name for strategy in igl.list_strategies())]
     routes = {
         "tune": (plain, FINAL_STEPS, None),
-        "compile": (ir, 0, strategies[kernel.seed % len(strategies)]),
-        **({"tune from IR": (ir, IR_STEPS, None)} if kernel.seed % IR_EVERY == 0 else {}),
+        "compile": (ir, 0, strategies[seed % len(strategies)]),
+        **({"tune from IR": (ir, IR_STEPS, None)} if seed % IR_EVERY == 0 else {}),
     }
-    outcomes, faults = [], {}
+    outcomes = []
+    # Between workgroups llc has faults of its own, which igl must not repeat.
+    faults = {tuple(instructions(plain.read_text())): ""} if kernel.groups == 1 else {}
 
     def judged(path: Path) -> str:
         code = tuple(instructions(path.read_text()))
         if code not in faults:
-            faults[code] = fault_of(kernel, path, expected, tries)
+            faults[code] = fault_of(kernel, path, expected, seeds)
         return faults[code]
 
     for route, (given, steps, strategy) in routes.items():
-        made = make(str(given), kernel.seed, steps, strategy, _LATENCIES[kernel.seed % 5])
+        made = make(str(given), seed, steps, strategy, _LATENCIES[seed % 5])
         if "refusal" in made:
-            outcomes.append(Outcome(kernel.seed, route, refusal=made["refusal"]))
+            outcomes.append(Outcome(seed, route, refusal=made["refusal"]))
             continue
         path = ir.with_suffix(f".{route.replace(' ', '-')}.s")
         path.write_text(made["assembly"])
         fault = judged(path)
         outcomes.append(
             Outcome(
-                kernel.seed,
+                seed,
                 route,
                 by_execution=fault + " (llc's code is wrong too)" * bool(fault and judged(plain)),
                 mended=MENDED in made["assembly"],

@@ -47,9 +47,10 @@ class Draft:
         setup: Statements that a barrier follows, before anything else.
     """
 
-    def __init__(self, seed: int, cpu: str) -> None:
+    def __init__(self, seed: int, cpu: str, *, pins_uses: bool) -> None:
+        self.pins_uses = pins_uses
         self.rng = random.Random(seed)
-        self.has_dma = "gfx940-insts" in subtarget(cpu).features
+        self.is_cdna3 = "gfx940-insts" in subtarget(cpu).features
         self.choices: list[str] = []
         self.setup: list[str] = []
         self.groups = 1
@@ -79,7 +80,7 @@ class Draft:
         return "FOR(j, WIDTH) b[j] = table[TILE(0, (w + k) & 3) + 64 * j];"
 
     def work(self, tile: str = "v", *, only_if: str = "true") -> str:
-        """Multiply a tile by `b`. Unless `only_if` holds, it must be zeros, and nothing changes."""
+        """Multiply a tile by `b`. Unless `only_if` holds, nothing changes but the sums."""
         width, count = self.width, self.width * self.pick(1, 2, 2, 3, 4)
         firsts = self.rng.sample(range(width), width)
         lines = [
@@ -114,8 +115,10 @@ class Channel:
     store: str
 
     @classmethod
-    def chosen(cls, draft: Draft, *, scope: str = "WORKGROUP", style: str = "") -> Channel:
-        space = draft.choose("data", ("LDS", "global") if scope == "WORKGROUP" else ("global",))
+    def chosen(
+        cls, draft: Draft, *, scope: str = "WORKGROUP", style: str = "", lds_share: int = 1
+    ) -> Channel:
+        space = draft.choose("data", ("global", *["LDS"] * lds_share * (scope == "WORKGROUP")))
         base = "tiles" if space == "LDS" else "own_slots" if scope == "WORKGROUP" else "slots"
         load = draft.choose("loads", (style,) if style else _STYLES)
         return cls(draft, base, scope, load, draft.choose("stores", (style,) if style else _STYLES))

@@ -4,6 +4,12 @@ from __future__ import annotations
 
 from tools.wave_kernels.draft import TRIPS, Channel, Draft, loop
 
+# Both read a tile whatever its flag says. If it was not ready, the first tries again, and the
+# second makes do with a copy that it works out for itself.
+_SPECULATING = ("reads anyway", "makes do")
+_FLAG_OF_TRIP = {"one": "0", "in turn": "({} % (trips - 1))", "looked up": "counts[{}]"}
+_KNOWN = "tame(lane + 9 * j + 77 * {})"
+
 
 def _release(draft: Draft, flag: str, value: str, scope: str, *, counts: bool = True) -> str:
     """Raise a flag to `value`. If it `counts`, that is one more than it was."""
@@ -32,42 +38,63 @@ def _await(draft: Draft, flag: str, least: str, scope: str) -> str:
 
 def ring(draft: Draft) -> str:
     """Producers fill slots and raise a flag. Consumers wait for it, or look and carry on."""
-    scope = draft.choose("scope", ("WORKGROUP", "WORKGROUP", "WORKGROUP", "AGENT"))
-    waits = draft.choose("consumer", ("reads anyway", "reads anyway", "reads if ready", "spins"))
+    scope = draft.choose("scope", (*["WORKGROUP"] * 4, "AGENT"))
+    waits = draft.choose("consumer", (*_SPECULATING * 2, "makes do", "reads if ready", "spins"))
     # A tile that is read while it may be written needs atomics, or the kernel would race.
-    channel = Channel.chosen(draft, scope=scope, style="atomic" * (waits == "reads anyway"))
+    channel = Channel.chosen(draft, scope=scope, style="atomic" * (waits in _SPECULATING))
     if scope == "AGENT":
         draft.groups, flags = 2, "flags"
         produces, sent, received = f"g == {draft.pick(0, 1)}", "w", f"(w ^ {draft.pick(0, 1, 3)})"
     else:
-        in_lds = draft.choose("flag", ("LDS", "global")) == "LDS"
+        beside = "LDS" if channel.in_lds else "global"
+        in_lds = draft.choose("flag", ("LDS", "global", beside, beside)) == "LDS"
         flags = "lds_flags" if in_lds else "(flags + 8 * g)"
-        draft.setup += ["if (t < 8) lds_flags[t] = 0;"] * in_lds
+        draft.setup += ["if (t < 160) lds_flags[t] = 0;"] * in_lds
         produces, sent, received = draft.pick("w < 2", "w >= 2"), "(w & 1)", "(w & 1)"
-    depth = 2 if draft.chance("slots are reused", 0.3) else TRIPS
-    make_room = free = ""
-    if depth < TRIPS:
+    which = _FLAG_OF_TRIP[
+        draft.choose("flags", (*_FLAG_OF_TRIP, "in turn", "in turn", "looked up"))
+    ]
+    reuses = waits != "makes do" and draft.chance("slots are reused", 0.2)
+    depth, make_room, free = 2 if reuses else TRIPS, "", ""
+    if reuses:
         make_room = _await(draft, f"{flags} + 4 + {sent}", f"k + {1 - depth}", scope)
         done = "k + 1" if waits == "spins" else "k + ready"
         free = _release(draft, f"{flags} + 4 + {received}", done, scope, counts=waits == "spins")
+
+    def flag(part: str, trip: str) -> str:
+        return f"{flags} + {part} + 32 * {which.format(trip)}"
+
+    value = draft.product(of_sums=draft.chance("sends sums", 0.2))
     send = [
-        channel.put(f"k % {depth}", sent, draft.product(of_sums=draft.chance("sends sums", 0.2))),
-        _release(draft, f"{flags} + {sent}", "k + 1", scope),
+        channel.put(f"k % {depth}", sent, _KNOWN.format("k") if waits == "makes do" else value),
+        _release(draft, flag(sent, "k"), "k + 1", scope, counts=which == "0"),
     ]
     send.insert(draft.pick(0, 1, 2), draft.work("b"))
     producer = loop(make_room, draft.fetch(), *send)
 
-    flag, read = f"{flags} + {received}", channel.get(f"k % {depth}", received)
+    trip = draft.pick("k", "(k >> 1)") if waits == "makes do" else "k"
+    read = channel.get(f"{trip} % {depth}", received)
+    otherwise = _KNOWN.format(trip) if waits == "makes do" else "0"
+    select = f"FOR(j, WIDTH) v[j] = ready ? v[j] : {otherwise};"
     if waits == "spins":
-        consumer = loop(
-            draft.fetch(), _await(draft, flag, "k + 1", scope), read, draft.work(), free
-        )
+        steps = [_await(draft, flag(received, trip), "k + 1", scope), read]
     else:
-        look = f"{_acquire(draft, flag, scope)} ready = seen > k;"
-        read = read if waits == "reads anyway" else f"if (ready) {{ {read} }}"
-        steps = [look, read, "FOR(j, WIDTH) v[j] = ready ? v[j] : 0;"]
-        steps.insert(draft.pick(0, 1, 2), draft.fetch())
-        consumer = loop(*steps, draft.work(only_if="ready"), free, until="(k += ready) >= trips")
+        steps = [
+            f"{_acquire(draft, flag(received, trip), scope)} ready = seen > {trip};",
+            read if waits in _SPECULATING else f"if (ready) {{ {read} }}",
+            select,
+        ]
+    steps.insert(draft.pick(0, 1, 2), draft.fetch())
+    if waits in ("spins", "makes do"):
+        consumer = loop(*steps, draft.work(), free)
+    else:
+        steps.append(draft.work(only_if="ready"))
+        if waits == "reads anyway" and draft.chance("takes sums back", 0.4):
+            each = f"FOR(i, {draft.accumulators})"
+            steps.remove(select)
+            steps.insert(0, f"decltype(acc) old; {each} old[i] = acc[i];")
+            steps.append(f"{each} acc[i] = ready ? acc[i] : old[i];")
+        consumer = loop(*steps, free, until="(k += ready) >= trips")
     return f"if ({produces}) {{\n{producer}\n}} else {{\n{consumer}\n}}"
 
 

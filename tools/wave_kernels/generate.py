@@ -15,7 +15,7 @@ CPUS = ("gfx908", "gfx90a", "gfx942", "gfx950")
 _PROTOCOLS = {
     own.__name__: own for own in (barriers.stairs, barriers.exchange, flags.ring, flags.rounds)
 }
-_SHARES = (*["stairs"] * 3, *["exchange"] * 4, *["ring"] * 6, "rounds")
+_SHARES = (*["stairs"] * 3, *["exchange"] * 4, *["ring"] * 7, "rounds")
 _SOURCE = """#include "../wrong/kernel.h"
 using u64 = unsigned long;
 enum {{ WIDTH = {width}, TRIPS = {trips}, WORKGROUP = 3, AGENT = 4 }};
@@ -36,7 +36,7 @@ DEVICE u64 tame(u64 value) {{ return (value & 0x03ff03ff03ff03ff) | 0x3c003c003c
 KERNEL waves(const u64 *{restrict} in, const int *counts, u64 *slots, int *flags, unsigned *parts,
              unsigned *tally, u64 *log, float *out, int trips) {{
 LDS u64 tiles[{tiles}], table[4 * WIDTH * 64];
-LDS int lds_flags[9];
+LDS int lds_flags[160];
 int t = TID, lane = t & 63, w = uniform(t >> 6), g = __builtin_amdgcn_workgroup_id_x();
 int k = 0, seen = 0, ready = 0;
 unsigned x = t + 1000 * g;
@@ -66,13 +66,14 @@ class WaveKernel:
         data, tile = np.random.default_rng(self.seed), MOST_WIDTH * 64
         given, slots = (1 + data.random((2, 2 * SLOTS * 4 * tile * 4)) / 2).astype(np.float16)
         counts = data.permutation(4).astype(np.int32) + 1
-        sizes = (32, (TRIPS + 1) * 2 * 256, 2 * 256, 2 * TRIPS * 256 * 2, 2 * 256 * 20)
+        sizes = (160, (TRIPS + 1) * 2 * 256, 2 * 256, 2 * TRIPS * 256 * 2, 2 * 256 * 20)
         return [given, counts, slots, *(np.zeros(size, np.uint32) for size in sizes), TRIPS]
 
 
-def generate(seed: int) -> WaveKernel:
+def generate(seed: int, *, pins_uses: bool = False) -> WaveKernel:
+    """With `pins_uses`, llc cannot move the use of a tile below a bare barrier."""
     cpu = CPUS[seed % len(CPUS)]
-    draft = Draft(seed, cpu)
+    draft = Draft(seed, cpu, pins_uses=pins_uses)
     protocol = draft.choose("protocol", _SHARES)
     parts = [_PROTOCOLS[protocol](draft)]
     if protocol != "rounds" and draft.chance("last arrival", 0.15):

@@ -18,7 +18,7 @@ from igl._machine.execution.matrix_results import MatrixResults
 from igl._machine.execution.prepared import CONDITIONS, JUMPS, Prepared, placed
 from igl._machine.execution.scalar import nonzero
 from igl._machine.execution.values import Array
-from igl._machine.execution.visibility import Sharing
+from igl._machine.execution.visibility import Access, Sharing
 
 _FENCES = ("ATOMIC_FENCE", "S_WAITCNT_lds_direct")
 _NOWHERE = -1
@@ -54,20 +54,22 @@ class Executor:
         race: The first two LDS accesses that no barrier orders, though a flag may.
     """
 
-    def __init__(self, listing: Listing, machine: Machine, seed: int, limit: int) -> None:
+    def __init__(
+        self, listing: Listing, machine: Machine, interleaving: Interleaving, limit: int
+    ) -> None:
         self.counts = np.zeros(machine.waves, np.int64)
         self.race: IglError | None = None
         self.sharing = Sharing(machine.memory.bytes)
         self._listing, self._machine, self._limit = listing, machine, limit
-        self._interleaving = Interleaving(seed, len(machine.groups), machine.group_waves)
+        self._interleaving = interleaving
         machine.form_teams(self._interleaving.teams)
         self._counters = Counters(machine)
         self._results = [MatrixResults(machine) for _ in machine.files]
         self._polls = polls.Polls(machine.waves)
         self._late: LateAccesses | None = None
-        if seed:
+        if interleaving.seed:
             machine.races = None
-        if seed and listing.is_final:
+        if interleaving.seed and listing.is_final:
             cpu = listing.kernel.cpu
             self._late = LateAccesses(machine, self._counters, self._interleaving, cpu)
         self._repeats = Repeats(machine, self._settle)
@@ -75,6 +77,7 @@ class Executor:
         self._waiting, self._ended = np.zeros((2, machine.waves), bool)
         self._current: RunStatement | None = None
         self._touched = self._idle = 0
+        self._narrow_reads: dict[int, Array | None] = {}  # By line: global dwords, or None for LDS.
 
     def run(self, *, may_ask_for_more: bool) -> None:
         kernel = self._listing.kernel
@@ -90,6 +93,13 @@ class Executor:
                 raise type(error)(error.message, kernel.source.span_of(kernel.line)) from None
             raise placed(error, self._current, kernel.source) from None
         self._refuse_race()
+
+    def flag_lines(self) -> set[int]:
+        """Return the lines at which a whole wave has read one place, which may be a flag."""
+        if not any(map(self._polls.has_tested, (polls.GLOBAL, polls.LDS_OR_ATOMIC))):
+            return set()
+        reads = self._narrow_reads.items()
+        return {line for line, dwords in reads if dwords is None or self.sharing.is_written(dwords)}
 
     def _refuse_race(self) -> None:
         may_have_flags = self._polls.has_tested(polls.LDS_OR_ATOMIC) or (
@@ -110,7 +120,7 @@ class Executor:
         while True:
             last = self._prepare(position)
             may_pause = last.is_memory or last.statement.wait
-            if may_pause and self._interleaving.pauses_before(last.line, chosen):
+            if may_pause and self._interleaving.pauses_before(last, chosen):
                 break
             stretch.append(last)
             decision = self._execute(last)
@@ -158,7 +168,7 @@ class Executor:
         elif prepared.decides:
             decision = machine.defined(nonzero(prepared.decides(machine)), "the condition")[:, 0]
         if prepared.decides or prepared.compares:
-            self._polls.test(prepared.reads, branches=prepared.is_control)
+            self._polls.test(prepared.reads)
         self._polls.follow(prepared.reads, prepared.writes, prepared.source)
         if self._late and prepared.is_memory:
             self._late.execute(prepared)
@@ -174,8 +184,14 @@ class Executor:
     def _count(self, prepared: Prepared) -> None:
         machine = self._machine
         accesses, machine.global_accesses = machine.global_accesses, []
-        for access in () if self._interleaving.seed else accesses:
-            self.sharing.record(access)
+        if not self._interleaving.seed:
+            for access in accesses:
+                self.sharing.record(access)
+            if prepared.writes and prepared.source is not None:
+                for access in filter(Access.is_like_flag, accesses):
+                    self._narrow_reads[prepared.line] = access.places >> 2
+                if any(map(Access.is_like_flag, machine.lds_accesses)):
+                    self._narrow_reads[prepared.line] = None
         self._counters.after(prepared.statement, prepared.counting, prepared.writes)
         if machine.race and not self.race:
             self.race = prepared.placed(machine.race)

@@ -2,21 +2,25 @@
 
 Seed 0 keeps the waves together: those that are furthest back run first, so waves that a branch has
 parted meet again. Every other seed ranks them, and a wave runs only while none of a better rank
-can. Seeds 1 and 2 have opposite ranks, so between them they reverse every pair of unordered waves
-of a workgroup, and their LDS is late. So have 3 and 4, whose global loads are. The rest are random.
-In every seed, a wave that loops on a loaded value rests, so that others can set it.
+can. Seeds 1 to 6 are three pairs with opposite ranks, so each pair reverses all unordered waves of
+a workgroup. Late in the first pair is the LDS of all but the best wave, which can so overtake them;
+in the second, the global loads; in the third, all LDS. Later seeds are random.
+
+In every seed, a wave whose loop tests a loaded value rests, so that others can set it.
 """
 
 from __future__ import annotations
 
 import random
+from collections.abc import Set
 
 import numpy as np
 
+from igl._machine.execution.prepared import Prepared
 from igl._machine.execution.values import Array
 
 _PARTIES = 2  # Workgroups take turns to join one. Its workgroups keep in step, to be quick.
-_FIXED = 4  # Up to this seed the ranks are in the order of the waves, or its reverse.
+_FIXED = 6  # Up to this seed the ranks are in the order of the waves, or its reverse.
 _RESTS_TO_RERANK = 24  # Two waves that spin may wake each other, and must not starve a third.
 
 
@@ -30,27 +34,32 @@ class Interleaving:
         late_loads: Those whose global loads do.
     """
 
-    def __init__(self, seed: int, groups: int, group_waves: int) -> None:
+    def __init__(self, seed: int, groups: int, group_waves: int, flag_lines: Set[int]) -> None:
+        """`flag_lines` are those that seemed to read a flag in seed 0."""
         self.seed = seed
         self.interrupts = False
-        self._at = (0, 0)  # A line and a wave: the access or wait in hand.
-        self._flag_reads: set[tuple[int, int]] = set()
         self._random = random.Random(seed)
         self._group_waves = group_waves
         self.teams = np.arange(groups * group_waves) % (_PARTIES * group_waves if seed else 1)
         self._resting = np.zeros(len(self.teams), bool)
-        self._rests = self._accesses = self._delay = 0  # The last two count accesses of a lap.
-        self._seeks_flag = False
+        self._rests = 0
+        self._flag_lines = flag_lines
+        # Teams, by their first running wave.
+        self._paused: set[int] = set()
+        self._rested: set[int] = set()  # In this lap.
+        self._reading_late: set[int] = set()
+        self._patience = self._random.choice((1, 0.5, 0.2)) if seed > _FIXED else 1
+        self._alertness = self._random.choice((1, 1, 1, 0.4, 0)) if seed > _FIXED else 1
         self._prompt: dict[tuple[int, bool], bool] = {}
-        self._restless = self._random.choice((0, 0, 0.02, 0.2)) if seed > _FIXED else 0
+        self._restless = self._random.choice((0, 0, 0, 0.02, 0.2)) if seed > _FIXED else 0
         self._ranks = self.teams if seed % 2 else -self.teams
         if seed > _FIXED:
             self._rerank()
             self.late_lds, self.late_loads = self._some(0.5), self._some(0.3)
-        else:  # The first wave of a workgroup is never late, so that it can overtake the others.
+        else:
             best = self._ranks.reshape(groups, -1).min(axis=1).repeat(group_waves)
-            self.late_lds = (self._ranks > best) & (seed <= 2)
-            self.late_loads = np.full(len(best), seed > 2)
+            self.late_lds = (self._ranks > best) & (seed in (1, 2)) | (seed in (5, 6))
+            self.late_loads = np.full(len(best), seed in (3, 4))
 
     def choose(self, ready: Array, positions: Array) -> Array:
         """Return the waves to run, which are all at the same position."""
@@ -64,37 +73,40 @@ class Interleaving:
         return np.asarray(ready & (positions == positions[ready].min()))
 
     def polled(self, waves: Array) -> None:
-        """These have gone round a loop in which a loaded value decided a branch.
+        """These have gone round a loop in which they tested a loaded value."""
+        if (wave := int(waves.argmax())) not in self._rested:
+            self._rest(waves)
+        self._rested.discard(wave)
 
-        They rest within the next lap, for a flag may be set between any two of its accesses. The
-        worst moment is just before they read it.
+    def pauses_before(self, prepared: Prepared, waves: Array) -> bool:
+        """Say whether the running waves stop before an access or a wait.
+
+        The worst moment for a flag to be set is just before it is read, so they rest there. If the
+        read is late, that is at the next wait for LDS.
         """
-        if self._delay or not self.seed:
-            self._rest(waves)
-        else:
-            self._seeks_flag = self.seed <= _FIXED or self._random.random() < 0.6
-            self._delay = self._random.randint(1, max(self._accesses, 1))
-        self._accesses = 0
-
-    def pauses_before(self, line: int, waves: Array) -> bool:
-        """Say whether the running waves stop before an access or a wait."""
-        self._at = line, int(waves.argmax())
-        if self._delay and (self._at in self._flag_reads if self._seeks_flag else self._delay == 1):
-            self._rest(waves)
-            return True
-        self._accesses += 1
-        self._delay -= self._delay > 1
+        if not self.seed:
+            return False
+        wave, at_flag = int(waves.argmax()), prepared.line in self._flag_lines
+        wait = prepared.statement.wait
+        if wave in self._paused:
+            self._paused.remove(wave)
+            return False
+        if at_flag and prepared.name.startswith("DS_") and self.late_lds[wave]:
+            self._reading_late.add(wave)
+        elif at_flag or (wait and wait.lgkmcnt is not None and wave in self._reading_late):
+            self._reading_late.discard(wave)
+            if self._random.random() < self._patience:
+                self._rest(waves)
+                self._paused.add(wave)
+                self._rested.add(wave)
+                return True
         if self._restless and self._random.random() < self._restless:
             self._rerank()
         return False
 
-    def read_flag(self) -> None:
-        """Something that looks like a flag has been read."""
-        self._flag_reads.add(self._at)
-
     def wake(self) -> None:
         """Something that looks like a flag has been written."""
-        if self._resting.any():
+        if self._resting.any() and self._random.random() < self._alertness:
             self._resting[:] = False
             self.interrupts = True
 
@@ -108,7 +120,7 @@ class Interleaving:
 
     def _rest(self, waves: Array) -> None:
         self._resting |= waves
-        self._delay, self.interrupts = 0, True
+        self.interrupts = True
         self._rests += 1
         if self.seed and self._rests % _RESTS_TO_RERANK == 0:
             self._rerank()

@@ -65,7 +65,7 @@ class LateAccesses:
             self._defer(prepared, self._snapshot(prepared))
         elif prepared.step:
             prepared.step(self._machine)
-            self._announce(prepared, self._machine.lds_accesses)
+            self._announce(self._machine.lds_accesses)
 
     def finish(self, waves: Array) -> None:
         for serial in list(self._pending):
@@ -90,7 +90,7 @@ class LateAccesses:
         self._visibility.cached = not passes_caches
         if prepared.step:
             prepared.step(machine)
-        self._announce(prepared, machine.lds_accesses + machine.global_accesses)
+        self._announce(machine.lds_accesses + machine.global_accesses)
         for access in machine.global_accesses:
             if access.kind != READ:
                 self._wrote(prepared, access, waves)
@@ -183,19 +183,16 @@ class LateAccesses:
                     self._counters.check_arrived(access)
             except IglError as error:
                 raise prepared.placed(error) from None
-            self._announce(prepared, machine.lds_accesses)
+            self._announce(machine.lds_accesses)
             where = machine.running if prepared.name.startswith("S_") else machine.active
         is_whole = whole is not None and np.array_equal(whole, waves)
         for word in prepared.writes:
             new = results[word]
             file[word] = new if is_whole else choose(where, new, file.get(word, _UNWRITTEN))
 
-    def _announce(self, prepared: Prepared, accesses: list[Access]) -> None:
-        for access in filter(Access.is_like_flag, accesses):
-            if access.kind != READ:
-                self._interleaving.wake()
-            if prepared.writes and prepared.source is not None:
-                self._interleaving.read_flag()
+    def _announce(self, accesses: list[Access]) -> None:
+        if any(access.kind != READ and access.is_like_flag() for access in accesses):
+            self._interleaving.wake()
 
     def _workgroups_of(self, waves: Array) -> Array:
         size = self._machine.group_waves

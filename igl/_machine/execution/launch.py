@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from igl._base.frozen import frozen
 from igl._base.rounding import ceil_div
 from igl._machine.execution.arguments import DISPATCH, KERNARG
 from igl._machine.execution.execution import Executor, Listing, NeedsMoreWorkgroups
+from igl._machine.execution.interleaving import Interleaving
 from igl._machine.execution.kernel import LoadedKernel
 from igl._machine.execution.machine import Machine, Triple
 from igl._machine.execution.memory import SCRATCH_BASE, GlobalMemory, address_of
@@ -48,6 +49,7 @@ class Outcome:
         shares: Whether a wave writes global memory that another accesses.
         race: The first LDS accesses that no barrier orders, though a flag may.
         order_shows: Whether there were atomics whose order can show in a result.
+        flag_lines: The lines that seem to read a flag.
     """
 
     memory: GlobalMemory
@@ -56,10 +58,15 @@ class Outcome:
     shares: bool = False
     race: IglError | None = None
     order_shows: bool = False
+    flag_lines: frozenset[int] = frozenset()
 
 
 def launch(
-    listing: Listing, dispatch: Dispatch, seed: int, batch_waves: int = _BATCH_WAVES
+    listing: Listing,
+    dispatch: Dispatch,
+    seed: int,
+    batch_waves: int = _BATCH_WAVES,
+    flag_lines: Set[int] = frozenset(),
 ) -> Outcome:
     kernel, outcome = dispatch.kernel, Outcome(dispatch.memory(), batch_waves)
     group_waves, remaining = ceil_div(math.prod(dispatch.workgroup), LANES), iter(dispatch.groups())
@@ -71,7 +78,8 @@ def launch(
         _set_pointers(kernel, machine)
         _set_ids(kernel, machine, dispatch.workgroup)
         machine.set_mode(constant(kernel.mode).bits)
-        executor = Executor(listing, machine, seed, dispatch.limit)
+        interleaving = Interleaving(seed, len(batch), group_waves, flag_lines)
+        executor = Executor(listing, machine, interleaving, dispatch.limit)
         may_grow = bool(following) and not seed and batch_waves < _MOST_WAVES
         try:
             executor.run(may_ask_for_more=may_grow)
@@ -80,6 +88,7 @@ def launch(
         outcome.executed += int(executor.counts.sum())
         outcome.shares |= executor.sharing.found
         outcome.race = outcome.race or executor.race
+        outcome.flag_lines |= executor.flag_lines()
         outcome.order_shows |= machine.order_shows
     return outcome
 

@@ -37,7 +37,7 @@ def try_interleavings(dispatch: Dispatch, seeds: Iterable[int] | None) -> Outcom
         seeds = range(DEFAULT_INTERLEAVINGS if first.shares or first.race else 0)
     for seed in filter(None, seeds):
         try:
-            outcome = launch(listing, dispatch, seed, first.batch_waves)
+            outcome = launch(listing, dispatch, seed, first.batch_waves, first.flag_lines)
         except KernelFault as fault:
             message = f"in interleaving {seed}: {fault.message}"
             raise KernelFault(message, fault.span, _hint(seed, first.race, fault.hint)) from None

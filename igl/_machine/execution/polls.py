@@ -26,7 +26,7 @@ class Polls:
         self._loaded: dict[str, int] = {}
         self._running = 0
         self._tested = 0
-        self._branched = 0  # On a loaded value, since the last lap ended.
+        self._tested_in_lap = 0
 
     def select(self, waves: Array) -> None:
         bits = int.from_bytes(np.packbits(waves, bitorder="little").tobytes(), "little")
@@ -37,16 +37,15 @@ class Polls:
         for word in writes:
             self._loaded[word] = self._loaded.get(word, 0) & ~self._running | loaded
 
-    def test(self, reads: Set[str], *, branches: bool) -> None:
+    def test(self, reads: Set[str]) -> None:
         self._tested |= self._among(reads)
-        if branches:
-            self._branched |= self._among(reads)
+        self._tested_in_lap |= self._among(reads)
 
     def end_lap(self) -> bool:
-        """Say whether the running waves, which jump back, may be spinning."""
-        branched = self._branched & self._running
-        self._branched &= ~self._running
-        return bool(branched)
+        """Say whether the running waves, which jump back, may be looking for a flag."""
+        tested = self._tested_in_lap & self._running
+        self._tested_in_lap &= ~self._running
+        return bool(tested)
 
     def has_tested(self, source: int) -> bool:
         return bool(self._tested & self._all(source))

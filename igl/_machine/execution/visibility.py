@@ -52,6 +52,9 @@ class Sharing:
         self._waves = np.zeros(len(memory.raw) // 4, np.int16)  # Counted from 1.
         self._kinds = np.zeros(len(self._waves), np.uint8)
 
+    def is_written(self, dwords: Array) -> bool:
+        return bool((self._kinds[dwords] & (1 << WRITE | 1 << UPDATE)).any())
+
     def record(self, access: Access) -> None:
         dwords, waves = access.dwords()
         before, waves = self._waves[dwords], waves + 1

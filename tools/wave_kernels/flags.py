@@ -7,7 +7,13 @@ from tools.wave_kernels.draft import TRIPS, Channel, Draft, loop
 # Both read a tile whatever its flag says. If it was not ready, the first tries again, and the
 # second makes do with a copy that it works out for itself.
 _SPECULATING = ("reads anyway", "makes do")
-_FLAG_OF_TRIP = {"one": "0", "in turn": "({} % (trips - 1))", "looked up": "counts[{}]"}
+_FLAG_OF_TRIP = {
+    "one": "0",
+    "in turn": "({} % (trips - 1))",
+    "looked up": "counts[{}]",
+    # A producer raises two copies, and a consumer's sums choose the one that it looks at.
+    "copies": "(uniform(bits(acc[0][0])) >> 12 & 1)",
+}
 _KNOWN = "tame(lane + 9 * j + 77 * {})"
 
 
@@ -51,9 +57,7 @@ def ring(draft: Draft) -> str:
         flags = "lds_flags" if in_lds else "(flags + 8 * g)"
         draft.setup += ["if (t < 160) lds_flags[t] = 0;"] * in_lds
         produces, sent, received = draft.pick("w < 2", "w >= 2"), "(w & 1)", "(w & 1)"
-    which = _FLAG_OF_TRIP[
-        draft.choose("flags", (*_FLAG_OF_TRIP, "in turn", "in turn", "looked up"))
-    ]
+    which = _FLAG_OF_TRIP[draft.choose("flags", (*_FLAG_OF_TRIP, "copies", "copies"))]
     reuses = waits != "makes do" and draft.chance("slots are reused", 0.2)
     depth, make_room, free = 2 if reuses else TRIPS, "", ""
     if reuses:
@@ -65,11 +69,12 @@ def ring(draft: Draft) -> str:
         return f"{flags} + {part} + 32 * {which.format(trip)}"
 
     value = draft.product(of_sums=draft.chance("sends sums", 0.2))
+    copies = [f"{flags} + {sent} + {n}" for n in (0, 32)] if "acc" in which else [flag(sent, "k")]
     send = [
         channel.put(f"k % {depth}", sent, _KNOWN.format("k") if waits == "makes do" else value),
-        _release(draft, flag(sent, "k"), "k + 1", scope, counts=which == "0"),
+        *(_release(draft, copy, "k + 1", scope, counts="{}" not in which) for copy in copies),
     ]
-    send.insert(draft.pick(0, 1, 2), draft.work("b"))
+    send.insert(draft.pick(0, 1, len(send)), draft.work("b"))
     producer = loop(make_room, draft.fetch(), *send)
 
     trip = draft.pick("k", "(k >> 1)") if waits == "makes do" else "k"

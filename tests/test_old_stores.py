@@ -11,10 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from hip import FIXTURES, hip_to_assembly, hip_to_ir
 
+import igl
+from igl._backend.rechecking import objection
 from igl._base.proof_version import PROOF_VERSION
 from igl._frontends import stores
 from igl._store import folder, receipts
+from igl._store.edits import edits_between, with_edits
 from igl._store.folder import Entry, Store, Verdict
+from igl._store.listing import Listing
 from igl._store.passing import pass_through
 from igl._store.premises import may_read_flags
 
@@ -37,8 +41,9 @@ def compiled(name, compiler=hip_to_assembly):
 
 
 def applied(name, store, search=None):
-    ir = compiled(name, hip_to_ir) if "mir" in store.name else ""
-    text, outcomes = pass_through(compiled(name), stores.open_store(store), search, ir=ir)
+    make_ir = functools.partial(compiled, name, hip_to_ir)
+    ir = {"ir": make_ir()} if "mir" in store.name else {"make_ir": make_ir}
+    text, outcomes = pass_through(compiled(name), stores.open_store(store), search, **ir)
     return text, [own for own in outcomes if own.verdict.reason != "it has no MFMA"]
 
 
@@ -46,7 +51,16 @@ def contents(store):
     return {path.name: path.read_bytes() for path in store.iterdir()}
 
 
-@pytest.mark.parametrize(("name", "route"), [(RIGHT, "mir"), ("lds-acquire", "mir")])
+@pytest.mark.parametrize(
+    ("name", "route"),
+    [
+        (RIGHT, "mir"),
+        ("lds-acquire", "mir"),
+        ("gemm", "assembly"),
+        ("streams", "assembly"),
+        (WRONG, "mir-rewritten"),
+    ],
+)
 def test_a_right_entry_applies(name, route):
     text, outcomes = applied(name, STORES / route)
     assert {(own.source, own.changed, own.warnings) for own in outcomes} == {("store", True, ())}
@@ -54,7 +68,7 @@ def test_a_right_entry_applies(name, route):
 
 
 @pytest.mark.parametrize(
-    ("name", "route", "objection"),
+    ("name", "route", "words"),
     [
         ("gfx908-barrier", "assembly", "barrier-drain"),
         ("gfx908-barrier", "mir-rewritten", "barrier-drain"),
@@ -65,11 +79,11 @@ def test_a_right_entry_applies(name, route):
         ("bare-barrier", "mir", "in flight at a barrier"),
     ],
 )
-def test_a_wrong_entry_is_refused_aloud_each_time(name, route, objection):
+def test_a_wrong_entry_is_refused_aloud_each_time(name, route, words):
     for _ in range(2):
         text, (outcome,) = applied(name, STORES / route)
         assert text == compiled(name) and not outcome.changed
-        assert "fails today's checks" in outcome.warnings[0] and objection in outcome.warnings[0]
+        assert "fails today's checks" in outcome.warnings[0] and words in outcome.warnings[0]
 
 
 @pytest.fixture
@@ -133,6 +147,39 @@ def test_the_ir_shows_whether_a_kernel_reads_flags(statement, reads_flags):
     body = f"auto buffer = __builtin_amdgcn_make_buffer_rsrc(a, 0, 64, 0); {statement};"
     ir = hip_to_ir(f'extern "C" __attribute__((global)) void k(int *a) {{ {body} }}', "gfx942")
     assert may_read_flags(ir, "k") == reads_flags
+
+
+def test_reads_that_changed_places_need_the_ir_in_every_build(tmp_path):
+    store = shutil.copytree(STORES / "assembly", tmp_path / "store")
+    assert applied("gemm", store, lambda _: 1 / 0)[1][0].changed
+    assert contents(store) == contents(STORES / "assembly")
+    atomic = compiled("gemm", hip_to_ir).replace("= load ", "= load atomic ", 1)
+    for make_ir in (str, lambda: atomic):
+        text, _ = pass_through(compiled("gemm"), stores.open_store(store), None, make_ir=make_ir)
+        assert text == compiled("gemm")
+
+
+@pytest.mark.parametrize("moved", ["ds_read", "ds_write", "buffer_load"])
+def test_without_flags_a_write_and_a_barrier_still_hold_their_places(moved):
+    """The loop's first such access changes places with the nearest barrier below it."""
+    (kernel,) = Listing(compiled("gemm")).kernels
+    entry = Store(STORES / "assembly", lambda *_: None).get(kernel)
+    (tuned,) = Listing(with_edits(kernel.listing, {kernel: entry.edits})).kernels
+    code, start = tuned.code, next(n for n, own in enumerate(tuned.code) if own.endswith("_loop:"))
+    first = next(n for n in range(start, len(code)) if moved in code[n])
+    second = code.index("\ts_barrier", start if moved == "ds_read" else first)
+    code[first], code[second] = code[second], code[first]
+    assert objection(kernel, entry, has_flags=False) is None
+    assert objection(kernel, Entry(entry.verdict, edits_between(kernel, tuned)), has_flags=False)
+
+
+def test_the_launcher_applies_a_store_of_the_first_release(tmp_path, igl_cli):
+    flags = "-x hip -std=c++20 -O3 --offload-device-only --no-gpu-bundle-output -nogpulib -nogpuinc"
+    command = ["clang-22", *flags.split(), "--offload-arch=gfx942", "-fuse-cuid=none", *GEMM, "-c"]
+    command += [FIXTURES / "sources" / "gemm.hip", "-o", tmp_path / "k.hsaco"]
+    outcome = igl_cli("cc", "--store", STORES / "assembly", *command)
+    assert (outcome.status, outcome.stderr) == (0, "")
+    assert igl.simulate(tmp_path / "k.hsaco").clocks < 1400  # The compiler's code takes twice that.
 
 
 def test_a_check_that_breaks_neither_applies_nor_replaces_the_entry(tmp_path, monkeypatch):

@@ -47,7 +47,7 @@ def objection(kernel: KernelText, entry: Entry, has_flags: bool) -> str | None:
             return None
         before = without_callees(mended(Build(plain, {}), before)[1])  # The search began from that.
         exits = {_line_below(label, before): end for label, end in loops.items()}
-        found = difference(before, without_callees(after), exits)
+        found = difference(before, without_callees(after), exits, has_flags=has_flags)
         return found and "its rewritten loops cannot be proved again: " * is_from_mir + found
     except RefusedCode as error:
         return error.message

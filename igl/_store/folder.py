@@ -121,11 +121,7 @@ class Store:
         if not (found := objection(has_flags=True)):
             return entry
         # Final code does not show which of its reads acquire, and the IR does.
-        if (
-            objection(has_flags=False)
-            or kernel.has_calls
-            or may_read_flags(kernel.listing.ir, kernel.name)
-        ):
+        if objection(has_flags=False) or _may_read_flags(kernel):
             raise IglError(f"{path} is from an earlier igl, and fails today's checks: {found}")
         return replace(entry, rests_on_ir=True)
 
@@ -177,6 +173,11 @@ def _read(path: Path, kernel: KernelText, key: str) -> tuple[Entry, str]:
 
 def proof_of(data: dict[str, Any]) -> int:
     return 1 if data["version"] == 1 else operator.index(data["proof"])
+
+
+def _may_read_flags(kernel: KernelText) -> bool:
+    listing = kernel.listing
+    return kernel.has_calls or may_read_flags(listing.ir or listing.make_ir(), kernel.name)
 
 
 def _supersedes(entry: Entry, standing: Entry) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import compress
 
@@ -87,10 +87,10 @@ def _number(lines: Iterator[str]) -> str:
 
 class Listing:
     """`code` has each line in one spelling, and is empty where a line does not count. `ir` is
-    what the text was compiled from, if that is known."""
+    what the text was compiled from, if that is known. If not, `make_ir` may give it at a cost."""
 
-    def __init__(self, text: str, ir: str = "") -> None:
-        self.lines, self.ir = text.split("\n"), ir
+    def __init__(self, text: str, ir: str = "", make_ir: Callable[[], str] = str) -> None:
+        self.lines, self.ir, self.make_ir = text.split("\n"), ir, make_ir
         self.target = found[1] if (found := _TARGET.search(text)) else ""
         self.cpu = self.target.partition(":")[0]
         spelled = {line: _spelled(line) for line in set(self.lines)}

@@ -49,12 +49,13 @@ def pass_through(
     selects: Callable[[str], bool] = lambda _: True,
     ir: str = "",
     *,
+    make_ir: Callable[[], str] = str,
     defers: bool = False,
 ) -> tuple[str, list[Outcome]]:
     """Return the assembly with each kernel that has a result tuned. Nothing that goes wrong with
     one kernel raises: it keeps its code. A result from the MIR is found only with `ir`. With
     `defers`, it is the caller who stores the edits that a search finds."""
-    listing, outcomes, edits = Listing(assembly, ir), [], {}
+    listing, outcomes, edits = Listing(assembly, ir, make_ir), [], {}
     for kernel in listing.kernels:
         if kernel.has_mfma and selects(kernel.name):
             entry, source, warnings = _find(kernel, store, search, defers)

@@ -57,6 +57,12 @@ def kinds_of(op: Op) -> Kinds:
     return frozenset(kinds)
 
 
+def as_stable(op: Op, kinds: Kinds) -> Kinds:
+    if kinds == {"LDS"} and "store" not in op.opcode.flags:
+        return frozenset({"stable LDS read"})
+    return kinds - {"load"} | {"stable load"} if "load" in kinds else kinds
+
+
 @cache
 def holds_back(first: Kinds, second: Kinds, signals: Kinds) -> bool:
     """Say whether an instruction of the second kinds must stay below one of the first."""
@@ -88,12 +94,10 @@ def among_waves(
         return uniform - leading_to(ops, stops) - flow.reached(ops, stops)
 
     stores = of_kind("store") | of_kind("other") | {op for op in loads if _sees_far(op, target)}
-    for op in loads & apart_from(stores, barriers):
-        kinds[op] = kinds[op] - {"load"} | {"stable load"}
     writes = {op for op in lds if "store" in op.opcode.flags}
-    for op in lds & apart_from(writes, barriers - _overlapped(flow, lds)):
-        if "ds" in op.opcode.flags:
-            kinds[op] = frozenset({"stable LDS read"})
+    stable = loads & apart_from(stores, barriers)
+    stable |= (lds - loads) & apart_from(writes, barriers - _overlapped(flow, lds))
+    kinds |= {op: as_stable(op, kinds[op]) for op in stable}
 
     exits = {after for op in loop for after in flow.following[op]} - loop
     beyond, last = flow.reached(exits, barriers) - loop, loop & leading_to(exits, barriers)

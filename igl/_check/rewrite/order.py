@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from igl._base.frozen import frozen
-from igl._check.rewrite.accesses import Kinds, holds_back
+from igl._check.rewrite.accesses import Kinds, as_stable, holds_back
 from igl._check.rewrite.symbolic import Access, State
 from igl._target.op import Op
 
@@ -19,6 +19,11 @@ class AccessOrder:
 
     kinds: dict[Op, Kinds]
     signals: Kinds
+
+    def without_flags(self) -> AccessOrder:
+        """Where barriers alone order the waves, a write that may meet a read is to other bytes."""
+        kinds = {op: as_stable(op, kinds) for op, kinds in self.kinds.items()}
+        return AccessOrder(kinds, self.signals - {"LDS"})
 
     def faults(self, old: State, new: State, *, waits: bool) -> Iterator[str]:
         """Each check counts on those before it, so ask only for the first fault."""

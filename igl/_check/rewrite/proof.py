@@ -28,25 +28,33 @@ _READS_ANY = ("S_SETPC", "S_SWAPPC", "S_CALL", "S_TRAP", "S_RFE", "S_SET_GPR_IDX
 _Path = list[tuple[Flow, Run]]
 
 
-def difference(before: AsmModule, after: AsmModule, exits: Mapping[int, str]) -> str | None:
+def difference(
+    before: AsmModule, after: AsmModule, exits: Mapping[int, str], *, has_flags: bool = True
+) -> str | None:
     """Say what keeps two files from being proved equivalent, or return None.
 
     Args:
         exits: For the line in `before` of each rewritten loop's first instruction, the label in
             `after` at which the code behind that loop resumes.
+        has_flags: False if the kernel's IR shows that barriers alone order its waves.
     """
     if [f.name for f in before.functions] != [f.name for f in after.functions]:
         return "the functions are not the same"
     for old, new in zip(before.functions, after.functions, strict=True):
         try:
-            _compare(old, new, exits, subtarget(before.cpu))
+            _compare(old, new, exits, subtarget(before.cpu), has_flags=has_flags)
         except Differs as found:
             return f"in '{old.name}', {found}"
     return None
 
 
 def _compare(
-    old: AsmFunction, new: AsmFunction, exits: Mapping[int, str], target: Subtarget
+    old: AsmFunction,
+    new: AsmFunction,
+    exits: Mapping[int, str],
+    target: Subtarget,
+    *,
+    has_flags: bool,
 ) -> None:
     """Walk both in step."""
     was, now = Flow(old), Flow(new)
@@ -61,6 +69,7 @@ def _compare(
             if exits[theirs.line] not in labels:
                 raise Differs(f"nothing leads to {exits[theirs.line]}")
             loop = _Loop.of(old, was, theirs, target)
+            loop = loop if has_flags else replace(loop, order=loop.order.without_flags())
             loop.require_equivalent(now, ours, labels[exits[theirs.line]])
             work.append((loop.after, labels[exits[theirs.line]]))
         elif _same(theirs, ours) and len(was.following[theirs]) == len(now.following[ours]):

@@ -70,11 +70,12 @@ class Launcher:
             return status
         # A stored result from the MIR would need the IR in every build, and so a second compile.
         mir = None if self.store else cache(partial(_program, job, stem.with_suffix(".ll")))
+        ir = cache(partial(_ir, job, stem.with_suffix(".ll")))
         search = partial(_search, self.settings, mir) if self.settings else None
         # Latin-1 gives any bytes back as they were.
         try:
             text = path.read_text("latin-1")
-            text, outcomes = pass_through(text, self.store, search, self._selects)
+            text, outcomes = pass_through(text, self.store, search, self._selects, make_ir=ir)
             path.write_text(text, "latin-1")
         except Exception as error:  # Not even a bug in igl may stop the user's build.
             self.warn(f"{job.value('-main-file-name')} is built unchanged: igl failed: {error!r}")
@@ -104,6 +105,10 @@ def _search(settings: Settings, mir: Callable[[], Program] | None, kernel: Kerne
     from igl._tune.stored import tune_kernel
 
     return tune_kernel(kernel, settings, (lambda: (mir(), None)) if mir else None)
+
+
+def _ir(job: Job, path: Path) -> str:
+    return "" if job.writing("-emit-llvm", path).run(quiet=True) else path.read_text("latin-1")
 
 
 def _program(job: Job, path: Path) -> Program:

@@ -24,6 +24,7 @@ class _Event(Enum):
     LDS_WRITE = auto()
     RELEASE = auto()
     POSSIBLE_RELEASE = auto()
+    DRAINED_WRITE = auto()  # It may be a release whose wait a load needs too, or that needs none.
 
 
 def barrier_findings(walk: Walk, target: Subtarget) -> Iterator[Finding]:
@@ -73,6 +74,8 @@ def _events(op: Op, run: Run, walk: Walk, unmarked_releases: bool) -> Iterator[_
         yield from (_Event.RELEASE, _Event.POSSIBLE_RELEASE)
     elif calls_unknown_code or (unmarked_releases and op in scan.fenced):
         yield _Event.POSSIBLE_RELEASE
+    if unmarked_releases and op in scan.drained:
+        yield _Event.DRAINED_WRITE
 
 
 def _lds_notes(op: Op, flights: Flights, ahead: set[_Event], function: str) -> Iterator[Finding]:
@@ -93,7 +96,8 @@ def _release_faults(
     """A release waits only for the accesses of its own wave."""
     memory = flights["vmcnt"]
     writes = [effect for effect in (Effect.ATOMIC, Effect.STORE) if effect in memory]
-    if writes and _Event.POSSIBLE_RELEASE in ahead:
+    may_pass_atomic = Effect.ATOMIC in writes and _Event.DRAINED_WRITE in ahead
+    if may_pass_atomic or (writes and _Event.POSSIBLE_RELEASE in ahead):
         youngest = min((memory[effect] for effect in writes), key=lambda flight: flight.age)
         message = f"another wave's release after this barrier may pass the {writes[0]} in flight"
         wait = wait_for({"vmcnt": youngest})

@@ -73,6 +73,7 @@ class CounterScan:
         barriers: What is in flight at each s_barrier.
         effects: Those of each instruction that raises a counter.
         fenced: The writes and cache invalidations just behind a vmcnt(0) that no load needs.
+        drained: The writes that issue with no access to memory in flight.
     """
 
     def __init__(
@@ -87,6 +88,7 @@ class CounterScan:
         self.barriers: dict[Op, Flights] = {}
         self.effects: dict[Op, set[Effect]] = {}
         self.fenced: set[Op] = set()
+        self.drained: set[Op] = set()
 
     def flights(self) -> Flights:
         return {name: counter.flights() for name, counter in self._counters.items()}
@@ -151,8 +153,11 @@ class CounterScan:
         effects = self.effects[op] = {effect for own in by_counter.values() for effect in own}
         if not effects.isdisjoint((Effect.STORE, Effect.ATOMIC, Effect.LDS_WRITE)):
             self._await_writeback(op)
-        if self._behind_fence and not effects.isdisjoint((Effect.STORE, Effect.ATOMIC)):
-            self.fenced.add(op)
+        if not effects.isdisjoint((Effect.STORE, Effect.ATOMIC)):
+            if self._behind_fence:
+                self.fenced.add(op)
+            if not self._in_flight("vmcnt", Effect.ACCESS):
+                self.drained.add(op)
         self._behind_fence &= "vmcnt" not in raised
         dma = self._in_flight("vmcnt", Effect.LDS_DMA)
         if dma and not effects.isdisjoint((Effect.LDS_READ, Effect.LDS_WRITE)):

@@ -301,7 +301,8 @@ def test_triton_keeps_its_code_if_the_gate_cannot():
 
 def test_reads_that_cross_a_barrier_on_purpose_still_do():
     source = BARE_BARRIER.read_text().replace("\n    __builtin_amdgcn_s_barrier();", "\n    SYNC;")
-    source = source.replace("    EACH(r, 2)", "    __builtin_amdgcn_s_barrier();\n    EACH(r, 2)")
+    barrier = "    __builtin_amdgcn_s_barrier(); __builtin_amdgcn_sched_barrier(0);\n"
+    source = source.replace("    EACH(r, 2)", f"{barrier}    EACH(r, 2)")
     compiled = igl.compile(igl.parse(hip_to_ir(source, CPU)), "iglp0")
     assert reads_at_barriers(compiled.assembly)[1] > 0
     assert not ADDED.search(compiled.schedule.mir) and "added by igl" not in compiled.assembly
@@ -320,7 +321,7 @@ def test_the_gate_adds_the_wait_that_an_order_has_lost(bare_barrier, toolchain):
     assert reads_at_barriers(right.assembly) == [0, 0]
     assert [mend.rule for mend in right.mends] == ["lds-complete"]
     # Triton's own code may have the fault, and then the input's order decides.
-    gate = Gate.against(wrong, CPU, bare_barrier._module, in_order=plain)
+    gate = Gate.against(wrong, CPU, bare_barrier._module, other=plain)
     assert gate.admit(wrong) == right
 
 

@@ -50,14 +50,14 @@ class Gate:
     plain_breaks_asm: bool
 
     @classmethod
-    def against(cls, plain: Build, cpu: str, mir: Module, in_order: Build | None = None) -> Gate:
-        """If LLVM's schedulers have had a part in `plain`, `in_order` is the build without them."""
+    def against(cls, plain: Build, cpu: str, mir: Module, other: Build | None = None) -> Gate:
+        """`other` is the build with LLVM's schedulers if `plain` is without, or the reverse."""
         # Spills belong to one order, so another may do without their room.
         spills = sum(used.vgpr_spills + used.sgpr_spills for used in plain.resources.values())
         spare = 4 * spills + _FRAME_PADDING if spills else 0
         least = {name: used.scratch_bytes - spare for name, used in plain.resources.items()}
         module, statements = read_final(plain.assembly, cpu), AsmStatements.of(mir)
-        modules = [module, read_final(in_order.assembly, cpu)] if in_order else [module]
+        modules = [module, read_final(other.assembly, cpu)] if other else [module]
         contracts = tuple(map(Contract.of, modules))
         return cls(cpu, contracts, least, statements, any(statements.breaches(module)))
 

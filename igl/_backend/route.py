@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 
 from igl._backend.build import TIMEOUT, Backend, BackendError, Build
 from igl._backend.control import first_difference
@@ -71,7 +72,7 @@ def open_route(program: Program, backend: Backend) -> Route:
     mir, _ = program._finish(Writer(program._as_given))
     if not program.from_ir:
         plain = backend.compile_mir(mir, post_ra=program._post_ra)
-        return Route(backend, Gate.against(plain, backend.cpu, program._module))
+        return Route(backend, _gate(program, backend, plain))
     plain, resumed = backend.control(for_llc(program._ir, program.path), mir)
     if difference := first_difference(plain, resumed):
         raise RefusedCode(
@@ -80,7 +81,16 @@ def open_route(program: Program, backend: Backend) -> Route:
             hint="write the MIR with the same llc (-O3 -stop-before=machine-scheduler), and give "
             "that to igl if you judge the difference harmless",
         )
-    return Route(backend, Gate.against(plain, backend.cpu, program._module))
+    return Route(backend, _gate(program, backend, plain))
+
+
+def _gate(program: Program, backend: Backend, plain: Build) -> Gate:
+    """A bare barrier may be right only in the order that LLVM's schedulers choose."""
+    gate = Gate.against(plain, backend.cpu, program._module)
+    if any(contract.leaves_lds_in_flight for contract in gate.contracts):
+        with suppress(BackendError):
+            return Gate.against(plain, backend.cpu, program._module, llvm_default(program, backend))
+    return gate
 
 
 def llvm_default(program: Program, backend: Backend, flags: Sequence[str] = ()) -> Build:

@@ -43,6 +43,10 @@ class Completions:
         ]
         return cls(_steps(function), in_flight)
 
+    @property
+    def leaves_any(self) -> bool:
+        return any(self._in_flight)
+
     def lost_in(self, function: AsmFunction) -> Iterator[CodeFault]:
         """A barrier that could stand for several of this compile's must do for each of them."""
         barriers = _lds_in_flight(function)

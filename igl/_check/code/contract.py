@@ -55,6 +55,10 @@ class Contract:
             }
         )
 
+    @property
+    def leaves_lds_in_flight(self) -> bool:
+        return any(terms.completions.leaves_any for terms in self._functions.values())
+
     def breaches(self, module: AsmModule) -> Iterator[str]:
         """Say where a module departs from the plain compile that this was made of."""
         yield from self.differences(module)

@@ -114,3 +114,15 @@ def test_a_stored_record_spares_the_batch_a_second_search(stored, igl_cli, monke
     assert kernel["status"] == "skipped"
     for path in (RELEASED / "batch").iterdir():
         assert Path("batch", path.name).read_bytes() == path.read_bytes()
+
+
+def test_saved_final_code_replays_byte_for_byte(stored, igl_cli):
+    outcome = igl_cli("compile", "final.s", "-s", "final.yaml", "-o", "new.s")
+    assert outcome.status == 0, outcome.stderr
+    assert Path("new.s").read_bytes() == Path("final-tuned.s").read_bytes()
+
+
+@pytest.mark.parametrize("command", ["simulate", "verify"])
+def test_a_report_on_final_code_keeps_every_key(command, stored, igl_cli):
+    assert igl_cli(command, "final.s", "--json", "new").status == 0
+    assert lost_keys(f"{command}.json", "new") == []

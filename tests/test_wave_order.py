@@ -26,6 +26,8 @@ WORDS = {
     "far": "global_load_dword v4, v0, s[4:5] sc1",
     "read": "ds_read_b32 v5, v1",
     "read2": "ds_read_b32 v7, v1 offset:4",
+    "wide": "ds_read_b96 a[0:2], v1",
+    "wide2": "ds_read_b96 a[4:6], v1 offset:16",
     "write": "ds_write_b32 v6, v2",
     "store": "global_store_dword v1, v2, s[4:5]",
     "barrier": "s_barrier",
@@ -53,7 +55,8 @@ def module_of(before, body, after, cpu="gfx942", work_items=256):
     """The kernel stores after all of that."""
     text = kernel(loop(body, "top"), spelled(after)).replace("top:", f"{spelled(before)}\ntop:")
     text = text.replace("size: 64\n", f"size: {work_items}\n").replace("gfx942", cpu)
-    return read_final(text, cpu)
+    text = text.replace("free_vgpr 8", "free_vgpr 16")
+    return read_final(text.replace("vgpr_count: 8", "vgpr_count: 16\n    .agpr_count: 8"), cpu)
 
 
 def is_proved(module, body):
@@ -172,8 +175,7 @@ def test_an_acquiring_load_is_still_waited_for():
 )
 def test_an_mfma_keeps_its_registers_where_lanes_may_be_inactive(before, renames):
     """It reads the inactive lanes too, and those hold what the kernel put there earlier."""
-    text = module_of(before, "mfma", "").source.text.replace("free_vgpr 8", "free_vgpr 12")
-    module = read_final(text.replace("vgpr_count: 8", "vgpr_count: 12"), "gfx942")
+    module = module_of(before, "mfma", "")
     (shape,) = shapes_of(module)
     graph = build_graph(shape, subtarget("gfx942"))
     assert any(not web.pinned for web in graph.webs.webs) == renames
@@ -231,3 +233,12 @@ def test_gfx908_has_nothing_in_flight_at_a_barrier(tmp_path):
         assert text != "s_barrier" or not in_flight
         in_flight -= set(re.findall(r"(vm|lgkm)cnt\(0\)", text))
         in_flight |= {"vm"} if "global_" in text else {"lgkm"} if "ds_" in text else set()
+
+
+def test_the_proof_takes_no_read_for_a_flag_that_is_wider_than_an_atomic():
+    def swaps(first, second):
+        return is_proved(module_of("", f"{first},{second}", "write"), f"{second},{first}")
+
+    assert swaps("wide", "wide2")
+    assert not any(swaps(first, "wide") for first in ("read", "load", "write"))
+    assert not swaps("wide", "write")

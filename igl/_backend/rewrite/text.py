@@ -36,6 +36,7 @@ def loop_lines(
     """
     writer, kernel, tail = _Writer(module, shape), _prefix(shape) + "loop", _prefix(shape) + "tail"
     drain = Node((wait_op(Wait(0, 0)),))
+    nops = [Node((op,)) for op in nop_ops(_LONGEST_HAZARD)]
     restore = [Node((priority_op(priority),))] if priority is not None else []
     writer.write([drain])
     if shape.lead:
@@ -44,11 +45,11 @@ def loop_lines(
         writer.test(pipeline.lead[-1], exit_label(shape), if_staying=False)
     if pipeline.epilogue:
         writer.write(pipeline.prologue[:-1])
-        writer.write([drain])
+        writer.write([*nops, drain])
         writer.test(pipeline.prologue[-1], tail, if_staying=False)
     if pipeline.priority is not None:
         writer.write([Node((priority_op(pipeline.priority),))])
-    writer.write([Node((op,)) for op in nop_ops(_LONGEST_HAZARD)])
+    writer.write([] if pipeline.epilogue else nops)
     writer.lines += ["\t.p2align 5", f"{kernel}:"]
     writer.write(pipeline.kernel[:-1])
     writer.test(pipeline.kernel[-1], kernel, if_staying=True)

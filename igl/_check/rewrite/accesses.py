@@ -14,18 +14,20 @@ from igl._target.subtarget import Subtarget
 
 Kinds = frozenset[str]
 
-# No wave writes what a "stable" access reads, from the barrier above it to the one below.
+# No wave writes what a "stable" access reads, from the barrier above it to the one below. A "wide"
+# one has more than 64 bits, so it is no atomic and acquires nothing.
 _ANY_LOAD = {"load", "stable load"}
 _SCRATCH = {"scratch write", "scratch read"}
-_SHARED = {"barrier", "LDS", "stable LDS read", "store", *_ANY_LOAD}
+_SHARED = {"barrier", "LDS", "stable LDS read", "wide LDS read", "store", *_ANY_LOAD}
 # What must stay below each kind. Whether a load stays below a barrier or an LDS access depends on
 # the rest of the kernel.
 _HELD = {
     "barrier": _SHARED - _ANY_LOAD,
     "LDS": _SHARED - _ANY_LOAD,
     "stable LDS read": {"barrier", "LDS", "store"},
+    "wide LDS read": {"barrier", "LDS", "store"},
     "store": _SHARED,
-    "load": {"barrier", "LDS", "store", "load"},
+    "load": {"barrier", "LDS", "wide LDS read", "store", "load"},
     "stable load": {"barrier", "store"},
     "scratch write": _SCRATCH,
     "scratch read": {"scratch write"},
@@ -46,7 +48,7 @@ def kinds_of(op: Op) -> Kinds:
     if "load" not in flags and "store" not in flags:
         return frozenset()
     if "ds" in flags:
-        return frozenset({"LDS"})
+        return frozenset({"wide LDS read" if "store" not in flags and len(op.defs) > 2 else "LDS"})
     is_dma = "lds_dma" in flags
     writes = "STORE" in name or ("store" in flags and not is_dma)
     if "flat_scratch" in flags and not is_dma:
@@ -58,7 +60,7 @@ def kinds_of(op: Op) -> Kinds:
 
 
 def as_stable(op: Op, kinds: Kinds) -> Kinds:
-    if kinds == {"LDS"} and "store" not in op.opcode.flags:
+    if kinds in ({"LDS"}, {"wide LDS read"}) and "store" not in op.opcode.flags:
         return frozenset({"stable LDS read"})
     return kinds - {"load"} | {"stable load"} if "load" in kinds else kinds
 
@@ -81,7 +83,8 @@ def among_waves(
     def of_kind(kind: str) -> set[Op]:
         return {op for op in kinds if kind in kinds[op]}
 
-    loads, lds, barriers = map(of_kind, ("load", "LDS", "barrier"))
+    loads, barriers = of_kind("load"), of_kind("barrier")
+    lds = of_kind("LDS") | of_kind("wide LDS read")
     earlier, uniform = flow.leading_to(loop, everything), uniform_code(function)
     if function.descriptor.get("tg_split") or not {header, *earlier & barriers} <= uniform:
         return kinds, frozenset(_SIGNALLED)

@@ -308,6 +308,16 @@ def test_reads_that_cross_a_barrier_on_purpose_still_do():
     assert not ADDED.search(compiled.schedule.mir) and "added by igl" not in compiled.assembly
 
 
+def test_a_barrier_that_only_llvms_scheduler_drains_stays_drained(toolchain):
+    """clang can leave the uses below the barrier, as this source does."""
+    barrier = "\n    __builtin_amdgcn_s_barrier();"
+    source = BARE_BARRIER.read_text().replace(barrier, "")
+    ir = hip_to_ir(source.replace("\n    EACH(r, 2)", f"{barrier}\n    EACH(r, 2)"), CPU)
+    assert reads_at_barriers(plain_llc(toolchain, ir, CPU, *SCHEDULERS_OFF)) == [0, 4]
+    assert reads_at_barriers(plain_llc(toolchain, ir, CPU)) == [0, 0]
+    assert reads_at_barriers(igl.compile(igl.parse(ir)).assembly) == [0, 0]
+
+
 def test_the_gate_adds_the_wait_that_an_order_has_lost(bare_barrier, toolchain):
     llc, mir = Llc(toolchain, CPU), igl.schedule(bare_barrier).mir
     plain, wrong = (

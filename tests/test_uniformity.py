@@ -116,6 +116,10 @@ def test_code_that_only_uniform_values_steer_is_mostly_known_to_be_uniform():
         ("v_readfirstlane_b32 s9, v0\ns_cmp_eq_u32 s9, 1\ns_cbranch_scc1 done", False),
         ("s_getreg_b32 s9, hwreg(HW_REG_HW_ID)\ns_cmp_eq_u32 s9, 1\ns_cbranch_scc1 done", False),
         ("s_load_dword s9, s[4:5], 0 glc\ns_cmp_eq_u32 s9, 1\ns_cbranch_scc1 done", False),
+        (
+            "s_branch a\nv_readfirstlane_b32 s8, v0\na:\ns_bitcmp1_b32 s8, 0\ns_cbranch_scc1 done",
+            False,
+        ),
         ("s_cmp_eq_u32 exec_hi, 0\ns_cbranch_scc1 done", False),
         ("s_and_b64 vcc, exec, s[4:5]\ns_cbranch_vccz done", False),
         ("s_andn2_b64 vcc, -1, exec\ns_cbranch_vccz done", False),

@@ -85,6 +85,12 @@ class AsmFunction:
     def ops(self) -> list[Op]:
         return [op for block in self.blocks for op in block.ops]
 
+    def roots(self) -> set[int]:
+        """Return the first block, and those that no other leads to. The GPU may enter a kernel with
+        preloaded arguments at one of those."""
+        targets = {target for block in self.blocks for target in block.successors}
+        return set(range(len(self.blocks))) - targets | {0}
+
 
 @dataclass(eq=False)
 class AsmModule:

@@ -58,7 +58,12 @@ def divergent_branches(function: AsmFunction, divergent: Set[int], full: Set[Op]
     has_own = any(map(settings.get, _PER_WAVE_SGPRS))
     given = (f"s{n}" for n in range(settings.get("user_sgpr_count", 0) if has_own else _SGPRS))
     entry: _Known = dict.fromkeys((*given, "mode"), _UNIFORM)
-    propagate({0: entry}, lambda index: function.blocks[index].successors, transfer, join)
+    propagate(
+        dict.fromkeys(function.roots(), entry),
+        lambda index: function.blocks[index].successors,
+        transfer,
+        join,
+    )
     return found
 
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from itertools import pairwise
 
 from igl._base.frozen import frozen
+from igl._formats.asm.exec_mask import under_full_exec
 from igl._formats.asm.model import AsmFunction
 from igl._target.op import Op, Register
 
@@ -42,13 +43,9 @@ class Flow:
             self.following[block.ops[-1]] = tuple(
                 function.blocks[n].ops[0] for n in block.successors
             )
-        # EXEC is not zero when a kernel begins, so until it is written this branch is not taken.
-        skips = {op for op in self.following if op.opcode.name == "S_CBRANCH_EXECZ"}
-        for op in self.following:
-            if skips and ("call" in op.opcode.flags or {"exec_lo", "exec_hi"} & set(op.defs)):
-                skips -= self.reached([op], ())
-        if function.descriptor:
-            self.following.update((op, self.following[op][:1]) for op in skips)
+        self.full_exec = under_full_exec(function)
+        never_taken = (op for op in self.full_exec if op.opcode.name == "S_CBRANCH_EXECZ")
+        self.following.update((op, self.following[op][:1]) for op in never_taken)
 
     def reached(self, starts: Collection[Op], stops: Collection[Op]) -> set[Op]:
         """A stop is reached, but not passed."""

@@ -17,7 +17,6 @@ from igl._check.rewrite.accesses import INERT, among_waves
 from igl._check.rewrite.order import AccessOrder
 from igl._check.rewrite.paths import Differs, Flow, Run
 from igl._check.rewrite.symbolic import State, Terms
-from igl._formats.asm.exec_mask import under_full_exec
 from igl._formats.asm.flow import propagate
 from igl._formats.asm.model import AsmFunction, AsmModule
 from igl._target.op import Op, Register, is_vector, keeps_old_bits
@@ -91,7 +90,7 @@ class _States:
 
     def __init__(self, loop: _Loop, *, exec_varies: bool) -> None:
         terms: Terms = {}
-        all_lanes, self.exec_varies = loop.runs[0].ops[0] in loop.full_exec, exec_varies
+        all_lanes, self.exec_varies = loop.runs[0].ops[0] in loop.flow.full_exec, exec_varies
         self._known: dict[tuple[object, ...], State] = {
             (is_input,): State(terms, all_lanes, exec_varies, skips_nothing=is_input)
             for is_input in (False, True)
@@ -114,7 +113,6 @@ class _Loop:
     runs: list[Run]
     after: Op
     order: AccessOrder
-    full_exec: Set[Op]
 
     @classmethod
     def of(cls, function: AsmFunction, flow: Flow, header: Op, target: Subtarget) -> _Loop:
@@ -128,7 +126,7 @@ class _Loop:
                 if cycle == inside and any(header in flow.following[op] for op in inside):
                     runs = list(flow.runs(header, after))
                     order = AccessOrder(*among_waves(function, flow, header, inside, target))
-                    return cls(function, flow, runs, after, order, under_full_exec(function))
+                    return cls(function, flow, runs, after, order)
         raise Differs(f"`{header.text}` begins no loop with one exit")
 
     def require_equivalent(self, flow: Flow, start: Op, end: Op) -> None:
@@ -188,7 +186,7 @@ class _Loop:
         def transfer(index: int, taint: Taint) -> Taint:
             differing, visible, other_exec = taint
             for op in blocks[index].ops:
-                is_full = op in self.full_exec
+                is_full = op in self.flow.full_exec
                 sees_all = "LANE" in op.opcode.name or ("mfma" in op.opcode.flags and not is_full)
                 seen = differing if sees_all else visible
                 read = (*op.uses, *(op.defs if keeps_old_bits(op) else ()))

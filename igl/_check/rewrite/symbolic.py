@@ -41,6 +41,7 @@ class Issue(NamedTuple):
 @dataclass
 class _Flight:
     access: Access
+    guard: Term
     counter: str
     followers: int | None  # None if later accesses may overtake it.
 
@@ -180,7 +181,7 @@ class State:
                 for flight in self.flights:
                     if flight.counter == counter and flight.followers is not None:
                         flight.followers += 1
-            self.flights.append(_Flight(access, counter, 0 if in_order else None))
+            self.flights.append(_Flight(access, guard, counter, 0 if in_order else None))
         return self.term(access) if kinds_of(op) else term
 
     def _wait(self, counts: Mapping[str, int], guard: Term) -> None:
@@ -194,6 +195,8 @@ class State:
         else:
             done = {own.access for own in self.flights} - {own.access for own in left}
             self._waited.setdefault(guard, set()).update(done)
+            # An access under the same guard has either been waited for, or has not been made.
+            self.flights = [f for f in self.flights if f.guard != guard or f.access not in done]
 
 
 @cache

@@ -8,7 +8,7 @@ import random
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from subprocess import PIPE
 
@@ -79,7 +79,7 @@ def fault_of(
     """Say what is wrong with the code in a file, in interleaving 0 or in those of `seeds`."""
     try:
         result = execute(kernel, path, seeds)
-    except igl.KernelFault as fault:
+    except igl.IglError as fault:  # Code that cannot be run is no pass either.
         return f"{fault.span}: {fault.message}"
     for seed, arguments in {0: result.arguments, **result.variants}.items():
         for index, right in enumerate((expected or result).arguments):
@@ -99,7 +99,9 @@ def judge(seed: int, folder: Path, tries: int, make: Maker = maker.make) -> list
     if {"reuse: bare", "data: LDS"} <= {*kernel.choices} and fault_of(kernel, plain, None, [1, 2]):
         kernel = generate(seed, pins_uses=True)
         plain_code(kernel, folder)
-    expected, seeds = execute(kernel, plain, []), interleavings(seed, tries)
+    expected, seeds = None, interleavings(seed, tries)
+    with suppress(igl.IglError):  # llc sometimes leaves out a nop. Then igl's runs must agree.
+        expected = execute(kernel, plain, [])
     strategies = [None, *(strategy.name for strategy in igl.list_strategies())]
     routes = {
         "tune": (plain, FINAL_STEPS, None),
@@ -108,7 +110,7 @@ def judge(seed: int, folder: Path, tries: int, make: Maker = maker.make) -> list
     }
     outcomes = []
     # Between workgroups llc has faults of its own, which igl must not repeat.
-    faults = {tuple(instructions(plain.read_text())): ""} if kernel.groups == 1 else {}
+    faults = {tuple(instructions(plain.read_text())): ""} if expected and kernel.groups == 1 else {}
 
     def judged(path: Path) -> str:
         code = tuple(instructions(path.read_text()))

@@ -25,6 +25,8 @@ from igl._store.premises import may_read_flags
 STORES = FIXTURES / "released" / "stores"
 RIGHT, WRONG = "waves-leave-apart", "bare-barrier"  # Among the orders of the MIR.
 GEMM = ("-DSTYLE=2", "-DBM=128", "-DBN=128", "-DBK=32", "-DMT=32")
+# In its entry, a load has sunk below an LDS write, which might set a flag.
+CLUSTERS = ("-DSTYLE=3", "-DBM=128", "-DBN=128", "-DBK=64", "-DMT=16")
 
 
 @pytest.fixture(autouse=True)
@@ -35,9 +37,10 @@ def cache(tmp_path, monkeypatch):
 
 @functools.cache
 def compiled(name, compiler=hip_to_assembly):
-    (path,) = FIXTURES.glob(f"*/{name}.hip")
+    flags = {"gemm": GEMM, "clusters": CLUSTERS}.get(name, ())
+    (path,) = FIXTURES.glob(f"*/{'gemm' if flags else name}.hip")
     cpu = "gfx908" if "gfx908" in name else "gfx942"
-    return compiler(path, cpu, "-fuse-cuid=none", *GEMM * (name == "gemm"))
+    return compiler(path, cpu, "-fuse-cuid=none", *flags)
 
 
 def applied(name, store, search=None):
@@ -151,12 +154,14 @@ def test_the_ir_shows_whether_a_kernel_reads_flags(statement, reads_flags):
 
 def test_reads_that_changed_places_need_the_ir_in_every_build(tmp_path):
     store = shutil.copytree(STORES / "assembly", tmp_path / "store")
-    assert applied("gemm", store, lambda _: 1 / 0)[1][0].changed
+    assert applied("clusters", store, lambda _: 1 / 0)[1][0].changed
     assert contents(store) == contents(STORES / "assembly")
-    atomic = compiled("gemm", hip_to_ir).replace("= load ", "= load atomic ", 1)
+    atomic = compiled("clusters", hip_to_ir).replace("= load ", "= load atomic ", 1)
     for make_ir in (str, lambda: atomic):
-        text, _ = pass_through(compiled("gemm"), stores.open_store(store), None, make_ir=make_ir)
-        assert text == compiled("gemm")
+        text, _ = pass_through(
+            compiled("clusters"), stores.open_store(store), None, make_ir=make_ir
+        )
+        assert text == compiled("clusters")
 
 
 @pytest.mark.parametrize("moved", ["ds_read", "ds_write", "buffer_load"])

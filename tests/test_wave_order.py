@@ -18,6 +18,7 @@ from igl._dag.final.shape import shapes_of
 from igl._target.subtarget import subtarget
 
 MFMA = "ds_read_b64 {0}, v1\ns_waitcnt lgkmcnt(0)\nv_mfma_f32_4x4x4_16b_f16 a[0:3], {0}, {0}, 0"
+ROLE = "v_cmp_eq_u32_e32 vcc, 0, v0\ns_cbranch_vccz on\n{}\ns_endpgm\non:"
 WORDS = {
     "load": "global_load_dword v3, v0, s[4:5]",
     "load2": "global_load_dword v4, v0, s[4:5] offset:4",
@@ -30,12 +31,21 @@ WORDS = {
     "wide2": "ds_read_b96 a[4:6], v1 offset:16",
     "write": "ds_write_b32 v6, v2",
     "store": "global_store_dword v1, v2, s[4:5]",
+    "atomic": "global_atomic_add v1, v2, s[4:5]",
     "barrier": "s_barrier",
     "wait": "s_waitcnt vmcnt(0) lgkmcnt(0)",
     "by-wave": "v_readfirstlane_b32 s8, v0",  # The trip count.
     "all-skip": "s_cmp_eq_u32 s8, 0\ns_cbranch_scc1 done",
     "some-skip": "v_cmp_eq_u32_e32 vcc, 0, v0\ns_cbranch_vccz done",
     "stagger": "v_cmp_eq_u32_e32 vcc, 0, v0\ns_cbranch_vccz on\ns_barrier\non:",
+    # Some waves leave for good: after a loop of stores, never, or once they have acquired.
+    "producer": ROLE.format("p:\n{store}\ns_barrier\ns_sub_u32 s9, s9, 1\ns_cbranch_scc0 p"),
+    "endless": ROLE.format("p:\n{store}\ns_barrier\ns_branch p"),
+    "poller": ROLE.format("global_load_dword v4, v0, s[4:5] sc1"),
+    "idler": ROLE.format("s_sleep 1"),
+    "set-lane": "v_writelane_b32 v7, s8, 63",
+    "clear": "v_mov_b32_e32 v7, 0",
+    "get-lane": "v_readlane_b32 s9, v7, 63",
     "narrow": "v_cmp_gt_u32_e32 vcc, 64, v0\ns_and_saveexec_b64 s[10:11], vcc",
     "widen": "s_or_b64 exec, exec, s[10:11]",
     "mfma": MFMA.format("v[4:5]"),
@@ -44,7 +54,7 @@ WORDS = {
 
 
 def spelled(words):
-    return "\n".join(WORDS.get(word, word) for word in words.split(","))
+    return "\n".join(WORDS.get(word, word) for word in words.split(",")).format_map(WORDS)
 
 
 def loop(words, label):
@@ -60,7 +70,7 @@ def module_of(before, body, after, cpu="gfx942", work_items=256):
 
 
 def is_proved(module, body):
-    (shape,) = shapes_of(module)
+    *_, shape = shapes_of(module)
     text = f"{WORDS['wait']}\nagain:\n{loop(body, 'again')}\ns_branch {exit_label(shape)}"
     try:
         apply_rewrites(Build(module.source.text, {}), module, {shape: text.split("\n")})
@@ -73,7 +83,7 @@ def may_swap(before, body, after, **options):
     """Say whether the first two of a loop may change places."""
     module, (first, second, *rest) = module_of(before, body, after, **options), body.split(",")
     assert is_proved(module, body)
-    (shape,) = shapes_of(module)
+    *_, shape = shapes_of(module)
     graph = build_graph(shape, subtarget(module.cpu))
     is_free = not ((graph.pred == 0) & (graph.succ == 1)).any()
     assert is_proved(module, ",".join([second, first, *rest])) == is_free
@@ -127,6 +137,10 @@ def test_a_read_is_free_where_no_wave_writes_between_its_barriers(before, body, 
         ("some-skip", "", "", False),
         ("some-skip", "", "barrier", False),
         ("stagger", "", "", False),
+        ("idler", "", "", True),
+        ("producer", "", "", False),
+        ("endless", "", "", False),
+        ("poller", "", "", False),
         ("store", "", "", False),
         ("store,barrier", "", "", False),
         ("far,wait", "", "", False),
@@ -170,13 +184,23 @@ def test_an_acquiring_load_is_still_waited_for():
     assert not is_proved(module, "load,read")
 
 
+def test_a_load_is_still_complete_at_a_barrier_that_a_release_may_follow():
+    assert not is_proved(module_of("", "load,wait,barrier", "atomic"), "load,barrier")
+
+
+def test_a_write_to_an_inactive_lane_outlasts_a_write_to_the_others():
+    module = module_of("narrow", "set-lane,clear,get-lane", "")
+    assert is_proved(module, "set-lane,clear,get-lane")
+    assert not is_proved(module, "clear,get-lane")
+
+
 @pytest.mark.parametrize(
     ("before", "renames"), [("", True), ("narrow,widen", True), ("narrow", False)]
 )
 def test_an_mfma_keeps_its_registers_where_lanes_may_be_inactive(before, renames):
     """It reads the inactive lanes too, and those hold what the kernel put there earlier."""
     module = module_of(before, "mfma", "")
-    (shape,) = shapes_of(module)
+    *_, shape = shapes_of(module)
     graph = build_graph(shape, subtarget("gfx942"))
     assert any(not web.pinned for web in graph.webs.webs) == renames
     assert is_proved(module, "mfma")
@@ -195,14 +219,17 @@ def instructions(path):
     return re.findall(r"(?m)^\s*((?:s|v|ds|global)_[^;\n]*?)\s*(?:;.*)?$", path.read_text())
 
 
-def test_a_wave_that_leaves_the_loop_early_publishes_its_store(tmp_path):
+@pytest.mark.parametrize(
+    ("name", "more"), [("waves-leave-apart.hip", []), ("roles.hip", [np.zeros(4096, "f4"), 4])]
+)
+def test_a_load_sees_what_a_wave_outside_the_loop_has_published(name, more, tmp_path):
     rng = np.random.default_rng(0)
     arguments = [rng.standard_normal(size).astype(np.float16) / 8 for size in (32768, 2560)]
     theirs, ours = (
-        igl.run(path, arguments).arguments[1]
-        for path in tuned("waves-leave-apart.hip", "gfx942", tmp_path)
+        [array.tobytes() for array in igl.run(path, arguments + more).arguments[1:3]]
+        for path in tuned(name, "gfx942", tmp_path)
     )
-    assert theirs.tobytes() == ours.tobytes() != arguments[1].tobytes()
+    assert theirs == ours and ours[0] != arguments[1].tobytes()
 
 
 @pytest.mark.parametrize(

@@ -129,6 +129,13 @@ def _overlapped(flow: Flow, accesses: Set[Op]) -> Set[Op]:
     return found
 
 
+def may_release(op: Op) -> bool:
+    """Say whether it is marked as something that may hand memory to another workgroup."""
+    is_atomic = not op.opcode.flags.isdisjoint(("atomic", "atomic_ret"))
+    has_scope = op.immediates.get("cpol", 0) & (_SYSTEM_OR_AGENT | _COHERENT)
+    return "other" in kinds_of(op) or ("store" in kinds_of(op) and bool(is_atomic or has_scope))
+
+
 def _sees_far(load: Op, target: Subtarget) -> bool:
     """Such a load may acquire what another workgroup has stored, for all waves of its own."""
     cpol = load.immediates.get("cpol", 0)

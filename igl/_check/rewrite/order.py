@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 
 from igl._base.frozen import frozen
@@ -19,11 +20,12 @@ class AccessOrder:
 
     kinds: dict[Op, Kinds]
     signals: Kinds
+    may_release: bool
 
     def without_flags(self) -> AccessOrder:
         """Where barriers alone order the waves, a write that may meet a read is to other bytes."""
         kinds = {op: as_stable(op, kinds) for op, kinds in self.kinds.items()}
-        return AccessOrder(kinds, self.signals - {"LDS"})
+        return replace(self, kinds=kinds, signals=self.signals - {"LDS"})
 
     def faults(self, old: State, new: State, *, waits: bool) -> Iterator[str]:
         """Each check counts on those before it, so ask only for the first fault."""
@@ -64,9 +66,8 @@ class AccessOrder:
         earlier, later = self.kinds[first], self.kinds[second]
         if "ds" in first.opcode.flags & second.opcode.flags and "other" not in earlier | later:
             return False
-        if earlier in _LOADS and "vm_cnt" in first.opcode.flags:
-            if later == {"barrier"}:
-                return "barrier" in self.signals
-            if later == {"load"} and "vm_cnt" in second.opcode.flags and "LDS" not in self.signals:
-                return False
+        if earlier == later == {"load"} and "vm_cnt" in first.opcode.flags & second.opcode.flags:
+            return "LDS" in self.signals
+        if earlier in _LOADS and later == {"barrier"} and "vm_cnt" in first.opcode.flags:
+            return "barrier" in self.signals or self.may_release
         return holds_back(earlier, later, self.signals)

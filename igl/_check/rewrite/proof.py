@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from igl._base.frozen import frozen
 from igl._check.code.counters import counters_of
-from igl._check.rewrite.accesses import INERT, among_waves
+from igl._check.rewrite.accesses import INERT, among_waves, may_release
 from igl._check.rewrite.order import AccessOrder
 from igl._check.rewrite.paths import Differs, Flow, Run
 from igl._check.rewrite.symbolic import State, Terms
@@ -125,7 +125,8 @@ class _Loop:
                 cycle = flow.leading_to([header], inside)
                 if cycle == inside and any(header in flow.following[op] for op in inside):
                     runs = list(flow.runs(header, after))
-                    order = AccessOrder(*among_waves(function, flow, header, inside, target))
+                    kinds, signals = among_waves(function, flow, header, inside, target)
+                    order = AccessOrder(kinds, signals, any(map(may_release, kinds)))
                     return cls(function, flow, runs, after, order)
         raise Differs(f"`{header.text}` begins no loop with one exit")
 

@@ -52,7 +52,7 @@ class State:
 
     Attributes:
         all_lanes: Every lane is active at the start. If not, the others are registers of their
-            own, which only MFMAs read and write.
+            own, which MFMAs read and write. Instructions that pick lanes always do.
         exec_varies: Lanes that are active now may be inactive later, and the other way round.
         skips_nothing: Take conditional waits and accesses to run. That overstates what is complete,
             where otherwise it is understated.
@@ -138,7 +138,7 @@ class State:
         inputs = [r for name in sorted(read) for r in op.registers[name] if is_vector(r)]
         vectors = [r for name in results for r in op.registers.get(name, ()) if is_vector(r)]
         written = [*vectors, *(register for register in op.defs if not is_vector(register))]
-        if "mfma" in op.opcode.flags and not self.all_lanes:
+        if "LANE" in op.opcode.name or ("mfma" in op.opcode.flags and not self.all_lanes):
             inputs += [f"the inactive lanes of {register}" for register in inputs]
             written += [f"the inactive lanes of {register}" for register in vectors]
         inputs += (register for register in op.uses if not is_vector(register))

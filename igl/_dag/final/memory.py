@@ -144,11 +144,8 @@ def _needs_wait(
     completes in order on the counter `queue`, if on any, and so does `second` if it `follows`."""
     if queue == "lgkmcnt" and follows:
         return False
-    if queue == "vmcnt" and first in _LOADS:
-        if second == Effect.BARRIER:
-            return Effect.BARRIER in publishers
-        if second == Effect.LOAD and follows and Effect.LDS not in publishers:
-            return False
+    if queue == "vmcnt" and follows and first == second == Effect.LOAD:
+        return Effect.LDS in publishers
     return is_ordered(first, second, publishers)
 
 

@@ -17,35 +17,40 @@ from igl._target.op import Op
 
 def uniform_code(function: AsmFunction) -> set[Op]:
     """Return the instructions that every wave of a workgroup runs equally often, and in the same
-    order. A wave no longer counts once it has neither a store nor a barrier ahead of it."""
+    order. A wave no longer counts once nothing that another could notice lies ahead of it."""
     blocks, indexes = function.blocks, ("S_SET_GPR_IDX", "S_MOVREL", "V_MOVREL")
     if not function.descriptor or function.calls:
         return set()
     if any(op.opcode.name.startswith(indexes) for op in function.ops()):
         return set()
     seen = (index for index, block in enumerate(blocks) if any(map(_is_seen, block.ops)))
-    busy = reachable(seen, reverse([block.successors for block in blocks]).__getitem__)
-    successors = [[to for to in block.successors if to in busy] for block in blocks]
+    successors = [block.successors for block in blocks]
+    busy = reachable(seen, reverse(successors).__getitem__)
     post_dominators, full = _post_dominators(successors), under_full_exec(function)
     divergent: set[int] = set()
     while True:
         before = len(divergent)
         for branch in divergent_branches(function, divergent, full):
-            if len(successors[branch]) > 1:
-                joins = post_dominators.get(branch, 0)
-                divergent |= _up_to(joins, successors[branch], successors)
+            if sum(target in busy for target in successors[branch]) > 1:
+                divergent |= _up_to(post_dominators[branch], successors[branch], successors)
         if len(divergent) == before:
             return {op for index in busy - divergent for op in blocks[index].ops}
 
 
 def _is_seen(op: Op) -> bool:
-    return "store" in op.opcode.flags or op.opcode.name == "S_BARRIER"
+    """A load with a cache policy, or an invalidation, may acquire for the whole workgroup."""
+    flags = op.opcode.flags
+    is_cache_operation = "side_effects" in flags and not flags.isdisjoint(("vm_cnt", "smrd"))
+    acquires = is_cache_operation or bool(op.immediates.get("cpol"))
+    return acquires or "store" in flags or op.opcode.name == "S_BARRIER"
 
 
 def _post_dominators(successors: Sequence[Sequence[int]]) -> dict[int, int]:
-    """Give each block that leads to an end a bit for the others that all its paths pass."""
-    ends = {index: 0 for index, targets in enumerate(successors) if not targets}
-    predecessors = reverse(successors).__getitem__
+    """Give each block a bit for the others that all its paths pass. One that leads to no end counts
+    as an end itself."""
+    predecessors, blocks = reverse(successors).__getitem__, range(len(successors))
+    last = {index for index in blocks if not successors[index]}
+    ends = dict.fromkeys(last | (set(blocks) - reachable(last, predecessors)), 0)
     return propagate(ends, predecessors, lambda index, bits: bits | 1 << index, int.__and__)
 
 

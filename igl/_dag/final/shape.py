@@ -113,7 +113,7 @@ def loop_shape(function: AsmFunction, loop: Loop[Op]) -> LoopShape:
     successors = {index: block.successors for index, block in enumerate(blocks)}
     own = set(loop.blocks)
     if own.isdisjoint(reachable([0], successors.__getitem__)):
-        raise UnsupportedLoop("no known path leads to its loop")
+        raise UnsupportedLoop("no known path leads to its loop, unless through a subroutine")
     header = next((h for h, cycle in nested_cycles(successors) if set(cycle) == own), None)
     if header is None:
         raise UnsupportedLoop("its loop holds another loop")

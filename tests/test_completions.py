@@ -141,6 +141,17 @@ LOST = {
         "d dma; a load; _ barrier; x use a",
         "vmcnt(1)",
     ),
+    "a refill": ("a read; x use a; d dma", "a read; d dma; x use a", "lgkmcnt(0)"),
+    "a refill of a write": (
+        "w write; a read; x use a; d dma",
+        "a read; w write; x use a; d dma",
+        "lgkmcnt(0)",
+    ),
+    "a refill in the next iteration": (
+        "a use at; 1:; b read; x use a; d dma; y use b; a read; _ if 1; 2:",
+        "a use at; 1:; b read; d dma; x use a; y use b; a read; _ if 1; 2:",
+        "lgkmcnt(1)",
+    ),
     "a fence within the wave": (
         "a read; x use a; f wavefront; _ barrier",
         "a read; f wavefront; _ barrier; x use a",
@@ -157,6 +168,8 @@ KEPT = {
         "a read; b read; y use b; _ barrier; x use a",
     ),
     "LDS keeps its order": ("a read; x use a; _ ldsflag", "a read; _ ldsflag; x use a"),
+    "in flight at a DMA": ("a read; b read; d dma; x use a", "b read; a read; d dma; x use a"),
+    "a DMA writes no scalar": ("a scalar; x use a; d dma", "a scalar; d dma; x use a"),
     "so does a CU": ("a load; x use a; _ barrier", "a load; _ barrier; x use a"),
 }
 
@@ -173,6 +186,22 @@ def test_a_lost_completion_gets_its_wait(before, after, wait):
 @pytest.mark.parametrize(("before", "after"), KEPT.values(), ids=KEPT)
 def test_nothing_is_added_where_nothing_is_lost(before, after):
     assert not ADDED.search(reordered(before, after))
+
+
+@pytest.mark.parametrize(
+    ("place", "waits"),
+    [("@tile + 252", ["lgkmcnt(0)"]), ("@tile + 512", []), ("@other", [])],
+)
+def test_a_dma_waits_only_for_what_it_may_overwrite(place, waits):
+    variables = (
+        f"  @{name} = addrspace(3) global [256 x i32] poison\n" for name in ("tile", "other")
+    )
+    before = function("a read; x use a; d dma").replace("  define", "".join(variables) + "  define")
+    before = before.replace(f"load {LDS}", f"load (s32) from {place}, addrspace 3")
+    before = before.replace(f"store {LDS}", "store (s32) into @tile, addrspace 3")
+    written = in_order(before, lambda op: "V_ADD" in op.text)
+    assert written.index("LOAD_LDS") < written.index("V_ADD") and ADDED.findall(written) == waits
+    assert kinds(before, ADDED.sub("", written)) == ["completion"] * len(waits)
 
 
 def test_global_loads_count_where_a_workgroup_is_split():

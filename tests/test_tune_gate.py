@@ -55,8 +55,10 @@ def test_a_fault_of_llvms_default_is_mended_and_reported(kind, igl_cli, tmp_path
 def test_a_fault_of_a_candidate_is_mended_before_it_is_judged(monkeypatch):
     spoil(monkeypatch, r"\ts_waitcnt lgkmcnt\(\d\)\n", "", default=False)
     monkeypatch.setattr(Figures, "beats", lambda *_: True)
-    tuned = igl.tune(ATTENTION, steps=100, refine=False)
+    monkeypatch.setattr("igl._tune.search._Search._search_final_code", lambda *_: None)
+    tuned = igl.tune(ATTENTION, steps=100)
     assert tuned.improved and tuned._choice.code.build.mends
+    assert not tuned._choice.order.build.mends
     compiled = tuned.compile()
     assert "added by igl" in compiled.assembly
     assert any(warning.startswith("added `s_waitcnt lgkmcnt") for warning in compiled.warnings)

@@ -43,6 +43,7 @@ class Mend:
     first: str
     second: str
     replaces: bool = False
+    is_precaution: bool = False
 
 
 @frozen

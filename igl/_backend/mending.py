@@ -31,7 +31,8 @@ def mend(module: AsmModule, faults: Sequence[CodeFault], mark: str) -> tuple[str
         else:
             added.setdefault(module.distances.spans.get(op, op).line, []).extend(above)
         first, text = fault.first.text if fault.first else "", "; ".join(instead or above)
-        mends.append(Mend(fault.function, fault.rule, text, first, op.text, bool(instead)))
+        place = first, op.text, bool(instead)
+        mends.append(Mend(fault.function, fault.rule, text, *place, fault.is_precaution))
     for index, instructions in added.items():
         labels = match[0] if (match := LABELS.match(lines[index])) else ""
         new = [f"\t{instruction}{mark}" for instruction in instructions]

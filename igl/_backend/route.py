@@ -10,6 +10,7 @@ from igl._backend.build import TIMEOUT, Backend, BackendError, Build
 from igl._backend.control import first_difference
 from igl._backend.gate import Gate, RefusedCode, blame
 from igl._backend.llc.backend import Llc
+from igl._backend.misleading import guarded
 from igl._backend.triton.llvm import TritonLlvm
 from igl._base.errors import IglError
 from igl._base.files import from_text
@@ -97,15 +98,32 @@ def llvm_default(program: Program, backend: Backend, flags: Sequence[str] = ()) 
     """Compile a program with LLVM's own schedulers on, and IR in one go. No gate applies."""
     if program.from_ir and program._module is program._as_given:
         return backend.compile_ir(for_llc(program._ir, program.path), flags=flags)
-    mir = program._unedited()
+    return _with_schedulers(program, backend, program._unedited(), flags)
+
+
+def _with_schedulers(
+    program: Program, backend: Backend, mir: str, flags: Sequence[str] = ()
+) -> Build:
+    """Where igl's edits to the MIR of some IR make no difference, give the compile in one go."""
+    if program.from_ir and not flags:
+        plain, resumed = backend.control(for_llc(program._ir, program.path), mir, schedulers=True)
+        if not first_difference(plain, resumed):
+            return plain
     return backend.compile_mir(mir, post_ra=program._post_ra, schedulers=True, flags=flags)
 
 
 def default_build(program: Program, route: Route, backend: Backend) -> tuple[Build, list[str]]:
-    """Return LLVM's default once it has passed the gate, and warnings. If LLVM's schedulers fail,
-    the input's own order stands in."""
+    """Return LLVM's default once it has passed the gate, and warnings. Its schedulers are kept
+    from known misorders, and if they fail, the input's own order stands in."""
+    writer, at_stake = guarded(program._module)
     try:
-        build, notes = llvm_default(program, backend), []
+        own = llvm_default(program, backend)
+        build = _with_schedulers(program, backend, program._finish(writer)[0]) if at_stake else own
+        notes = [
+            f"{program._module.span(access)}: LLVM's schedulers may misorder this access and "
+            "another to the same bytes, so igl keeps their order in LLVM's default too"
+            for access in at_stake[: build.assembly != own.assembly]
+        ]
     except BackendError as error:
         build = backend.compile_mir(program._unedited(), post_ra=program._post_ra)
         reason = error.message.partition("\n")[0].rstrip(":")

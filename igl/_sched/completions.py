@@ -4,6 +4,7 @@ llc waits for a load only where its result is first used, and a barrier waits fo
 that stands above a barrier completes its load, and each earlier access of the same counter. No
 edge of LLVM's graph keeps it there. A *signal* is a barrier, or a volatile or relaxed store that
 may be a flag. Where one that the input has below a completion is now above it, it gets a wait.
+So does an LDS DMA that may overwrite the bytes, since it does not pass through the LDS's queue.
 
 Asm that cannot be read needs none: nothing crosses it, and the accesses above it keep their order.
 """
@@ -16,11 +17,12 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from igl._formats.asm.flow import propagate
-from igl._formats.mir.effects import opcodes
+from igl._formats.mir.effects import opcodes, properties
 from igl._formats.mir.fences import fences_cover_lds, releases
 from igl._formats.mir.memory import MemOperand
 from igl._formats.mir.model import Block, Function, Instruction
 from igl._formats.mir.ops import decode_function
+from igl._formats.mir.overwrites import Overwrites
 from igl._target.op import MAX_COUNT, Op, Register, Registers, Wait
 from igl._target.opcodes import Opcode
 
@@ -28,8 +30,10 @@ Orders = Mapping[Block, Sequence[Instruction]]
 Waits = dict[Instruction, dict[str, int]]  # The counts of the wait above each instruction.
 # How many accesses have followed each that cannot overtake it. Minus infinity if any can.
 _Ages = dict[Hashable, float]
+# An access that some DMA may overwrite, and whether a loop has gone round since; or else None.
+_Target = tuple[Instruction, bool] | None
 # The age of each access in the input's order and in the new one. None if the input has it complete.
-_Pairs = frozenset[tuple[float | None, float]]
+_Pairs = frozenset[tuple[float | None, float, _Target]]
 
 _FLAGS = {"vmcnt": "vm_cnt", "lgkmcnt": "lgkm_cnt"}
 _RELEVANT = frozenset({"side_effects", "load", "store"})
@@ -52,23 +56,41 @@ class _Step(NamedTuple):
     queued: bool = False  # It is an access that completes in order.
     results: Registers = ()
     access: Op | None = None  # Itself, if another wave can tell whether it is complete.
+    dma: Op | None = None  # Itself, if it writes LDS and can overtake what the counter counts.
 
 
-def needed_waits(function: Function, orders: Orders) -> dict[Instruction, Wait]:
-    """Return the wait that goes above each signal that needs one. `orders` has every block."""
+def needed_waits(
+    function: Function, orders: Orders, *, uses_wait: bool = True
+) -> dict[Instruction, Wait]:
+    """Return the wait that goes above each signal or DMA that needs one. `orders` has every block.
+    Unless `uses_wait`, no use that a scheduler could sink is relied on."""
     waits: Waits = {}
     for counter in _exposed_counters(function):
         # llc may delete a copy or keep it, and the like, so both ways must be right.
         models = [_Model(function, counter, eager=eager) for eager in (False, True)]
         models = models[:1] if models[0].steps == models[1].steps else models
-        while any(model.add_waits(orders, waits) for model in models):
+        while any(model.add_waits(orders, waits, uses_wait) for model in models):
             pass  # With one more wait, llc may leave out one of its own.
     return {node: Wait(**counts) for node, counts in waits.items()}
+
+
+def dmas_behind_uses(function: Function) -> list[Instruction]:
+    """Return the LDS DMAs at which only a use has completed an access that they may overwrite."""
+    dmas = [op for op in function.instructions() if _has_dma(op)]
+    orders = {block: block.instructions for block in function.blocks}
+    waits = needed_waits(function, orders, uses_wait=False) if dmas else {}
+    return [dma for dma in dmas if dma in waits]
+
+
+def _has_dma(node: Instruction) -> bool:
+    return any("lds_dma" in opcode.flags for opcode in opcodes(node))
 
 
 def rests_on_barriers_and_lds(function: Function) -> bool:
     """Say whether each wait that a function can need is one for LDS above a barrier."""
     parts = [part for block in function.blocks for part in _parts(block)]
+    if any(op.added_wait and _has_dma(op) for op in function.instructions()):
+        return False
     return not _shows_global_accesses(function, parts) and not any(
         (_is_signal(part, opcode) and opcode.name != "S_BARRIER")
         or ("smrd" in opcode.flags and not all(map(_is_unshared, part.memory)))
@@ -151,6 +173,8 @@ def _exposed_counters(function: Function) -> list[str]:
                     busy -= counters if releases(part) else {"lgkmcnt"}
                 elif _is_signal(part, opcode):
                     exposed.update(busy)
+                elif "lds_dma" in opcode.flags:
+                    exposed.update(busy - {"vmcnt"})
                 busy |= {counter for counter in counters if _counts(opcode, counter)}
         return busy
 
@@ -173,6 +197,15 @@ class _Model:
         self._loaded = {r for op in ops if _counts(op.opcode, counter) for r in op.defs}
         self._loaded.update(r for op in ops if op.opcode.name == "COPY" for r in op.defs)
         self.steps = {node: list(self._steps(node)) for node in self._code.ops}
+        self._parts = {part.line: part for node in self.steps for part in node.with_members()}
+        self._overwrites = Overwrites(function)
+        dmas = [step.dma for steps in self.steps.values() for step in steps if step.dma]
+        self._targets = {
+            op: (self._parts[op.line], False)
+            for op in ops
+            if _counts(op.opcode, counter) and "smrd" not in op.opcode.flags
+            if any(self._may_overwrite(dma, (self._parts[op.line], True)) for dma in dmas)
+        }
         self._successors = {block.number: block.successors for block in function.blocks}
         given = {
             node: Wait.from_simm16(node.added_wait.operands[0].value or 0).counts()
@@ -180,6 +213,10 @@ class _Model:
             if node.added_wait
         }
         self._before = self._as_compiled({b: b.instructions for b in function.blocks}, given)
+
+    def _may_overwrite(self, dma: Op, target: _Target) -> bool:
+        part = self._parts[dma.line]
+        return target is not None and self._overwrites.may_meet(part, target[0], is_old=target[1])
 
     def _steps(self, node: Instruction) -> Iterator[_Step]:
         parts = {part.line: part for part in node.with_members()}
@@ -225,9 +262,12 @@ class _Model:
             queued=queued,
             results=results,
             access=op if counts and is_shared else None,
+            dma=op if is_dma and counter == "lgkmcnt" else None,
         )
 
-    def _as_compiled(self, orders: Orders, waits: Waits) -> dict[int, list[_Step]]:
+    def _as_compiled(
+        self, orders: Orders, waits: Waits, uses_wait: bool = True
+    ) -> dict[int, list[_Step]]:
         """Return the steps of each block, with the waits that llc will insert."""
         listed: dict[int, list[_Step]] = {}
         for block, nodes in orders.items():
@@ -243,7 +283,9 @@ class _Model:
             steps = compiled[number] = []
             for step in listed[number]:
                 count = step.wait
-                if awaited := [register for register in step.awaits if register in known.issues]:
+                stays = uses_wait or step.dma or "side_effects" in properties(step.node)
+                awaits = step.awaits if stays else ()
+                if awaited := [register for register in awaits if register in known.issues]:
                     drains = _OUT_OF_ORDER in known.issues or _ANY in awaited
                     count = 0 if drains else int(min(map(known.age, awaited)))
                 if not count or _OUT_OF_ORDER not in known.issues:
@@ -259,28 +301,42 @@ class _Model:
         propagate(entry, self._successors.__getitem__, transfer, _youngest)
         return compiled
 
-    def add_waits(self, orders: Orders, waits: Waits) -> bool:
+    def add_waits(self, orders: Orders, waits: Waits, uses_wait: bool) -> bool:
         """Follow each access down both orders at once. Say whether a wait was missing."""
-        after, changed = self._as_compiled(orders, waits), False
+        after, changed = self._as_compiled(orders, waits, uses_wait), False
 
         def transfer(number: int, entering: _Pairs) -> _Pairs:
             nonlocal changed
             was: _Ages = {pair: pair[0] for pair in entering if pair[0] is not None}
             now: _Ages = {pair: pair[1] for pair in entering}
             old, new = _Queue(was, self._counter), _Queue(now, self._counter)
-            signals = zip(old.run(self._before[number]), new.run(after[number]), strict=True)
-            for _, signal in signals:
-                lost = [new.age(access) for access in new.issues if access not in old.issues]
-                if lost := [age for age in lost if age < 0 or not signal.follows]:
+            targets: dict[Hashable, _Target] = {pair: pair[2] for pair in entering}
+            targets.update(self._targets.items())
+            signals: list[set[Hashable]] = []  # What the input has in flight at each,
+            complete: dict[Op, set[Hashable]] = {}  # and has complete at each DMA.
+            for stop in old.run(self._before[number]):
+                if stop.dma:
+                    complete[stop.dma] = {*entering, *old.accesses} - old.issues.keys()
+                else:
+                    signals.append(set(old.issues))
+            for stop in new.run(after[number]):
+                if dma := stop.dma:
+                    late = complete[dma] & new.issues.keys()
+                    late = {own for own in late if self._may_overwrite(dma, targets.get(own))}
+                else:
+                    late = new.issues.keys() - signals.pop(0)
+                if lost := [age for age in map(new.age, late) if age < 0 or not stop.follows]:
                     # The count is of the accesses above the whole bundle or asm statement.
-                    is_alone = len(self.steps[signal.node]) == 1
+                    is_alone = len(self.steps[stop.node]) == 1
                     count = int(max(0, min(*lost, MAX_COUNT[self._counter] - 1))) * is_alone
-                    counts = waits.setdefault(signal.node, {})
+                    counts = waits.setdefault(stop.node, {})
                     changed |= count < counts.get(self._counter, math.inf)
                     counts[self._counter] = min(count, counts.get(self._counter, count))
                     new.wait(count)
+            if number in self._overwrites.latches:
+                targets = {key: (own[0], True) for key, own in targets.items() if own}
             ages = old.ages()
-            return frozenset((ages.get(access), age) for access, age in new.ages().items())
+            return frozenset((ages.get(k), age, targets.get(k)) for k, age in new.ages().items())
 
         entry = {self._function.blocks[0].number: _Pairs()}
         propagate(entry, self._successors.__getitem__, transfer, frozenset.union)
@@ -293,6 +349,7 @@ class _Queue:
     def __init__(self, ages: _Ages, counter: str) -> None:
         self._issued, self._limit = 0, MAX_COUNT[counter]
         self.issues = {key: -age for key, age in ages.items()}
+        self.accesses: list[Op] = []  # Those that `run` has issued.
 
     def age(self, key: Hashable) -> float:
         return min(self._issued - self.issues[key], self._limit)
@@ -310,11 +367,12 @@ class _Queue:
             self.issues = {key: at for key, at in self.issues.items() if count and at > oldest}
 
     def run(self, steps: Sequence[_Step]) -> Iterator[_Step]:
-        """Go through a block's steps, and pause above each signal."""
+        """Go through a block's steps, and pause above each signal and DMA."""
         for step in steps:
             self.wait(step.wait)
-            if step.signals:
+            if step.signals or step.dma:
                 yield step
+            self.accesses += [step.access] if step.access else []
             self.issue([step.access] if step.access else (), queued=step.queued)
 
 

@@ -80,8 +80,9 @@ class Program:
 
     def _restore_dma_waits(self) -> None:
         source, accesses = with_dma_waits(self._module)
-        if accesses:
+        if source is not self._module.source:
             self._module = parse_module(source)
+        if accesses:
             self._module.warnings.append(
                 f"{self._as_given.span(accesses[0])}: LLVM 22 would not wait for the LDS DMA above "
                 "this access, and igl cannot tell that their addresses differ, so it drops the "

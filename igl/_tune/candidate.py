@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import field
+from functools import cached_property
 
 from igl._backend.build import Build, Encoder, Regression
+from igl._backend.gate import RefusedCode
 from igl._backend.route import Route
 from igl._base.frozen import frozen
 from igl._base.rounding import round_up
@@ -65,6 +68,22 @@ class MirRoute:
             if not candidate.unrefined.is_default:  # Only its order has not been checked before.
                 raise
             return self.workspace.program._unedited()
+
+    def stands_alone(self, build: Build) -> bool:
+        """Say whether a build needs no mend beyond those of the input's order. MIR holds none."""
+        return not _needed_mends(build) or _needed_mends(build) <= self._input_mends
+
+    @cached_property
+    def _input_mends(self) -> Counter[tuple[str, str]]:
+        program = self.workspace.program
+        try:
+            return _needed_mends(self.route.compile(program._unedited(), post_ra=program._post_ra))
+        except RefusedCode:
+            return Counter()
+
+
+def _needed_mends(build: Build) -> Counter[tuple[str, str]]:
+    return Counter((mend.function, mend.rule) for mend in build.mends if not mend.is_precaution)
 
 
 @frozen(eq=False)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from igl._backend.gate import RefusedCode, read_final
 from igl._base.errors import IglError
 from igl._dag.loop import hot_loops, read_loops
+from igl._dag.order import Order
 from igl._machine.timing.estimate import estimate_loop
 from igl._target.subtarget import subtarget
 from igl._tune.candidate import Candidate, MirRoute, vetoes
@@ -24,18 +25,27 @@ def judge_default_mir(
 ) -> tuple[Candidate, list[str]]:
     """Return what the default's order gives when it is compiled as it stands, and warnings.
 
-    It is only a reordering, whereas LLVM also rematerialises, and schedules a second time.
+    It is only a reordering, whereas LLVM also rematerialises, and schedules a second time. If llc
+    makes wrong code of it, the input's order stands in.
     """
-    workspace = source.workspace
+    workspace, post_ra = source.workspace, source.workspace.program._post_ra
     try:
-        build = source.route.compile(source.mir(default), post_ra=workspace.program._post_ra)
+        build = source.route.compile(source.mir(default), post_ra=post_ra)
+        if not (is_kept := source.stands_alone(build)):
+            default = replace(default, order=Order())
+            build = source.route.compile(source.mir(default), post_ra=post_ra)
     except (IglError, RefusedCode) as error:
-        return default, [f"LLVM's order as MIR could not be judged: {error.message}"]
+        failure = (
+            f"LLVM's order as MIR could not be judged, so the MIR has the input's: {error.message}"
+        )
+        return replace(default, order=Order()), [failure]
     warning = (
         "as MIR, LLVM's order has more spills or fewer waves than LLVM's own compile; keep the "
         "input instead"
     )
     warnings = [warning] * any(vetoes(build, default.build, replace(settings, max_registers=None)))
+    if not is_kept:
+        warnings = ["llc makes wrong code of LLVM's order as MIR, so the MIR has the input's"]
     module = read_final(build.assembly, source.route.backend.cpu)
     figures = judge(tuned_loops(module, workspace.cpus, settings.launch))
     return replace(default, build=build, figures=figures), warnings

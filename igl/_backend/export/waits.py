@@ -30,9 +30,9 @@ def waits_for_hints(module: Module, regions: Iterable[Region]) -> dict[Region, l
         for signal in (node for node in region.nodes if node in needed):
             if signal not in barriers:
                 raise IglError(
-                    "only a use completes the accesses above this store, and hints may move it",
+                    "only a use completes the accesses above this one, and hints may move it",
                     module.span(signal),
-                    "make the store a release, or use igl compile",
+                    "make a store a release, put a wait above a DMA, or use igl compile",
                 )
             wait = BarrierWait(barriers.index(signal), needed[signal])
             found.setdefault(region, []).append(wait)

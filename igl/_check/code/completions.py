@@ -14,17 +14,18 @@ from igl._base.frozen import frozen
 from igl._check.code.counters import (
     NOTHING,
     Counter,
-    Flight,
     Flights,
     counters_of,
+    wait_for,
     worst_of,
 )
-from igl._check.code.fault import CodeFault
+from igl._check.code.fault import CodeFault, wait_fault
 from igl._formats.asm.flow import propagate
 from igl._formats.asm.model import AsmFunction
 from igl._target.op import MAX_COUNT, Op, Wait
 
 _ENTRY, _EXIT = -1, -2
+_LOST = "an LDS access is in flight at this barrier, and the plain compile has it complete there"
 _Steps = Mapping[int, frozenset[int]]  # The barriers that can come next after each, by number.
 
 
@@ -62,18 +63,8 @@ class Completions:
                 if (lost := [flight for key, flight in own.items() if key not in allowed])
             }
             if youngest:
-                yield _fault(function, barrier, youngest)
-
-
-def _fault(function: AsmFunction, barrier: Op, lost: Mapping[str, Flight]) -> CodeFault:
-    wait = Wait(**{name: min(max(own.age, 0), MAX_COUNT[name] - 1) for name, own in lost.items()})
-    message = (
-        "an LDS access is in flight at this barrier, and the plain compile has it complete there; "
-        f"it needs s_waitcnt {wait}"
-    )
-    return CodeFault(
-        "lds-complete", message, function.name, next(iter(lost.values())).op, barrier, wait
-    )
+                first, wait = next(iter(youngest.values())).op, wait_for(youngest)
+                yield wait_fault("lds-complete", _LOST, function.name, first, barrier, wait)
 
 
 def _barriers(function: AsmFunction) -> list[Op]:

@@ -1,4 +1,5 @@
 """An access that is complete at a barrier or a flag's store in BEFORE is complete there in AFTER.
+The same holds at an LDS DMA that may overwrite it.
 
 Each order is first given the waits that llc will insert. Then each access is traced by itself,
 along every path and in both orders at once, until AFTER has completed it.
@@ -16,6 +17,7 @@ from igl._formats.asm.flow import propagate
 from igl._formats.mir.fences import fences_cover_lds, releases
 from igl._formats.mir.model import Block, Function, Instruction
 from igl._formats.mir.ops import decode_function
+from igl._formats.mir.overwrites import Overwrites
 from igl._target.op import MAX_COUNT, Op, Register, Wait
 from igl._target.opcodes import Opcode
 
@@ -96,7 +98,7 @@ def _reaches_a_signal(lines: Mapping[Block, list[_Effect]], counter: str, fences
     entered: set[int] = set()
     for block, is_open in work:
         for part, opcode in lines[block]:
-            if _signals(part, opcode):
+            if _signals(part, opcode) or _overtakes(opcode, counter):
                 if is_open:
                     return True
             elif opcode.name == "S_WAITCNT":
@@ -116,6 +118,10 @@ def _counter_of(opcode: Opcode, counter: str) -> bool:
     if counter == "lgkmcnt":
         return "lgkm_cnt" in opcode.flags and "lds_dma" not in opcode.flags
     return "vm_cnt" in opcode.flags and ("load" in opcode.flags or "store" in opcode.flags)
+
+
+def _overtakes(opcode: Opcode, counter: str) -> bool:
+    return counter == "lgkmcnt" and "lds_dma" in opcode.flags
 
 
 def _is_private(part: Instruction) -> bool:
@@ -193,7 +199,7 @@ class _Llc:
             unordered = () if in_order else (_UNORDERED,)
             loading.update(dict.fromkeys((*op.defs, *areas, *unordered, _SOMETHING), 0))
         is_signal = _signals(part, op.opcode)
-        matters = counted or is_signal or limit is not None
+        matters = counted or is_signal or limit is not None or "lds_dma" in flags
         return [_Line(whole, part, op, counted, in_order, is_signal, limit)] if matters else []
 
     def _limit(self, part: Instruction, op: Op, in_order: bool, loading: _Loading) -> int | None:
@@ -231,6 +237,7 @@ class _Course:
         # At each signal and at the end: the accesses so far, the last that a wait has covered, and
         # the line of the last wait for 0.
         self._stops: list[tuple[int, int, int]] = []
+        self.dmas: dict[Op, tuple[_Line, int, tuple[int, int, int]]] = {}  # With line and stop.
         issued, covered, drained = 0, -_DONE, -1
         for index, line in enumerate(lines):
             if line.limit is not None:
@@ -238,6 +245,8 @@ class _Course:
                 drained = drained if line.limit else index
             if line.is_signal:
                 self._stops.append((issued, covered, drained))
+            if "lds_dma" in line.op.opcode.flags and not line.counted:
+                self.dmas[line.op] = line, index, (issued, covered, drained)
             issued += line.in_order
             self.issues[line.op] = len(self._stops), index, issued
         self._stops.append((issued, covered, drained))
@@ -249,21 +258,40 @@ class _Course:
             is_done = entering == _DONE or drained > line or (access.in_order and covered >= place)
             yield _DONE if is_done else min(issued - place, self._deepest) * access.in_order
 
+    def later_dmas(self, access: _Line, entering: int | None) -> dict[Op, bool]:
+        """Say of each DMA below an access whether that is complete there."""
+        _, line, place = self.issues[access.op] if entering is None else (0, -1, -entering)
+        return {
+            dma: entering == _DONE or drained > line or (access.in_order and covered >= place)
+            for dma, (_, index, (_, covered, drained)) in self.dmas.items()
+            if index > line
+        }
+
 
 def _trace(
     function: Function, old: _Lines, new: _Lines, deepest: int, all_show: bool
 ) -> Iterator[tuple[Instruction, Instruction]]:
     successors = {block.number: block.successors for block in function.blocks}
     courses = {n: (_Course(old[n], deepest), _Course(new[n], deepest)) for n in new}
-    seen: set[tuple[int, bool, int, int]] = set()
+    seen: set[tuple[object, ...]] = set()
+    overwrites = Overwrites(function)
+    dmas = {op: own[0] for course, _ in courses.values() for op, own in course.dmas.items()}
     for home, access in ((number, line) for number in new for line in new[number]):
         flags = access.op.opcode.flags
         shows = "lds_dma" in flags or (all_show and ("load" in flags or "store" in flags))
         if not access.counted or not shows or _is_private(access.part):
             continue
-        work: list[tuple[int, int | None, int | None]] = [(home, None, None)]
-        for number, depth_before, depth_after in work:
+        is_target = "smrd" not in flags and any(
+            overwrites.may_meet(dma.part, access.part, is_old=True) for dma in dmas.values()
+        )
+        work: list[tuple[int, int | None, int | None, bool]] = [(home, None, None, False)]
+        for number, depth_before, depth_after, is_old in work:
             before, after = courses[number]
+            complete = before.later_dmas(access, depth_before) if is_target else {}
+            for op, is_done in after.later_dmas(access, depth_after).items() if complete else ():
+                is_lost = complete.get(op) and not is_done
+                if is_lost and overwrites.may_meet(dmas[op].part, access.part, is_old=is_old):
+                    yield access.whole, dmas[op].whole
             *olds, was = before.depths(access, depth_before)
             *news, now = after.depths(access, depth_after)
             for signal, *depths in zip(after.signals[::-1], olds[::-1], news[::-1], strict=False):
@@ -271,7 +299,9 @@ def _trace(
                 follows = access.in_order and signal.in_order and "ds" in signal.op.opcode.flags
                 if depths[0] == _DONE != depths[1] and not follows:
                     yield access.whole, signal.whole
+            is_old = is_target and (is_old or number in overwrites.latches)
             for to in successors[number] if now != _DONE else ():
-                if (to, access.in_order, was, now) not in seen:
-                    seen.add((to, access.in_order, was, now))
-                    work.append((to, was, now))
+                state = to, was, now, is_old, access.op if is_target else access.in_order
+                if state not in seen:
+                    seen.add(state)
+                    work.append((to, was, now, is_old))

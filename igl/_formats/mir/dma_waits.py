@@ -2,6 +2,8 @@
 
 An access with any alias tag, if only `!tbaa`, waits just for the DMAs that have an alias scope. A
 kernel with one LDS variable has no scopes. An access without tags waits for every DMA.
+
+For a DMA with a scope it waits only if the two may alias, and it takes the DMA for one dword.
 """
 
 from __future__ import annotations
@@ -12,9 +14,10 @@ from typing import NamedTuple
 
 from igl._base.files import Source
 from igl._base.patterns import rare
-from igl._formats.mir.effects import footprints, may_access_lds
+from igl._formats.mir.effects import footprints, may_access_lds, with_dma_size
 from igl._formats.mir.fences import fences_cover_lds, releases
 from igl._formats.mir.model import Function, Instruction, Module
+from igl._formats.mir.overwrites import Overwrites
 from igl._formats.mir.ranges import Extent, Ranges
 from igl._target.op import Wait
 
@@ -32,18 +35,27 @@ _Flights = Mapping[_Flight, int]  # The fewest DMAs that have been issued after 
 
 
 def with_dma_waits(module: Module) -> tuple[Source, list[Instruction]]:
-    """Return the source without the tags of such accesses, and the accesses."""
+    """Return the source without the tags of such accesses and with the true sizes of such DMAs,
+    and the accesses that have lost their tags."""
     if not any("lds_dma" in own.opcode.flags for own, _ in module.parsed.lines.values()):
         return module.source, []
-    found = [access for function in module.functions for access in _unguarded(function)]
-    lines = list(module.source.lines) if found else []
-    for access in found:
-        lines[access.line] = _TAG.sub("", lines[access.line])
-    return Source(module.source.path, "\n".join(lines)) if found else module.source, found
+    lines, found = list(module.source.lines), []
+    for function in module.functions:
+        ranges, overwrites = Ranges(function.ir), Overwrites(function)
+        for access, flights in _exposed(function).items():
+            scoped = {own for own in flights if any(each.scopes for each in own.dma.memory)}
+            if not all(_misses(ranges, access, flight) for flight in flights.keys() - scoped):
+                lines[access.line] = _TAG.sub("", lines[access.line])
+                found.append(access)
+            for dma, is_old in scoped:
+                if overwrites.may_meet(dma, access, is_old=is_old):
+                    lines[dma.line] = with_dma_size(dma, lines[dma.line])
+    is_same = lines == list(module.source.lines)
+    return module.source if is_same else Source(module.source.path, "\n".join(lines)), found
 
 
-def _unguarded(function: Function) -> list[Instruction]:
-    """Return the accesses that are not seen to miss each DMA that may be in flight."""
+def _exposed(function: Function) -> dict[Instruction, _Flights]:
+    """Return the DMAs that may be in flight at each LDS access that has a tag."""
     from igl._formats.asm.flow import propagate
 
     parts = [
@@ -60,8 +72,7 @@ def _unguarded(function: Function) -> list[Instruction]:
         for part in parts[block]:
             if "lds_dma" in part.opcode.flags:
                 flights = {flight: later + 1 for flight, later in flights.items()}
-                if not any(access.scopes for access in part.memory):
-                    flights = {**flights, _Flight(part): 0}
+                flights = {**flights, _Flight(part): 0}
             elif flights and (left := _left_in_flight(part, fences_wait)) is not None:
                 flights = {flight: later for flight, later in flights.items() if later < left}
             elif flights and _TAG.search(part.text) and may_access_lds(part):
@@ -72,12 +83,7 @@ def _unguarded(function: Function) -> list[Instruction]:
         return flights
 
     propagate(dict.fromkeys(range(len(parts)), none), successors.__getitem__, transfer, _either)
-    ranges = Ranges(function.ir)
-    return [
-        part
-        for part, flights in exposed.items()
-        if not all(_misses(ranges, part, flight) for flight in flights)
-    ]
+    return exposed
 
 
 def _either(first: _Flights, second: _Flights) -> _Flights:

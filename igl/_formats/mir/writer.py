@@ -6,12 +6,15 @@ import re
 from collections.abc import Mapping, Sequence
 
 from igl._base.patterns import rare
+from igl._formats.mir.effects import with_dma_size
 from igl._formats.mir.instructions import lay_out
 from igl._formats.mir.model import ADDED_WAIT, ASM_FENCE, Function, Instruction, Module
 from igl._formats.mir.syntax import blank_strings, split_commas
 from igl._target.op import Wait
 
 _MMRA = rare(r",?(?<!\s)\s++mmra\s+!\d+")
+_SIZE = rare(r"\b(load|store|unordered) (?:\([^()]*\)|\d+)")
+_POINTER = rare(r' (?:from|into|on) (?:`[^`]*`|(?:"[^"]*"|[^\s,()"])+)(?: [+-] \d+)?')
 # LLVM prints `undef` after `dead` and `killed`, and before these.
 _AFTER_UNDEF = re.compile(r"early-clobber|renamable|debug-use|[%$]")
 
@@ -55,6 +58,18 @@ class Writer:
         for instruction, wait in waits.items():
             comment = f"{wait}, as complete as in the input's order"
             self.insert_before(instruction, f"{ADDED_WAIT}{wait.simm16()} ; {comment}")
+
+    def forget_extents(self, instruction: Instruction, *, pointers: bool = False) -> None:
+        """Take the sizes out of its memory operands, and the `pointers` too. A DMA keeps its
+        pointers, by which llc waits for it, and gets its true size."""
+        for part in instruction.with_members():
+            head, mark, memory = self._lines[part.line].rpartition(" :: ")
+            if "lds_dma" in part.opcode.flags:
+                memory = with_dma_size(part, memory)
+            elif part.memory:
+                memory = _POINTER.sub("", memory) if pointers else memory
+                memory = _SIZE.sub(r"\1 unknown-size", memory)
+            self._lines[part.line] = head + mark + memory
 
     def insert_after(self, instruction: Instruction, text: str) -> None:
         own = self._lines[instruction.line]

@@ -62,7 +62,9 @@ class Tuned:
 
     def strategy(self) -> Strategy:
         """Return a strategy with which `schedule` turns the input into `mir`, and `compile` into
-        the very bytes that `compile` gives here. Save its `text`."""
+        the very bytes that `compile` gives here. Save its `text`.
+
+        If the winner's order is right only with a mend, the strategy has it, and `mir` does not."""
         from igl._tune.batch.saving import strategy_text
 
         ours, theirs = (self.summary[key]["clocks"] for key in ("best", "default"))

@@ -14,6 +14,8 @@ from igl._tune.caveats import judge_default_mir, slower_elsewhere
 from igl._tune.figures import LEAST_GAIN
 from igl._tune.settings import Settings
 
+_UNSOUND = "llc makes code of its MIR that needs a mend, which the input's order does not need"
+
 
 @frozen(eq=False)
 class Choice:
@@ -34,6 +36,11 @@ class Choice:
 
 
 def choose(tuning: Tuning, settings: Settings, measure: Measure | None) -> Choice:
+    source = tuning.source
+    if source and not settings.refine:  # Only the MIR is wanted.
+        sound = tuple(own for own in tuning.candidates if source.stands_alone(own.build))
+        lost = (*tuning.lost, *[_UNSOUND] * (len(tuning.candidates) - len(sound)))
+        tuning = replace(tuning, candidates=sound, lost=lost)
     default, clear = tuning.default, tuning.winners(LEAST_GAIN)
     # A measurement can tell a gain that the model cannot.
     finalists = (tuning.winners(0.0) if measure else clear)[: settings.finalists]
@@ -54,10 +61,15 @@ def choose(tuning: Tuning, settings: Settings, measure: Measure | None) -> Choic
     )
     if measure and finalists:
         choice = _measured(choice, measure)
-    code, source = choice.code, tuning.source
-    order = code.unrefined
-    if code.base and order.is_default:
-        orders = tuning.winners(0.0, refined=False)
+    code, order = choice.code, choice.code.unrefined
+    if (
+        source
+        and not code.is_default
+        and (order.is_default or not source.stands_alone(order.build))
+    ):
+        orders = [
+            own for own in tuning.winners(0.0, refined=False) if source.stands_alone(own.build)
+        ]
         if choice.timings:
             timed = zip(choice.finalists, choice.timings, strict=True)
             orders = [own for own, timing in timed if own in orders and not timing.failure]

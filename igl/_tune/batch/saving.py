@@ -44,7 +44,8 @@ def strategy_text(choice: Choice, description: str) -> str:
         ]
         base = "compiler" if code.unrefined.is_default else "orders"
         final = {"base": base, "loops": loops}
-    return saved_text(source.workspace if source else None, choice.order.order, description, final)
+    ordered = choice.order if code.unrefined.is_default else code.unrefined
+    return saved_text(source.workspace if source else None, ordered.order, description, final)
 
 
 def saved_text(

@@ -1,0 +1,113 @@
+"""Edits to MIR that keep LLVM's own schedulers from known misorders.
+
+They take some overlapping accesses for disjoint (docs/llvm.md), and may sink the use that completes
+an LDS read below the DMA that overwrites it. Final code shows neither.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from itertools import groupby
+
+from igl._check.mir.accesses import effects
+from igl._check.mir.aliasing import Aliasing
+from igl._dag.addresses import base_and_offset
+from igl._formats.mir.effects import footprints, may_access_lds
+from igl._formats.mir.ir import NAME
+from igl._formats.mir.model import Function, Instruction, Module
+from igl._formats.mir.overwrites import Overwrites
+from igl._formats.mir.pointers import Pointers
+from igl._formats.mir.writer import Writer
+from igl._sched.completions import dmas_behind_uses
+from igl._target.op import Wait
+
+
+def guarded(module: Module) -> tuple[Writer, list[Instruction]]:
+    """Return edits after which LLVM keeps each order that matters, and the accesses at stake."""
+    writer, found = Writer(module), []
+    for function in module.functions:
+        has_two_names = _has_two_names(function)
+        pairs = _misjudged(function, has_two_names)
+        for access in dict.fromkeys(own for pair in pairs for own in pair):
+            writer.forget_extents(access, pointers=has_two_names)
+            found.append(access)
+        for dma in dmas_behind_uses(function):
+            writer.insert_before(dma, f"S_WAITCNT {Wait(lgkmcnt=0).simm16()}")
+            found.append(dma)
+    return writer, found
+
+
+def _misjudged(
+    function: Function, has_two_names: bool
+) -> Iterator[tuple[Instruction, Instruction]]:
+    """Yield the accesses that must keep their order, and that LLVM may take for disjoint."""
+    pointers, overwrites = Pointers(function.ir), Overwrites(function)
+    copied = _copied(function)
+
+    def misleads(first: Instruction, second: Instruction) -> bool:
+        dmas = [own for own in (first, second) if "lds_dma" in own.opcode.flags]
+        if len(dmas) == 2 and _sets_m0_between(function, first, second):
+            return False
+        if dmas and may_access_lds(first) and may_access_lds(second):
+            return overwrites.may_meet(dmas[0], second if dmas[0] is first else first)
+        if not dmas and any(footprints(own) != own.memory for own in (first, second)):
+            return True
+        if has_two_names and may_access_lds(first) and may_access_lds(second):
+            return True
+        return _offsets_differ(first, second, copied)
+
+    for block in function.blocks:
+        found = [(op, effect) for op in block.instructions if (effect := effects(op))]
+        for _, run in groupby(found, lambda pair: pair[1].ordered):
+            owned = [(op, access) for op, effect in run for access in effect.accesses]
+            aliasing = Aliasing([access for _, access in owned], function, pointers)
+            for index, (second, _) in enumerate(owned):
+                conflicts = aliasing.conflicts(index, (1 << index) - 1)
+                for other in range(conflicts.bit_length()):
+                    first = owned[other][0]
+                    if conflicts >> other & 1 and first is not second and misleads(first, second):
+                        yield first, second
+
+
+def _has_two_names(function: Function) -> bool:
+    """Say whether a function uses dynamic LDS under more than one name."""
+    variables = function.ir.variables
+    names = variables.keys() & set(re.findall(f"@{NAME}", "\n".join(function.ir.body)))
+    return len({variables[name] for name in names}) < len(names)
+
+
+def _sets_m0_between(function: Function, first: Instruction, second: Instruction) -> bool:
+    return any(
+        first.line < op.line < second.line and op.text.startswith("$m0 = ")
+        for op in function.instructions()
+    )
+
+
+def _copied(function: Function) -> set[str]:
+    """Return the registers that allocation may merge with another."""
+    copies = (op for op in function.instructions() if op.opcode.name == "COPY")
+    return {operand.register for op in copies for operand in op.operands[:2] if operand.register}
+
+
+def _offsets_differ(first: Instruction, second: Instruction, copied: set[str]) -> bool:
+    """LLVM's test of two offsets from one base. Where it holds of a conflict, it is wrong."""
+    if len(first.memory) != 1 or len(second.memory) != 1:
+        return False
+    one, other = base_and_offset(first), base_and_offset(second)
+    if not one or not other or len(one.base) != len(other.base):
+        return False
+    is_same = [a.identity == b.identity for a, b in zip(one.base, other.base, strict=True)]
+    may_merge = any(map(_has_odd_offset, (first, second))) and all(
+        same or {a.register, b.register} <= copied
+        for same, a, b in zip(is_same, one.base, other.base, strict=True)
+    )
+    lower = first if one.offset <= other.offset else second
+    is_apart = 0 < (lower.memory[0].size or 0) <= abs(one.offset - other.offset)
+    return is_apart and (all(is_same) or may_merge)
+
+
+def _has_odd_offset(access: Instruction) -> bool:
+    address, name = base_and_offset(access), access.opcode.name
+    is_negative = "ds" in access.opcode.flags and address is not None and address.offset < 0
+    return is_negative or "ST64" in name or "IDXEN" in name

@@ -1,0 +1,62 @@
+"""Which accesses an LDS DMA may overwrite, by the pointers and scopes of the embedded IR."""
+
+from __future__ import annotations
+
+from igl._formats.mir.effects import footprints
+from igl._formats.mir.memory import MemOperand
+from igl._formats.mir.model import Function, Instruction
+from igl._formats.mir.pointers import Pointers
+from igl._formats.mir.ranges import Extent, Ranges
+
+_LDS_SPACES = (0, 3)
+
+
+class Overwrites:
+    """`latches` has the numbers of the blocks after which a value may be computed anew."""
+
+    def __init__(self, function: Function) -> None:
+        self._nodes, self._pointers = function.scopes, Pointers(function.ir)
+        self._ranges = Ranges(function.ir)
+        self._known: dict[tuple[Instruction, Instruction, bool], bool] = {}
+        places = {block.number: place for place, block in enumerate(function.blocks)}
+        self.latches = {
+            block.number
+            for block in function.blocks
+            if any(places[to] <= places[block.number] for to in block.successors)
+        }
+
+    def may_meet(self, dma: Instruction, access: Instruction, *, is_old: bool = False) -> bool:
+        """`is_old` says that a latch lies between the two."""
+        if (key := (dma, access, is_old)) not in self._known:
+            written = [own for own in footprints(dma) if own.store]
+            self._known[key] = not (written and access.memory) or not all(
+                self._are_apart(one, other, is_old)
+                for one in written
+                for other in footprints(access)
+            )
+        return self._known[key]
+
+    def _are_apart(self, written: MemOperand, other: MemOperand, is_old: bool) -> bool:
+        if other.address_space not in _LDS_SPACES:
+            return True
+        if not (written.value and other.value):
+            return False
+        if self._excludes(written, other) or self._excludes(other, written):
+            return True
+        ours, theirs = (self._pointers.objects(own.value) for own in (written, other))
+        if ours and theirs and set(ours).isdisjoint(theirs):
+            return True
+        first, second = (Extent(own.value, own.offset, own.size or 0) for own in (written, other))
+        start, place = (self._pointers.address(own.value) for own in (written, other))
+        if not is_old and start and place and start.origin == place.origin:
+            gap = place.offset + second.offset - start.offset - first.offset
+            if 0 < first.size <= gap or 0 < second.size <= -gap:
+                return True
+        return self._ranges.are_apart(first, second, same_values=not is_old)
+
+    def _excludes(self, scoped: MemOperand, other: MemOperand) -> bool:
+        """Say whether `!noalias` holds all the scopes that an access has in one domain."""
+        scopes = self._nodes.get(scoped.scopes, ())
+        domains = {scope: self._nodes.get(scope, ())[1:2] for scope in scopes}
+        left = {domains[own] for own in scopes if own not in self._nodes.get(other.noalias, ())}
+        return all(domains.values()) and left != set(domains.values())

@@ -11,6 +11,7 @@ ROOT = Path(__file__).parents[1]
 # Wrong code, the seed of its kernel, and what a run says of it.
 FAULTS = {
     "load-above-barrier": (8, "the waves race"),
+    "load-above-feeders": (274, "the waves race"),
     "reads-above-lds-flag": (601, "the stored value is poison"),
     "loads-above-global-flag": (449, "the waves race"),
     "reads-at-barrier": (166, "LDS race"),
@@ -22,7 +23,7 @@ SEEDS = (*(seed for seed, _ in FAULTS.values()), 7)
 
 def test_the_seeds_cover_each_protocol_and_gpu():
     kernels = list(map(generate, SEEDS))
-    protocols = {"stairs", "exchange", "ring", "rounds"}
+    protocols = {"stairs", "feeders", "exchange", "ring", "rounds"}
     assert {k.choices[0] for k in kernels} == {f"protocol: {name}" for name in protocols}
     assert {k.cpu for k in kernels} == set(CPUS)
 

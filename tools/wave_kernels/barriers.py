@@ -33,6 +33,16 @@ def stairs(draft: Draft) -> str:
     )
 
 
+def feeders(draft: Draft) -> str:
+    """Some waves send a tile in each trip and then end, so their last store is within a loop."""
+    channel, count = Channel.chosen(draft), draft.pick(1, 2)
+    barrier = channel.barrier()
+    feeding = loop(draft.fetch(), channel.put("k", "w", draft.product(of_sums=False)), barrier)
+    fed = loop(draft.fetch(), barrier, channel.get("k", f"w % {count}"), draft.work())
+    is_feeder = draft.pick(f"w < {count}", f"__builtin_expect(w < {count}, 1)")
+    return f"if ({is_feeder}) {{\n{feeding}\nreturn;\n}}\n{fed}"
+
+
 def exchange(draft: Draft) -> str:
     """In each trip a wave sends a tile and receives another's, or only does one of the two."""
     channel = Channel.chosen(draft, lds_share=3)

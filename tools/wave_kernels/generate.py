@@ -13,7 +13,8 @@ from tools.wave_kernels.draft import MOST_WIDTH, SLOTS, TRIPS, Draft
 
 CPUS = ("gfx908", "gfx90a", "gfx942", "gfx950")
 _PROTOCOLS = {
-    own.__name__: own for own in (barriers.stairs, barriers.exchange, flags.ring, flags.rounds)
+    protocol.__name__: protocol
+    for protocol in (barriers.stairs, barriers.feeders, barriers.exchange, flags.ring, flags.rounds)
 }
 _SHARES = (*["stairs"] * 3, *["exchange"] * 4, *["ring"] * 7, "rounds")
 _SOURCE = """#include "../wrong/kernel.h"
@@ -74,9 +75,9 @@ def generate(seed: int, *, pins_uses: bool = False) -> WaveKernel:
     """With `pins_uses`, llc cannot move the use of a tile below a bare barrier."""
     cpu = CPUS[seed % len(CPUS)]
     draft = Draft(seed, cpu, pins_uses=pins_uses)
-    protocol = draft.choose("protocol", _SHARES)
+    protocol = draft.choose("protocol", ["feeders"] if seed % 11 == 10 else _SHARES)
     parts = [_PROTOCOLS[protocol](draft)]
-    if protocol != "rounds" and draft.chance("last arrival", 0.15):
+    if protocol not in ("rounds", "feeders") and draft.chance("last arrival", 0.15):
         parts.append(flags.last_arrival(draft))
     # With this much LDS a SIMD has one wave, which has no other to hide its latency behind.
     alone = draft.chance("one wave on a SIMD", 0.85)

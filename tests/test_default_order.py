@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from hip import FIXTURES, hip_to_ir
+from hip import FIXTURES, allocated, hip_to_ir
 
 import igl
 from igl._backend.misleading import guarded
@@ -82,6 +82,23 @@ def test_offsets_that_llvm_misreads(fields):
     assert has_in_order(default_of(program), words)
 
 
+def test_a_bundle_whose_header_hides_a_store():
+    write = "DS_WRITE_B32_gfx9 %0, %2, 0, 0, implicit $exec :: (store (s32), addrspace 3)"
+    header = "BUNDLE implicit %0, implicit $exec"
+    mir = LDS.format("DS_WRITE_B32_gfx9 %0, %2, 0", "s32", 0)
+    program = igl.parse(mir.replace(write, f"{header} {{\n      {write}\n    }}"), cpu=CPU)
+    assert [op.opcode.name for op in guarded(program._module)[1]] == ["BUNDLE"]
+    assert has_in_order(default_of(program), ("global_load", "ds_write", READ))
+
+
+@pytest.mark.parametrize("name", ["another lane's dword", "two names", "a refill"])
+def test_the_default_after_allocation_keeps_it_too(name, toolchain):
+    body, words = MISORDERED[name]
+    program = igl.parse(hip_to_ir(f"{HEAD}{body}}}", CPU))
+    program = igl.parse(allocated(toolchain, program._unedited(), CPU))
+    assert has_in_order(default_of(program), words)
+
+
 def test_a_dma_into_other_bytes_leaves_the_default_alone():
     body = "other[TID] = at; DMA(in + TID, tile); out[TID] = other[TID ^ 1];"
     body += "syncthreads(); out[TID + 256] = tile[at];"
@@ -96,6 +113,9 @@ def test_so_does_a_dma_whose_size_misleads_nothing():
     assert default_of(program) == backend_for(program).compile_ir(program._ir).assembly
 
 
-def test_so_do_tritons_dmas():
-    program = igl.read(FIXTURES / "kernels/gfx950/triton_gemm_f16-128x128x64-dma-s2_gfx950.ll")
+@pytest.mark.parametrize(
+    "name", ["gfx950/triton_gemm_f16-128x128x64-dma-s2_gfx950", "iree_attn_f16-20x4096-d64_gfx942"]
+)
+def test_so_do_real_kernels(name):
+    program = igl.read(FIXTURES / "kernels" / f"{name}.ll")
     assert program._module is program._as_given and not guarded(program._module)[1]

@@ -7,17 +7,19 @@ an LDS read below the DMA that overwrites it. Final code shows neither.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
 
 from igl._check.mir.accesses import effects
 from igl._check.mir.aliasing import Aliasing
 from igl._dag.addresses import base_and_offset
+from igl._dag.regions import is_boundary
 from igl._formats.mir.effects import footprints, may_access_lds
 from igl._formats.mir.ir import NAME
-from igl._formats.mir.model import Function, Instruction, Module
+from igl._formats.mir.model import Function, Instruction, Module, Operand
 from igl._formats.mir.overwrites import Overwrites
 from igl._formats.mir.pointers import Pointers
+from igl._formats.mir.registers import registers_of
 from igl._formats.mir.writer import Writer
 from igl._sched.completions import dmas_behind_uses
 from igl._target.op import Wait
@@ -35,7 +37,41 @@ def guarded(module: Module) -> tuple[Writer, list[Instruction]]:
         for dma in dmas_behind_uses(function):
             writer.insert_before(dma, f"S_WAITCNT {Wait(lgkmcnt=0).simm16()}")
             found.append(dma)
+        for op in _misdescribed(function):
+            writer.insert_before(op, "SCHED_BARRIER 0")
+            writer.insert_after(op, "SCHED_BARRIER 0")
+            found.append(op)
     return writer, found
+
+
+def _misdescribed(function: Function) -> Iterator[Instruction]:
+    """Yield each bundle whose header lacks something, and each `dead` def that is then read."""
+
+    def registers(op: Instruction, wanted: Callable[[Operand], bool]) -> set[str]:
+        return {r for own in filter(wanted, op.operands) for r in registers_of(function, own)}
+
+    for block in function.blocks:
+        live: set[str] = set()
+        for op in reversed(block.instructions):
+            written, read = registers(op, _writes), registers(op, _reads)
+            dead = registers(op, lambda own: own.dead and bool(own.physical))
+            is_wrong = bool(live & dead - read)  # A read orders it with other defs anyway.
+            for member in op.members:
+                is_wrong |= not registers(member, _writes) <= written
+                is_wrong |= not registers(member, _reads) <= read | written
+                is_wrong |= bool(op.memory) and not set(member.memory) <= set(op.memory)
+                is_wrong |= any(own.is_def and bool(own.subregister) for own in member.operands)
+            if is_wrong and not is_boundary(op, ignore_hints=False):
+                yield op
+            live = live if "debug" in op.opcode.flags else live - written | read
+
+
+def _writes(operand: Operand) -> bool:
+    return operand.is_def
+
+
+def _reads(operand: Operand) -> bool:
+    return not operand.is_def and not operand.undef
 
 
 def _misjudged(

@@ -32,6 +32,12 @@ MISORDERED = {
         "out[TID] = x;",
         (READ, "lgkmcnt(0)", DMA),
     ),
+    "a flag": (
+        "LDS vec<float, 4> wide[2048]; auto *to = (vec<float, 4> *)out; wide[TID] = to[TID];"
+        "syncthreads(); auto x = wide[TID ^ 64] * wide[TID ^ 128];"
+        "__hip_atomic_store((int *)in + TID, at, __ATOMIC_RELAXED, 4); to[TID + 256] = x;",
+        (READ, "lgkmcnt(0)", " sc1"),
+    ),
 }
 LDS = """name: f
 tracksRegLiveness: true

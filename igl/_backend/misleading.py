@@ -1,7 +1,7 @@
 """Edits to MIR that keep LLVM's own schedulers from known misorders.
 
 They take some overlapping accesses for disjoint (docs/llvm.md), and may sink the use that completes
-an LDS read below the DMA that overwrites it. Final code shows neither.
+a read below the flag or the DMA that lets its bytes be overwritten. Final code shows neither.
 """
 
 from __future__ import annotations
@@ -21,8 +21,7 @@ from igl._formats.mir.overwrites import Overwrites
 from igl._formats.mir.pointers import Pointers
 from igl._formats.mir.registers import registers_of
 from igl._formats.mir.writer import Writer
-from igl._sched.completions import dmas_behind_uses
-from igl._target.op import Wait
+from igl._sched.completions import drains_for_sunk_uses
 
 
 def guarded(module: Module) -> tuple[Writer, list[Instruction]]:
@@ -34,9 +33,9 @@ def guarded(module: Module) -> tuple[Writer, list[Instruction]]:
         for access in dict.fromkeys(own for pair in pairs for own in pair):
             writer.forget_extents(access, pointers=has_two_names)
             found.append(access)
-        for dma in dmas_behind_uses(function):
-            writer.insert_before(dma, f"S_WAITCNT {Wait(lgkmcnt=0).simm16()}")
-            found.append(dma)
+        for op, wait in drains_for_sunk_uses(function).items():
+            writer.insert_before(op, f"S_WAITCNT {wait.simm16()}")
+            found.append(op)
         for op in _misdescribed(function):
             writer.insert_before(op, "SCHED_BARRIER 0")
             writer.insert_after(op, "SCHED_BARRIER 0")

@@ -17,7 +17,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from igl._formats.asm.flow import propagate
-from igl._formats.mir.effects import opcodes, properties
+from igl._formats.mir.effects import is_barrier, opcodes, properties
 from igl._formats.mir.fences import fences_cover_lds, releases
 from igl._formats.mir.memory import MemOperand
 from igl._formats.mir.model import Block, Function, Instruction
@@ -74,12 +74,16 @@ def needed_waits(
     return {node: Wait(**counts) for node, counts in waits.items()}
 
 
-def dmas_behind_uses(function: Function) -> list[Instruction]:
-    """Return the LDS DMAs at which only a use has completed an access that they may overwrite."""
-    dmas = [op for op in function.instructions() if _has_dma(op)]
+def drains_for_sunk_uses(function: Function) -> dict[Instruction, Wait]:
+    """Return the waits that keep each completion in any order. Those for LDS at a barrier are left
+    to the gate, which sees in final code whether one is needed."""
     orders = {block: block.instructions for block in function.blocks}
-    waits = needed_waits(function, orders, uses_wait=False) if dmas else {}
-    return [dma for dma in dmas if dma in waits]
+    has_dma = any(map(_has_dma, function.instructions()))
+    return {
+        node: Wait(**dict.fromkeys(wait.counts(), 0))
+        for node, wait in needed_waits(function, orders, uses_wait=False).items()
+        if not is_barrier(node) or (wait.vmcnt is not None and not has_dma)
+    }
 
 
 def _has_dma(node: Instruction) -> bool:

@@ -16,7 +16,7 @@ from igl._formats.mir.dma_waits import with_dma_waits
 from igl._formats.mir.model import Function, Module
 from igl._formats.mir.reader import parse_module
 from igl._formats.mir.stage import undecided_functions
-from igl._formats.mir.sunk_reads import sunk_reads, with_loads_held
+from igl._formats.mir.sunk_reads import may_have_sunk_in_ir, sunk_in_ir, sunk_reads, with_loads_held
 from igl._formats.mir.writer import Writer
 from igl._target.subtarget import CPUS, STAND_IN, is_unmodelled
 
@@ -157,7 +157,7 @@ def parse(content: str | bytes, *, path: str = "<input>", cpu: str | None = None
 
 def _lowered(ir: bytes, path: str, cpu: str | None) -> Program:
     """If LLVM sinks a load below a barrier, the IR is lowered again with the load held in place."""
-    from igl._formats.ir.lower import ir_to_mir, print_ir
+    from igl._formats.ir.lower import ir_to_mir, print_around_sinking, print_ir
 
     def lower(data: bytes) -> Program:
         mir = ir_to_mir(data, path, cpu, meanwhile=_import_scheduler)
@@ -166,14 +166,19 @@ def _lowered(ir: bytes, path: str, cpu: str | None) -> Program:
 
     program = lower(ir)
     module = program._module
+    aliased = {own.name for own in module.functions if may_have_sunk_in_ir(module, own)}
+    if aliased:
+        aliased &= sunk_in_ir(print_around_sinking(ir, path, cpu))
     if names := [
-        function.name for function in module.functions if any(sunk_reads(module, function))
+        own.name for own in module.functions if own.name in aliased or any(sunk_reads(module, own))
     ]:
-        program = lower(with_loads_held(print_ir(ir, path, cpu), names).encode())
+        program = lower(with_loads_held(print_ir(ir, path, cpu), names, aliased).encode())
         program._module.warnings.append(
             f"LLVM 22 would move a load of '{names[0]}' below a barrier, after which another wave "
             "may overwrite the data, so igl holds it in place; in your own build, put "
             'asm volatile("" ::: "memory") above that barrier'
+            + ", and drop __restrict"
+            * (names[0] in aliased)
         )
     return program
 

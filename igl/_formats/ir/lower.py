@@ -49,6 +49,12 @@ def print_ir(data: bytes, path: str, cpu: str | None = None) -> str:
     return run_llvmlite(data, path, cpu, [lower_child.PRINT_IR])[0]
 
 
+def print_around_sinking(data: bytes, path: str, cpu: str | None = None) -> str:
+    """Return each function as it enters llc's pass that sinks IR, and as it leaves it."""
+    options = ["-print-before=sink", "-print-after=sink", "-stop-before=amdgpu-isel"]
+    return run_llvmlite(data, path, cpu, options)[1]
+
+
 def run_llvmlite(
     data: bytes,
     path: str,

@@ -1,156 +1,310 @@
-"""Loads that LLVM 22 has moved below a barrier (LLVM issue 181708).
+"""Loads that LLVM 22 has moved below a barrier or a release fence (LLVM issue 181708).
 
 Its machine sinking takes a load to the block that uses the result, unless a store is in the way.
 Neither a barrier nor a fence counts as one, although other waves may write once they have passed.
+MIR does not say which read of the IR a load is, so this counts bytes: what the IR reads on every
+way to a barrier, the MIR must read there too.
+
+An earlier pass sinks loads in the IR itself, if they go through a `noalias` pointer.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import takewhile
 
 from igl._base.patterns import rare
-from igl._formats.mir.effects import properties
+from igl._formats.mir.effects import opcodes, properties
 from igl._formats.mir.ir import IR_LABEL, MIR_LABEL, NAME, unescaped
 from igl._formats.mir.memory import MemOperand
 from igl._formats.mir.model import Block, Function, Instruction, Module
 from igl._formats.mir.pointers import Pointers
 
-# The pointer of a load, or the resource of a buffer load. A constant expression has its type.
-_READ = rare(
-    rf"(?:= load [^,]*, |\.buffer\.load\.[\w.]*\()(?:ptr(?: addrspace\(\d\))? (?:[a-z]+ )*?"
-    rf"([%@]{NAME})[,)]|(ptr\b.*\)), align)"
+_LOAD = rare(r"= load (?:atomic |volatile )*(.*?), (ptr\b.*?)(?: syncscope.*| [a-z_]+)?, align.*")
+_READING_CALL = rare(
+    r"call (.*?) @llvm\.amdgcn\.(?!s\.buffer)[\w.]*?(?:load|read\.tr|image\.sample)[\w.]*"
+    r"\((ptr[^,]*(?=[,)]))?.*"
 )
-_BARRIER = rare(r"@llvm\.amdgcn\.s\.barrier\(\)| asm .*\bs_barrier\b")
+_POINTER = rare(rf"ptr(?: addrspace\(\d\))? (?:[\w()]+ )*?([%@]{NAME})\)?(?: #\d+)?")
+_NEVER_WRITTEN = rare(r"ptr addrspace\([456]\)")
+_TYPE = rare(r"(?:^| )(?:<(\d+) x )?(?:i(\d+)|(half|bfloat|float|double|ptr)( addrspace.[235])?)")
+_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64, "ptr": 64}
+_BARRIER = rare(
+    r"fence (?:syncscope\S+ )?(?:release|acq_rel|seq_cst)|@llvm\.amdgcn\.(?:s|wave)\.barrier\(\)"
+    r'| asm [a-z ]*"[^"]*(?i:s_barrier)'
+)
+_CALL = rare(r"\bcall (?!.*(?:@llvm\.| asm ))")
 _DEFINITION = rare(rf"^define\b[^@\n]*@({NAME})\((?s:.*?)^\}}", re.M)
 _STORE = 'call void asm sideeffect "", "~{memory}"()'
 _FLAT, _LDS, _UNSHARED = 0, 3, (4, 5, 6)  # Those are constant memory and scratch.
+_ACQUIRE = 4
 
 
 def sunk_reads(module: Module, function: Function) -> Iterator[Instruction]:
-    """Yield the loads that stand below a barrier which follows them in the IR, if their memory may
-    be written after that barrier."""
-    body = "\n".join(["", *function.ir.body])
-    if "barrier" not in body or len(function.blocks) < 2:
+    """Yield the loads that stand below a barrier which follows them in the IR, unless it is certain
+    that nothing writes their memory after that barrier."""
+    if len(function.blocks) < 2:
         return
-    texts = _ir_of_blocks(module, function, body)
-    reads = {block: _read_pointers(text) for block, text in texts.items()}
-    graph, pointers = _Graph(function), Pointers(function.ir)
-    barriers = {
-        block: found[-1].start()
-        for block, text in texts.items()
-        if (found := list(_BARRIER.finditer(text))) and any(map(_is_barrier, block.instructions))
-    }
-    for block in function.blocks:
-        for load, access in _shared_loads(block):
-            if access.value in reads[block]:
-                continue
-            homes = [home for home in function.blocks if access.value in reads[home]]
-            first = function.blocks[0]
-            if first not in homes and block in {first} | graph.after([first], homes):
-                continue  # It has risen, as when llc copies a block into its predecessors.
-            between = graph.after(homes, {block}) & graph.before([block], homes)
-            passed = [own for own in barriers if own in between and own not in (block, *homes)]
-            passed += [
-                home
-                for home in barriers.keys() & homes & graph.before([block], homes)
-                if access.value in _read_pointers(texts[home][: barriers[home]])
-            ]
-            # A wave that has passed the barrier may also be in the rest of its block.
-            later = [op for own in graph.after(passed) for op in own.instructions]
-            later += [op for own in passed for op in _from_last_barrier(own)]
-            if any(_may_overwrite(op, access, pointers) for op in later):
-                yield load
+    code = _Code(module, function)
+    for block, index in code.last_barriers.items():
+        if any(map(_stops_loads, block.instructions[index:])):
+            continue
+        below = [own for own in code.dominated(block) if any(_shared_loads(own.instructions))]
+        missing = code.missing_above(block) if below else Counter()
+        for other in below if +missing else ():
+            extra = _bytes_loaded(other.instructions)
+            extra.subtract(_bytes_read(code.texts[other]))
+            # A load that is merged with another takes its pointer, so only the totals show it.
+            has_gained = missing.total() > 0 and extra.total() > 0
+            for load, access in _shared_loads(other.instructions):
+                has_moved = missing[access.value] > 0 or (has_gained and extra[access.value] > 0)
+                if has_moved and not access.ordered and code.may_overwrite(block, access):
+                    yield load
 
 
-def with_loads_held(ir: str, functions: Collection[str]) -> str:
-    """Put what LLVM takes for a store above each barrier of some functions. It emits no code."""
+def may_have_sunk_in_ir(module: Module, function: Function) -> bool:
+    """Say whether a load below a barrier, of memory that may be written, is of the kind that LLVM
+    sinks in the IR. Only `sunk_in_ir` can tell whether it was written there."""
+    arguments = {name: own for name, own in function.ir.arguments.items() if "noalias" in own}
+    has_scopes = any(_may_synchronise(line) for line in function.ir.body if _is_scoped_call(line))
+    if len(function.blocks) < 2 or not (arguments or has_scopes):
+        return False
+    code = _Code(module, function)
+    for block in code.meeting_places:
+        has_fence = any(op.opcode.name == "ATOMIC_FENCE" for op in block.instructions)
+        for other in code.dominated(block):
+            for _, access in _shared_loads(other.instructions):
+                roots = code.pointers.objects(access.value) or ()
+                promises = [arguments[root] for root in roots if root in arguments]
+                passes_call = promises or (has_scopes and (access.scopes or access.noalias))
+                passes_fence = any("readonly" in own for own in promises)
+                may_pass = passes_fence if has_fence else passes_call
+                if may_pass and code.may_overwrite(block, access):
+                    return True
+    return False
+
+
+def sunk_in_ir(dumps: str) -> set[str]:
+    """Name the functions in which a load has changed blocks, given each before and after a pass."""
+    seen: dict[str, set[tuple[int, ...]]] = {}
+    for found in _DEFINITION.finditer(dumps):
+        sizes = tuple(_bytes_read(text).total() for text in IR_LABEL.split(found[0])[::2])
+        seen.setdefault(_name(found), set()).add(sizes)
+    return {name for name, versions in seen.items() if len(versions) > 1}
+
+
+def with_loads_held(ir: str, functions: Collection[str], aliased: Collection[str]) -> str:
+    """Put what LLVM takes for a store above each barrier of some functions. It emits no code.
+    Those that are `aliased` too lose `noalias`, with which a load would pass that store."""
 
     def hold(definition: re.Match[str]) -> str:
-        if unescaped(definition[1].strip('"')) not in functions:
+        if _name(definition) not in functions:
             return definition[0]
-        lines = definition[0].split("\n")
-        return "\n".join(f"  {_STORE}\n{own}" if _BARRIER.search(own) else own for own in lines)
+        header, *lines = definition[0].split("\n")
+        if _name(definition) in aliased:
+            header = header.replace(" noalias ", " ")
+        held = (f"  {_STORE}\n{own}" if _may_synchronise(own) else own for own in lines)
+        return "\n".join([header, *held])
 
     return _DEFINITION.sub(hold, ir)
 
 
-def _ir_of_blocks(module: Module, function: Function, body: str) -> dict[Block, str]:
-    """A loop over the lanes cuts a block in four, of which only the first names the IR's block."""
-    entry, *labelled = IR_LABEL.split(body)
-    bodies = dict(zip(labelled[::2], labelled[1::2], strict=True))
-    blocks, texts = function.blocks, {}
-    for block in blocks:
-        label = MIR_LABEL.match("\n" + module.source.lines[block.line])
-        name = label and (label[1] or label[2])
-        texts[block] = bodies.get(name or "", entry * (block is blocks[0]))
-    for index, block in enumerate(blocks[2:], 2):
-        if any(op.opcode.name == "SI_WATERFALL_LOOP" for op in block.instructions):
-            for part in blocks[index - 1 : index + 2]:
-                texts[part] = texts[part] or texts[blocks[index - 2]]
-    return texts
+class _Code:
+    """A function's blocks, each with the IR that it was made of."""
+
+    def __init__(self, module: Module, function: Function) -> None:
+        self._module, self._function, self._blocks = module, function, function.blocks
+        self.pointers = Pointers(function.ir)
+        self.last_barriers = {
+            block: index
+            for block in function.blocks
+            for index, op in enumerate(block.instructions)
+            if _is_barrier(op)
+        }
+        by_number = {block.number: block for block in function.blocks}
+        self._successors = {b: [by_number[n] for n in b.successors] for b in function.blocks}
+        self._dominated: dict[Block, list[Block]] = {}
+        self._later: dict[Block, list[Instruction]] = {}
+
+    @cached_property
+    def texts(self) -> dict[Block, str]:
+        body = "\n".join(["", *self._function.ir.body]).partition("\n}")[0]
+        entry, *labelled = IR_LABEL.split(body)
+        bodies = dict(zip(labelled[::2], labelled[1::2], strict=True))
+        names = {}
+        for block in self._blocks:
+            label = MIR_LABEL.match("\n" + self._module.source.lines[block.line])
+            names[block] = (label and (label[1] or label[2])) or ""
+        texts, gone = {}, bodies.keys() - names.values()
+        for block, name in names.items():
+            text = bodies.get(name, entry * (block is self._blocks[0]))
+            copied = set(gone)  # llc may copy a small block into its predecessors.
+            while (jump := re.search(rf"\n *br label %({NAME}).*\s*\Z", text)) and jump[
+                1
+            ] in copied:
+                copied.remove(jump[1])
+                text += bodies[jump[1]]
+            texts[block] = text
+        return texts
+
+    @cached_property
+    def meeting_places(self) -> list[Block]:
+        """The blocks with a barrier, or with a call that may have one."""
+        return [
+            block
+            for block in self._blocks
+            if block in self.last_barriers or any(map(_is_call, block.instructions))
+        ]
+
+    def dominated(self, block: Block) -> list[Block]:
+        """Return the other blocks to which every way leads through this one."""
+        if block not in self._dominated:
+            first = self._blocks[0]
+            around = {first} | self._after([first] * (block is not first), block)
+            inside = self._after([block]) - around - {block}
+            self._dominated[block] = [own for own in self._blocks if own in inside]
+        return self._dominated[block]
+
+    def missing_above(self, block: Block) -> Counter[str]:
+        """Count by pointer the bytes that the IR reads, and the MIR does not, on every way to a
+        block's last barrier."""
+        named, text = self._ir_above(block)
+        ops = block.instructions[: self.last_barriers[block]]
+        _, clobber, unheld = text.rpartition("~{memory}")
+        own_reads = _bytes_read(unheld)
+        is_closed = clobber or any(map(_stops_loads, ops))  # No load from another block passes it.
+        if is_closed and not own_reads:
+            return Counter()
+        missing = _bytes_read(text)
+        missing.subtract(_bytes_loaded(ops))
+        for home in (own for own in self._blocks if block in self.dominated(own)):
+            missing.update(_bytes_read(self.texts[home] * (home is not named)))
+            missing.subtract(_bytes_loaded(home.instructions))
+        return Counter({key: missing[key] for key in own_reads}) if is_closed else missing
+
+    def may_overwrite(self, block: Block, load: MemOperand) -> bool:
+        """Say whether a load's memory may be written once this block's barrier has been passed."""
+        if block not in self._later:
+            # Other waves may meet it with a barrier of their own, unless all have passed that one.
+            others = [own for own in self.meeting_places if block not in self.dominated(own)]
+            blocks = self._after([block, *others]) | (set(others) - {block})
+            stops = [index for index, op in enumerate(block.instructions) if _stops_loads(op)]
+            barrier = self.last_barriers.get(block, 0)
+            start = max((index + 1 for index in stops if index < barrier), default=0)
+            ops = [*block.instructions[start:], *(op for own in blocks for op in own.instructions)]
+            self._later[block] = list(filter(_may_write, ops))
+        return any(_may_overwrite(op, load, self.pointers) for op in self._later[block])
+
+    def _ir_above(self, block: Block) -> tuple[Block, str]:
+        """Return the block that names this one's IR, and that IR up to this one's last barrier.
+        They differ where a loop over the lanes has cut a block in four."""
+        index = self._blocks.index(block)
+        named = next(filter(self.texts.get, self._blocks[index::-1]), block)
+        rest = takewhile(lambda own: not self.texts[own], self._blocks[index + 1 :])
+        further = sum(_is_barrier(op) for own in rest for op in own.instructions)
+        ends = [found.end() for found in _BARRIER.finditer(self.texts[named])]
+        return named, self.texts[named][: ends[-1 - further] if len(ends) > further else None]
+
+    def _after(self, starts: Iterable[Block], stop: Block | None = None) -> set[Block]:
+        """The stop is reached, but not passed."""
+        seen: set[Block] = set()
+        work = list(starts)
+        while work:
+            new = set(self._successors[work.pop()]) - seen
+            seen |= new
+            work += new - {stop}
+        return seen
 
 
-def _read_pointers(text: str) -> set[str]:
-    return {name or expression for name, expression in _READ.findall(text)}
+def _name(definition: re.Match[str]) -> str:
+    return unescaped(definition[1].strip('"'))
 
 
-def _is_barrier(instruction: Instruction) -> bool:
-    ops = instruction.asm.ops if instruction.asm else [instruction]
-    return any(op.opcode.name == "S_BARRIER" for op in ops)
+def _may_synchronise(line: str) -> bool:
+    return bool(_BARRIER.search(line) or _CALL.search(line))
 
 
-def _from_last_barrier(block: Block) -> list[Instruction]:
-    last = max(index for index, op in enumerate(block.instructions) if _is_barrier(op))
-    return list(block.instructions[last + 1 :])
+def _is_scoped_call(line: str) -> bool:
+    """Inlining turns `noalias` arguments into scopes, which a call is then said not to touch."""
+    return "!noalias" in line and "call " in line
 
 
-def _shared_loads(block: Block) -> Iterator[tuple[Instruction, MemOperand]]:
-    for op in block.instructions:
-        for access in op.memory:
-            is_fixed = access.store or access.ordered or access.invariant
-            if access.value and not is_fixed and access.address_space not in _UNSHARED:
-                yield op, access
+def _bytes_read(text: str) -> Counter[str]:
+    """Count by pointer what IR reads. A buffer resource that is a vector is no pointer."""
+    counts: Counter[str] = Counter()
+    for line in (own for own in text.split("\n") if "load" in own or "amdgcn." in own):
+        read = _LOAD.search(line) or _READING_CALL.search(line)
+        if not read or read[1].endswith("void") or "!invariant.load" in line:
+            continue
+        pointer = read[2] or ""
+        if not _NEVER_WRITTEN.match(pointer):
+            named = _POINTER.fullmatch(pointer)
+            counts[named[1] if named else pointer] += _size(read[1])
+    return counts
+
+
+def _size(type_: str) -> int:
+    """An aggregate counts as more than any MIR reads."""
+    found = _TYPE.search(type_.rpartition(") ")[2])
+    if not found or "{" in type_ or "[" in type_:
+        return 1 << 20
+    bits = int(found[2]) if found[2] else 32 if found[4] else _BITS[found[3]]
+    return (int(found[1] or 1) * bits + 7) // 8
+
+
+def _bytes_loaded(ops: Sequence[Instruction]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for _, access in _shared_loads(ops):
+        counts[access.value] += access.size or 0
+    return counts
+
+
+def _shared_loads(ops: Sequence[Instruction]) -> Iterator[tuple[Instruction, MemOperand]]:
+    for op in ops:
+        if op.memory and "store" not in op.opcode.flags:
+            for access in op.memory:
+                if not (access.invariant or access.address_space in _UNSHARED):
+                    yield op, access
+
+
+def _is_barrier(op: Instruction) -> bool:
+    name = op.opcode.name
+    if name == "ATOMIC_FENCE":
+        return op.operands[0].value != _ACQUIRE
+    return name in ("S_BARRIER", "WAVE_BARRIER") or bool(op.asm and "s_barrier" in op.text.lower())
+
+
+def _is_call(op: Instruction) -> bool:
+    return "call" in op.opcode.flags
+
+
+def _stops_loads(op: Instruction) -> bool:
+    """Say whether machine sinking leaves every load above this where it is."""
+    return _is_call(op) or ("store" in properties(op) and bool(op.memory or op.asm))
+
+
+def _may_write(op: Instruction) -> bool:
+    """After a return, the caller may. Inline asm may store without saying so."""
+    if op.asm:
+        return bool(op.asm.problem) or any("store" in opcode.flags for opcode in opcodes(op))
+    return _stops_loads(op) or op.opcode.name.startswith(("SI_RETURN", "S_SETPC_B64_return"))
 
 
 def _may_overwrite(op: Instruction, load: MemOperand, pointers: Pointers) -> bool:
-    if properties(op).isdisjoint(("store", "call")):
-        return False
-    for store in (access for access in op.memory if access.store):
+    if op.asm and not op.asm.problem and load.address_space not in (_FLAT, _LDS):
+        return any("store" in own.flags and not own.name.startswith("DS_") for own in opcodes(op))
+    stores = [access for access in op.memory if access.store]
+    for store in stores:
         spaces = store.address_space, load.address_space
+        if store.ordered and (spaces[1] != _LDS or spaces[0] in (_FLAT, _LDS)):
+            return True  # It may tell another wave, or the host, that the memory is free.
         if spaces[0] in _UNSHARED or (_FLAT not in spaces and spaces.count(_LDS) == 1):
             continue
         written = pointers.objects(store.value) if store.value else None
-        read = pointers.objects(load.value)
+        read = pointers.objects(load.value) if load.value else None
         if written is None or read is None or not set(written).isdisjoint(read):
             return True
-    return not op.memory
-
-
-class _Graph:
-    def __init__(self, function: Function) -> None:
-        by_number = {block.number: block for block in function.blocks}
-        self._successors = {b: [by_number[n] for n in b.successors] for b in function.blocks}
-        self._predecessors: dict[Block, list[Block]] = {block: [] for block in function.blocks}
-        for block, successors in self._successors.items():
-            for successor in successors:
-                self._predecessors[successor].append(block)
-
-    def after(self, starts: Iterable[Block], stops: Collection[Block] = ()) -> set[Block]:
-        return _reached(self._successors, starts, stops)
-
-    def before(self, starts: Iterable[Block], stops: Collection[Block] = ()) -> set[Block]:
-        return _reached(self._predecessors, starts, stops)
-
-
-def _reached(
-    edges: dict[Block, list[Block]], starts: Iterable[Block], stops: Collection[Block]
-) -> set[Block]:
-    """A stop is reached, but not passed."""
-    seen: set[Block] = set()
-    work = list(starts)
-    while work:
-        new = set(edges[work.pop()]) - seen
-        seen |= new
-        work += new.difference(stops)
-    return seen
+    return not stores

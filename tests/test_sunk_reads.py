@@ -112,6 +112,11 @@ FLAG = """u old = in[t]; SYNC;
   if (c) { if (t == 0) __atomic_store_n(&flag, 1, __ATOMIC_RELEASE); } else out[t] = old * 3;"""
 RESTRICTED = {
     "before a flag": kernel(FLAG, "__attribute__((device)) u flag;", "u *__restrict"),
+    "a barrier in a callee": kernel(
+        FLAG.replace("SYNC", "sync()"),
+        "__attribute__((device)) u flag; CALLED void sync() { SYNC; }",
+        "u *__restrict",
+    ),
     "a bare barrier": kernel(
         "u old = in[t ^ 64]; BARE; if (c) { in[t] = 1; out[t] = old * 3; }", "", "u *__restrict"
     ),
@@ -160,7 +165,8 @@ def is_held(result):
 
 
 def is_loaded_first(code):
-    return re.search(r"global_load|s_barrier|buffer_wbl2", code)[0] == "global_load"
+    found = re.search(r"global_load|s_barrier|s_swappc|buffer_wbl2", code.partition("\nk:")[2])
+    return found[0] == "global_load"
 
 
 @pytest.fixture

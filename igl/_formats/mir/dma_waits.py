@@ -1,89 +1,218 @@
 """LDS accesses for which LLVM 22 would leave out the wait for an LDS DMA.
 
-An access with any alias tag, if only `!tbaa`, waits just for the DMAs that have an alias scope. A
-kernel with one LDS variable has no scopes. An access without tags waits for every DMA.
-
-For a DMA with a scope it waits only if the two may alias, and it takes the DMA for one dword.
+An access without alias tags waits for every DMA. One with any tag, if only `!tbaa`, is compared
+with a list that holds the first DMA of each alias scope. That goes wrong in three ways. A kernel
+with one LDS variable has no scopes. The first DMA's four bytes stand for its whole scope. And where
+paths join, llc keeps the list of just one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import reduce
+from collections.abc import Iterator, Mapping
+from functools import cache, cached_property, reduce
 from typing import NamedTuple
 
 from igl._base.files import Source
 from igl._base.patterns import rare
-from igl._formats.mir.effects import footprints, may_access_lds, with_dma_size
+from igl._formats.asm.flow import propagate, reachable
+from igl._formats.mir.effects import footprints, may_access_lds
 from igl._formats.mir.fences import fences_cover_lds, releases
+from igl._formats.mir.ir import MIR_LABEL
+from igl._formats.mir.memory import MemOperand
 from igl._formats.mir.model import Function, Instruction, Module
 from igl._formats.mir.overwrites import Overwrites
-from igl._formats.mir.ranges import Extent, Ranges
+from igl._formats.mir.pointers import Pointers
+from igl._formats.mir.ranges import Extent
+from igl._formats.mir.rings import MAX_STAGES, Ring
 from igl._target.op import Wait
 
 _TAG = rare(r", !(?:tbaa|alias\.scope|noalias|noalias\.addrspace) !\d+")
+_SIZE = rare(r"(?:\([^()]*\)|\d+)(?= (?:from|into|on) )")
+_MAX_LISTS = 32
+_LOST = -1
 
 
 class _Flight(NamedTuple):
-    """A DMA that may not be complete, and whether a loop has gone round since."""
+    """A DMA that may not be complete. Since then, the outermost loop that has gone round has done
+    so `turns` times. It is named by its header, or is `_LOST`."""
 
     dma: Instruction
-    is_old: bool = False
+    block: int
+    loop: int | None = None
+    turns: int = 0
 
 
 _Flights = Mapping[_Flight, int]  # The fewest DMAs that have been issued after each.
+_Lists = frozenset[tuple[Instruction, ...]]  # Those that llc may have. Empty if they are too many.
 
 
 def with_dma_waits(module: Module) -> tuple[Source, list[Instruction]]:
-    """Return the source without the tags of such accesses and with the true sizes of such DMAs,
-    and the accesses that have lost their tags."""
+    """Return a source in which such accesses wait, and those that have lost their tags for it.
+
+    Where it is enough, an access loses only its size, and so waits for its own scope alone.
+    """
     if not any("lds_dma" in own.opcode.flags for own, _ in module.parsed.lines.values()):
         return module.source, []
-    lines, found = list(module.source.lines), []
+    lines, untagged = list(module.source.lines), []
     for function in module.functions:
-        ranges, overwrites = Ranges(function.ir), Overwrites(function)
-        for access, flights in _exposed(function).items():
-            scoped = {own for own in flights if any(each.scopes for each in own.dma.memory)}
-            if not all(_misses(ranges, access, flight) for flight in flights.keys() - scoped):
-                lines[access.line] = _TAG.sub("", lines[access.line])
-                found.append(access)
-            for dma, is_old in scoped:
-                if overwrites.may_meet(dma, access, is_old=is_old):
-                    lines[dma.line] = with_dma_size(dma, lines[dma.line])
+        for access, is_listed in _Analysis(module, function).unguarded():
+            line = lines[access.line]
+            lines[access.line] = (
+                _SIZE.sub("unknown-size", line) if is_listed else _TAG.sub("", line)
+            )
+            untagged += [access] * (not is_listed)
     is_same = lines == list(module.source.lines)
-    return module.source if is_same else Source(module.source.path, "\n".join(lines)), found
+    return module.source if is_same else Source(module.source.path, "\n".join(lines)), untagged
 
 
-def _exposed(function: Function) -> dict[Instruction, _Flights]:
-    """Return the DMAs that may be in flight at each LDS access that has a tag."""
-    from igl._formats.asm.flow import propagate
+class _Analysis:
+    def __init__(self, module: Module, function: Function) -> None:
+        self._function, blocks = function, function.blocks
+        self._parts = [
+            [p for whole in b.instructions for p in whole.with_members()] for b in blocks
+        ]
+        self._dmas = [[p for p in parts if "lds_dma" in p.opcode.flags] for parts in self._parts]
+        places = {block.number: place for place, block in enumerate(blocks)}
+        self._successors = [[places[number] for number in block.successors] for block in blocks]
+        labels = (MIR_LABEL.match("\n" + module.source.lines[block.line]) for block in blocks)
+        self._labels = [label and (label[1] or label[2]) for label in labels]
+        self._overwrites, self._pointers = Overwrites(function), Pointers(function.ir)
+        self._ring = cache(lambda label: Ring(function.ir, label))
+        self._avoiding = cache(
+            lambda block: reachable({0} - {block}, lambda at: {*self._successors[at]} - {block})
+        )
 
-    parts = [
-        [part for whole in block.instructions for part in whole.with_members()]
-        for block in function.blocks
-    ]
-    places = {block.number: place for place, block in enumerate(function.blocks)}
-    successors = [[places[number] for number in block.successors] for block in function.blocks]
-    fences_wait = fences_cover_lds(function)
-    none: _Flights = {}
-    exposed: dict[Instruction, _Flights] = {}
+    def unguarded(self) -> Iterator[tuple[Instruction, bool]]:
+        """Yield each access that may meet a DMA in flight, and whether llc has all those listed."""
+        if not any(self._dmas):
+            return
+        empty: _Lists = frozenset({()})
+        entering = propagate(
+            {0: empty},
+            self._successors.__getitem__,
+            lambda block, lists: reduce(_with_listed, self._dmas[block], lists),
+            _either_list,
+        )
+        for access, (block, flights) in self._exposed().items():
+            met: set[Instruction] = set()
+            for flight in flights:
+                if flight.dma not in met and not self._misses(access, block, flight):
+                    met.add(flight.dma)
+            if met:
+                above = (dma for dma in self._dmas[block] if dma.line < access.line)
+                lists = reduce(_with_listed, above, entering.get(block, frozenset()))
+                yield access, all(self._is_listed(dma, lists, access) for dma in met)
 
-    def transfer(block: int, flights: _Flights) -> _Flights:
-        for part in parts[block]:
-            if "lds_dma" in part.opcode.flags:
-                flights = {flight: later + 1 for flight, later in flights.items()}
-                flights = {**flights, _Flight(part): 0}
-            elif flights and (left := _left_in_flight(part, fences_wait)) is not None:
-                flights = {flight: later for flight, later in flights.items() if later < left}
-            elif flights and _TAG.search(part.text) and may_access_lds(part):
-                exposed[part] = flights
-        if any(successor <= block for successor in successors[block]):
-            aged = ({_Flight(flight.dma, True): later} for flight, later in flights.items())
-            return reduce(_either, aged, none)
-        return flights
+    def _exposed(self) -> dict[Instruction, tuple[int, _Flights]]:
+        """Return the block of each access with tags, and what may be in flight there."""
+        count, fences_wait = len(self._parts), fences_cover_lds(self._function)
+        none: _Flights = {}
+        exposed: dict[Instruction, tuple[int, _Flights]] = {}
+        # The back edges to a block lead through a node of their own, `count` further on.
+        edges = [
+            [to + count * self._dominates(to, block) for to in targets]
+            for block, targets in enumerate(self._successors)
+        ] + [[block] for block in range(count)]
+        # In a cycle with several entries, no edge is a back edge, so turns cannot be counted.
+        forward = [[to for to in targets if to < count] for targets in edges]
+        is_tangled = cache(lambda node: node in reachable(forward[node], forward.__getitem__))
 
-    propagate(dict.fromkeys(range(len(parts)), none), successors.__getitem__, transfer, _either)
-    return exposed
+        def aged(flights: _Flights, header: int) -> _Flights:
+            older = ({self._aged(flight, header): later} for flight, later in flights.items())
+            return reduce(_either, older, none)
+
+        def transfer(node: int, flights: _Flights) -> _Flights:
+            if node >= count:
+                return aged(flights, node - count)
+            for part in self._parts[node]:
+                if "lds_dma" in part.opcode.flags:
+                    flights = {flight: later + 1 for flight, later in flights.items()}
+                    flights = {**flights, _Flight(part, node): 0}
+                elif flights and (left := _left_in_flight(part, fences_wait)) is not None:
+                    flights = {flight: later for flight, later in flights.items() if later < left}
+                elif flights and _TAG.search(part.text) and may_access_lds(part):
+                    exposed[part] = node, flights
+            return aged(flights, _LOST) if flights and is_tangled(node) else flights
+
+        propagate(dict.fromkeys(range(count), none), edges.__getitem__, transfer, _either)
+        return exposed
+
+    @cached_property
+    def _headers(self) -> dict[int, str]:
+        """The IR's label of each block that begins a loop."""
+        edges = ((at, to) for at, targets in enumerate(self._successors) for to in targets)
+        labels = {to: self._labels[to] for at, to in edges if self._dominates(to, at)}
+        return {
+            to: label for to, label in labels.items() if label and self._labels.count(label) == 1
+        }
+
+    def _dominates(self, upper: int, lower: int) -> bool:
+        return lower not in self._avoiding(upper)
+
+    def _aged(self, flight: _Flight, header: int) -> _Flight:
+        if _LOST not in (flight.loop, header) and flight.turns < MAX_STAGES:
+            if flight.loop == header:
+                return flight._replace(turns=flight.turns + 1)
+            if flight.loop is None or self._dominates(header, flight.loop):
+                return flight._replace(loop=header, turns=1)
+            if self._dominates(flight.loop, header):
+                return flight
+        return flight._replace(loop=_LOST, turns=0)
+
+    def _misses(self, access: Instruction, block: int, flight: _Flight) -> bool:
+        if not self._overwrites.may_meet(flight.dma, access, is_old=flight.loop is not None):
+            return True
+        written = [operand for operand in footprints(flight.dma) if operand.store]
+        return bool(written) and all(
+            self._are_in_other_stages(_extent(one), _extent(other), block, flight)
+            for one in written
+            for other in access.memory
+        )
+
+    def _are_in_other_stages(
+        self, written: Extent, accessed: Extent, block: int, flight: _Flight
+    ) -> bool:
+        # After register allocation, a copy of a loop's header may stand in the block above it.
+        if flight.loop == _LOST or self._function.post_ra:
+            return False
+        return any(
+            self._ring(label).are_apart(
+                written,
+                accessed,
+                flight.turns * (header == flight.loop),
+                at_entry=not self._dominates(header, flight.block),
+            )
+            for header, label in self._headers.items()
+            if self._dominates(header, block)
+            if flight.loop is None or self._dominates(header, flight.loop)
+        )
+
+    def _is_listed(self, dma: Instruction, lists: _Lists, access: Instruction) -> bool:
+        """Say whether every path gives the DMA's scope one place in llc's list, with a first DMA
+        that points into the access's variable under its only name."""
+        scope, names = _scope(dma), [*self._function.ir.variables.values()]
+        heads = {
+            next((own[: n + 1] for n, first in enumerate(own) if _scope(first) == scope), ())
+            for own in lists
+        }
+        peers = [own for dmas in self._dmas for own in dmas if _scope(own) == scope]
+        written = [operand for own in peers for operand in own.memory if operand.store]
+        objects = {self._pointers.objects(own.value) for own in (*written, *access.memory)}
+        is_one = len(objects) == 1 and sum(map(names.count, objects.pop() or ())) == 1
+        return len(heads) == 1 and () not in heads and is_one
+
+
+def _scope(dma: Instruction) -> tuple[str, str] | None:
+    return next(((own.scopes, own.noalias) for own in dma.memory if own.store and own.scopes), None)
+
+
+def _with_listed(lists: _Lists, dma: Instruction) -> _Lists:
+    scope = _scope(dma)
+    return frozenset(own if scope in (None, *map(_scope, own)) else (*own, dma) for own in lists)
+
+
+def _either_list(first: _Lists, second: _Lists) -> _Lists:
+    return first | second if first and second and len(first | second) <= _MAX_LISTS else frozenset()
 
 
 def _either(first: _Flights, second: _Flights) -> _Flights:
@@ -91,16 +220,8 @@ def _either(first: _Flights, second: _Flights) -> _Flights:
     return {**second, **lower}
 
 
-def _misses(ranges: Ranges, access: Instruction, flight: _Flight) -> bool:
-    written = [
-        Extent(own.value, own.offset, own.size or 0) for own in footprints(flight.dma) if own.store
-    ]
-    accessed = [Extent(own.value, own.offset, own.size or 0) for own in access.memory]
-    return bool(written) and all(
-        ranges.are_apart(one, other, same_values=not flight.is_old)
-        for one in written
-        for other in accessed
-    )
+def _extent(operand: MemOperand) -> Extent:
+    return Extent(operand.value, operand.offset, operand.size or 0)
 
 
 def _left_in_flight(part: Instruction, fences_wait: bool) -> int | None:

@@ -12,12 +12,13 @@ from igl._formats.mir.pointers import Pointers
 
 _WORD = (1 << 32) - 1  # An LDS address has no more bits.
 _MAX_DEPTH = 12
-_OPERAND = rf"(%{NAME}|-?\d{{1,19}})"
-_BINARY = rare(rf"(add|mul|and|or|xor|shl|lshr) (?:[a-z]+ )*i32 {_OPERAND}, {_OPERAND}")
+OPERAND = rf"(%{NAME}|-?\d{{1,19}})"
+_BINARY = rare(rf"(add|mul|and|or|xor|shl|[al]shr) (?:[a-z]+ )*i32 {OPERAND}, {OPERAND}")
 _SAME = rare(  # In the low 32 bits.
     r"(?:(?:freeze|[sz]ext) (?:nneg )?i32|trunc (?:n[su]w )*i64(?=.* to i32)"
-    rf"|.*@llvm\.amdgcn\.readfirstlane(?:\.i32)?\(i32(?: noundef)?) {_OPERAND}"
+    rf"|.*@llvm\.amdgcn\.readfirstlane(?:\.i32)?\(i32(?: noundef)?) {OPERAND}"
 )
+_NARROW = rare(r"zext (?:nneg )?i([12]?\d) ")
 _INCOMING = rare(r"\[ (\S+),")
 
 
@@ -29,19 +30,19 @@ class Extent(NamedTuple):
     size: int
 
 
-class _Bits(NamedTuple):
+class Bits(NamedTuple):
     """A number of which some bits are `unknown`. Those are 0 in `ones`."""
 
     ones: int
     unknown: int = 0
 
-    def __or__(self, other: _Bits) -> _Bits:
+    def __or__(self, other: Bits) -> Bits:
         """Return what holds of both."""
         unknown = self.unknown | other.unknown | self.ones ^ other.ones
-        return _Bits(self.ones & ~unknown, unknown)
+        return Bits(self.ones & ~unknown, unknown)
 
 
-_ANY = _Bits(0, _WORD)
+_ANY = Bits(0, _WORD)
 
 
 class Ranges:
@@ -49,12 +50,12 @@ class Ranges:
         self._values, self._pointers = function.values, Pointers(function)
         sizes = function.attributes.get("amdgpu-flat-work-group-size", "")
         most = int(found[1]) if (found := re.fullmatch(r"\d+,(\d{1,4})", sizes)) else 1024
-        self._work_item = _Bits(0, (1 << (most - 1).bit_length()) - 1)
+        self._work_item = Bits(0, (1 << (most - 1).bit_length()) - 1)
 
     def are_apart(self, first: Extent, second: Extent, *, same_values: bool) -> bool:
         """With `same_values`, no value that both pointers use has been computed anew in between,
         so one of its bits, such as the parity of a counter, may choose a half for each."""
-        sources: dict[str, _Bits] = {}
+        sources: dict[str, Bits] = {}
         if self._apart(first, second, sources):
             return True
         return same_values and any(
@@ -63,13 +64,17 @@ class Ranges:
             if bits.unknown
         )
 
-    def _apart(self, first: Extent, second: Extent, sources: dict[str, _Bits]) -> bool:
+    def bits(self, value: str) -> Bits:
+        """Return what holds of a value whenever it is computed."""
+        return self._bits(value, {}, _MAX_DEPTH)
+
+    def _apart(self, first: Extent, second: Extent, sources: dict[str, Bits]) -> bool:
         one, other = self._bounds(first, sources), self._bounds(second, sources)
         if not one or not other or one[0] != other[0]:
             return False
         return one[2] <= other[1] or other[2] <= one[1]
 
-    def _bounds(self, extent: Extent, sources: dict[str, _Bits]) -> tuple[str, int, int] | None:
+    def _bounds(self, extent: Extent, sources: dict[str, Bits]) -> tuple[str, int, int] | None:
         """Return a variable, and the offsets in it between which the extent lies."""
         address = self._pointers.address(extent.pointer) if extent.pointer else None
         if address is None or not address.origin[0].startswith("@") or not extent.size:
@@ -80,24 +85,26 @@ class Ranges:
             low, high = low + bits.ones * stride, high + sum(bits) * stride
         return (address.origin[0], low, high + extent.size) if high < 1 << 31 else None
 
-    def _bits(self, value: str, sources: dict[str, _Bits], depth: int) -> _Bits:
+    def _bits(self, value: str, sources: dict[str, Bits], depth: int) -> Bits:
         """`sources` gains each phi, and each value whose making is not understood."""
         text = self._values.get(value, "")
         if re.fullmatch(r"-?\d{1,19}", value):
-            return _Bits(int(value) & _WORD)
+            return Bits(int(value) & _WORD)
         if value in sources or depth <= 0:
             return sources.get(value, _ANY)
         if "@llvm.amdgcn.workitem.id." in text:
             return self._work_item
         if same := _SAME.match(text):
             return self._bits(same[1], sources, depth - 1)
+        if narrow := _NARROW.match(text):
+            return sources.setdefault(value, Bits(0, (1 << int(narrow[1])) - 1))
         if binary := _BINARY.match(text):
             left, right = (self._bits(own, sources, depth - 1) for own in binary.groups()[1:])
-            return _apply(binary[1], left, right)
+            return apply(binary[1], left, right)
         sources[value] = self._phi(value, text, depth) if text.startswith("phi i32 ") else _ANY
         return sources[value]
 
-    def _phi(self, value: str, text: str, depth: int) -> _Bits:
+    def _phi(self, value: str, text: str, depth: int) -> Bits:
         """Widen what a constant start gives until it holds of every later value."""
         incoming = _INCOMING.findall(text)
         starts = [own for own in incoming if not own.startswith("%")]
@@ -109,12 +116,12 @@ class Ranges:
         return bits
 
 
-def _cases(bits: _Bits) -> Iterator[_Bits]:
+def _cases(bits: Bits) -> Iterator[Bits]:
     lowest = bits.unknown & -bits.unknown
-    return (_Bits(bits.ones | bit, bits.unknown - lowest) for bit in (0, lowest))
+    return (Bits(bits.ones | bit, bits.unknown - lowest) for bit in (0, lowest))
 
 
-def _apply(opcode: str, left: _Bits, right: _Bits) -> _Bits:
+def apply(opcode: str, left: Bits, right: Bits) -> Bits:
     unknown = left.unknown | right.unknown
     if opcode == "add":
         ones = left.ones + right.ones
@@ -127,7 +134,7 @@ def _apply(opcode: str, left: _Bits, right: _Bits) -> _Bits:
         unknown &= ~ones
     elif opcode == "xor":
         ones = left.ones ^ right.ones
-    elif right.unknown or (opcode == "mul" and left.unknown):
+    elif right.unknown or {"mul": left.unknown, "ashr": sum(left) >> 31}.get(opcode):
         return _ANY
     elif opcode == "mul":
         ones = left.ones * right.ones
@@ -135,4 +142,4 @@ def _apply(opcode: str, left: _Bits, right: _Bits) -> _Bits:
         ones, unknown = (part << (right.ones & 31) for part in left)
     else:
         ones, unknown = (part >> (right.ones & 31) for part in left)
-    return _Bits(ones & ~unknown & _WORD, unknown & _WORD)
+    return Bits(ones & ~unknown & _WORD, unknown & _WORD)

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from igl._base.patterns import rare
 from igl._formats.mir.memory import MemOperand
 from igl._formats.mir.model import Instruction
 from igl._target.opcodes import Opcode
 
 _FLAT, _LDS = 0, 3
 _LANES = 64
-_STORED = rare(r"store \(s\d+\)")
 _ASM_FLAGS = ((1, "side_effects"), (8, "load"), (16, "store"))
 
 
@@ -45,12 +43,6 @@ def footprints(instruction: Instruction) -> tuple[MemOperand, ...]:
         replace(operand, size=written if operand.address_space == _LDS else None)
         for operand in instruction.memory
     )
-
-
-def with_dma_size(dma: Instruction, line: str) -> str:
-    """Return the line of an LDS DMA, with the size of all that it writes."""
-    size = next((own.size for own in footprints(dma) if own.store), None)
-    return _STORED.sub(f"store (s{8 * size})" if size else "store unknown-size", line)
 
 
 def may_access_lds(instruction: Instruction) -> bool:

@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping, Sequence
 
 from igl._base.patterns import rare
-from igl._formats.mir.effects import with_dma_size
 from igl._formats.mir.instructions import lay_out
 from igl._formats.mir.model import ADDED_WAIT, ASM_FENCE, Function, Instruction, Module
 from igl._formats.mir.syntax import blank_strings, split_commas
@@ -61,13 +60,12 @@ class Writer:
 
     def forget_extents(self, instruction: Instruction, *, pointers: bool = False) -> None:
         """Take the sizes out of its memory operands, and the `pointers` too. A DMA keeps its
-        pointers, by which llc waits for it, and gets its true size."""
+        pointers, by which llc waits for it."""
         for part in instruction.with_members():
             head, mark, memory = self._lines[part.line].rpartition(" :: ")
-            if "lds_dma" in part.opcode.flags:
-                memory = with_dma_size(part, memory)
-            elif part.memory:
-                memory = _POINTER.sub("", memory) if pointers else memory
+            if part.memory:
+                if pointers and "lds_dma" not in part.opcode.flags:
+                    memory = _POINTER.sub("", memory)
                 memory = _SIZE.sub(r"\1 unknown-size", memory)
             self._lines[part.line] = head + mark + memory
 

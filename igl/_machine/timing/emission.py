@@ -64,13 +64,17 @@ class Emitter:
             return instruction
         return instruction.opcode
 
-    def emit(self, instructions: Sequence[Instruction]) -> list[Emitted]:
-        """Return at least one Op for each instruction. One that emits nothing gets a meta Op."""
+    def emit(
+        self, instructions: Sequence[Instruction], *, added_waits: bool = False
+    ) -> list[Emitted]:
+        """Return at least one Op for each instruction. One that emits nothing gets a meta Op. The
+        waits that igl has added belong to one order, so a scheduler leaves them out."""
         code = []
         for place, whole in enumerate(instructions):
+            wait = [whole.added_wait] if added_waits and whole.added_wait else []
             own = [
                 item._replace(dma_groups=self._dma_groups.get(part, 0))
-                for part in whole.members or (whole,)
+                for part in (*wait, *(whole.members or (whole,)))
                 for item in _emit(self._function, part, place, self._target, self._opcodes)
             ]
             code += own or [Emitted(Op(self._opcodes["KILL"], whole.text, whole.line), place)]

@@ -63,7 +63,7 @@ def estimate_mir(
     Give a loop's whole block, boundaries included; or any run of instructions with `loop=False`.
     """
     target = subtarget(cpu)
-    code = Emitter(function, target).emit(instructions)
+    code = Emitter(function, target).emit(instructions, added_waits=True)
     bounds = lower_bounds(code, target, loop=loop)
     return _estimate(finish(code, target, loop=loop), bounds, target, waves, loop)
 

@@ -57,9 +57,9 @@ def test_known_bits_hold_of_every_result(opcode):
             chance.getrandbits(32) & chance.getrandbits(32) * chance.randrange(2) for _ in "ab"
         ]
         known = [
-            ranges._Bits(value & ~mask, mask) for value, mask in zip((a, b), masks, strict=True)
+            ranges.Bits(value & ~mask, mask) for value, mask in zip((a, b), masks, strict=True)
         ]
         results = {"add": a + b, "mul": a * b, "and": a & b, "or": a | b, "xor": a ^ b}
         results |= {"shl": a << (b & 31), "lshr": a >> (b & 31)}
-        bits = ranges._apply(opcode, *known)
+        bits = ranges.apply(opcode, *known)
         assert results[opcode] % 2**32 & ~bits.unknown == bits.ones

@@ -41,9 +41,11 @@ def compare(
     """Compare the graphs after the mutations, with alias analysis off on both sides."""
     solver = solver or igl.SolverOptions()
     mir, theirs = llvm_dags(ir, llvm_flags(solver), post_ra=post_ra)
+    program = igl.parse(mir)
+    program._module = program._as_given  # Both get the same MIR, without igl's repair for LDS DMA.
     # Where a hint pushes against what inline asm needs, igl departs from LLVM on purpose.
     with patch("igl._dag.graph.find_guards", lambda _, regions: dict.fromkeys(regions, Guards())):
-        ours = igl.dag(igl.parse(mir), None, igl.Options(alias="none", solver=solver)).regions
+        ours = igl.dag(program, None, igl.Options(alias="none", solver=solver)).regions
     return _compare(ours, theirs, exactly=True)
 
 

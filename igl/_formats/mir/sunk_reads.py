@@ -38,6 +38,7 @@ _BARRIER = rare(
 )
 _CALL = rare(r"\bcall (?!.*(?:@llvm\.| asm ))")
 _DEFINITION = rare(rf"^define\b[^@\n]*@({NAME})\((?s:.*?)^\}}", re.M)
+_LAST_JUMP = rare(rf"\n *br label %({NAME}).*\s*\Z")
 _STORE = 'call void asm sideeffect "", "~{memory}"()'
 _FLAT, _LDS, _UNSHARED = 0, 3, (4, 5, 6)  # Those are constant memory and scratch.
 _ACQUIRE = 4
@@ -142,9 +143,7 @@ class _Code:
         for block, name in names.items():
             text = bodies.get(name, entry * (block is self._blocks[0]))
             copied = set(gone)  # llc may copy a small block into its predecessors.
-            while (jump := re.search(rf"\n *br label %({NAME}).*\s*\Z", text)) and jump[
-                1
-            ] in copied:
+            while (jump := _LAST_JUMP.search(text)) and jump[1] in copied:
                 copied.remove(jump[1])
                 text += bodies[jump[1]]
             texts[block] = text
@@ -266,7 +265,7 @@ def _shared_loads(ops: Sequence[Instruction]) -> Iterator[tuple[Instruction, Mem
     for op in ops:
         if op.memory and "store" not in op.opcode.flags:
             for access in op.memory:
-                if not (access.invariant or access.address_space in _UNSHARED):
+                if not (access.store or access.invariant or access.address_space in _UNSHARED):
                     yield op, access
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from igl._base.errors import IglError
 from igl._base.frozen import frozen
 from igl._base.rounding import ceil_div, round_up
-from igl._formats.asm.flow import propagate
+from igl._formats.asm.flow import reachable
 from igl._formats.asm.model import AsmFunction
 from igl._machine.timing.residency import Residency
 from igl._machine.timing.sched_class import SIMDS
@@ -131,7 +131,7 @@ def _has_one_sided_barrier(function: AsmFunction, header: int) -> bool:
         def successors(index: int) -> list[int]:
             return [] if index in stops else blocks[index].successors
 
-        return set(propagate({start: 0}, successors, lambda _, state: state, max))
+        return set(reachable([start], successors))
 
     return any(
         len(blocks[index].ops) <= _SHORT_BLOCK

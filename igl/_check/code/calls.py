@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from igl._formats.asm.flow import propagate
+from igl._formats.asm.flow import reachable
 from igl._formats.asm.model import AsmBlock, AsmFunction, AsmModule
 from igl._target.op import Op
 
@@ -34,8 +34,8 @@ class CallGraph:
 def reached_blocks(function: AsmFunction) -> list[AsmBlock]:
     """Return the blocks that branches lead to from the entry. A subroutine's are not among them."""
     blocks = function.blocks
-    states = propagate({0: 0}, lambda index: blocks[index].successors, lambda _, state: state, max)
-    return [blocks[index] for index in sorted(states)]
+    reached = reachable([0], lambda index: blocks[index].successors)
+    return [blocks[index] for index in sorted(reached)]
 
 
 def exit_blocks(function: AsmFunction) -> Iterator[AsmBlock]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from igl._formats.asm.flow import propagate
+from igl._formats.asm.flow import reachable
 from igl._formats.asm.model import AsmBlock, AsmFunction
 from igl._target.op import Op
 
@@ -14,7 +14,7 @@ def hidden_register_uses(function: AsmFunction, after: int) -> str | None:
     blocks = function.blocks
     if any(map(_leaves_indexing_on, blocks)):
         return "M0 may choose the registers of its loop"
-    later = propagate({after: 0}, lambda index: blocks[index].successors, lambda *_: 0, max)
+    later = reachable([after], lambda index: blocks[index].successors)
     for block in (blocks[index] for index in later):
         is_last = not block.successors or block is blocks[-1]
         flags, name = block.ops[-1].opcode.flags, block.ops[-1].opcode.name

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Literal, Protocol, get_args
 
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._formats.asm.resources import Resources
 
 Kind = Literal["s", "o", "hsaco"]
@@ -19,7 +19,7 @@ class BackendError(IglError):
     """A compiler, assembler or linker refused its input, crashed or ran out of time."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Regression:
     """One figure of one function that is worse than in a baseline."""
 
@@ -33,7 +33,7 @@ class Regression:
         return f"{self.figure} {verb} from {self.before} to {self.after}"
 
 
-@frozen
+@dataclass(frozen=True)
 class Mend:
     """What the gate has added, above `second` or in its place, and the fault that called for it."""
 
@@ -46,7 +46,7 @@ class Mend:
     is_precaution: bool = False
 
 
-@frozen
+@dataclass(frozen=True)
 class Build:
     """The assembly of a module, and each function's resources."""
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from igl._backend.build import Build, Mend
 from igl._backend.mending import can_mend, mend
 from igl._base.errors import IglError
 from igl._base.files import Source
-from igl._base.frozen import frozen
 from igl._check.code.contract import Contract
 from igl._check.code.fault import CodeFault
 from igl._check.code.statements import AsmStatements
@@ -39,7 +38,7 @@ class RefusedCode(CheckError):
         return str(IglError(f"nothing was written, since {self.message}", hint=self.hint))
 
 
-@frozen
+@dataclass(frozen=True)
 class Gate:
     """What the plain compile of one program asks of every other build of it. It can be pickled."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from igl._backend.build import TIMEOUT, Backend, BackendError, Build
 from igl._backend.control import first_difference
@@ -14,7 +15,6 @@ from igl._backend.misleading import guarded
 from igl._backend.triton.llvm import TritonLlvm
 from igl._base.errors import IglError
 from igl._base.files import from_text
-from igl._base.frozen import frozen
 from igl._base.toolchain import LLVM_VERSION, Toolchain, find_toolchain
 from igl._formats.ir.lower import for_llc
 from igl._formats.mir.defects import defects
@@ -22,7 +22,7 @@ from igl._formats.mir.writer import Writer
 from igl._sched.program import Program
 
 
-@frozen
+@dataclass(frozen=True)
 class Route:
     """A back end, and the gate that its code for one program must pass. It can be pickled."""
 

@@ -7,17 +7,17 @@ import errno
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
 from igl._base.errors import IglError, Span, suggest
-from igl._base.frozen import frozen
 
 MAX_INPUT_BYTES = 64 << 20
 
 
-@frozen
+@dataclass(frozen=True)
 class Source:
     """Text with LF line ends, and the name under which diagnostics refer to it."""
 

@@ -11,11 +11,11 @@ import subprocess
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from igl._base.errors import IglError, printable
-from igl._base.frozen import frozen
 
 _MAX_LINES = 12
 _MAX_COLUMNS = 240
@@ -24,7 +24,7 @@ _RUNNING_PASS = re.compile(r"Running pass ('.*' on function '.*')")
 _UNKNOWN_CPU = re.compile(r"^'(.*)' is not a recognized processor", re.M)
 
 
-@frozen
+@dataclass(frozen=True)
 class Outcome:
     """How a process ended. `status` is None if it ran out of time, and negative for a signal."""
 

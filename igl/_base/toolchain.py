@@ -7,10 +7,10 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._base.process import run
 
 LLVM_VERSION = 22
@@ -21,7 +21,7 @@ _VERSION = re.compile(r"(?:LLVM version|LLD) (\d+)\.")
 _VERSION_TIMEOUT = 30.0
 
 
-@frozen
+@dataclass(frozen=True)
 class _Tool:
     name: str
     flag: str
@@ -41,7 +41,7 @@ _REDUCE = _Tool("llvm-reduce", "", "IGL_REDUCE", "llvm", "llvm-tools")
 _LLD = _Tool("ld.lld", "--lld", "IGL_LLD", "lld", "lld", any_version=True)
 
 
-@frozen
+@dataclass(frozen=True)
 class Toolchain:
     """An llc, and the user's choice of the other tools. Each call looks for its tool anew."""
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import importlib.util
 import re
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 
 VERSIONS = ("3.6", "3.7", "3.8", "3.9")  # igl reaches the MIR only in the last.
 
 
-@frozen
+@dataclass(frozen=True)
 class Triton:
     folder: Path  # The entry of `sys.path` that holds the package.
     version: str

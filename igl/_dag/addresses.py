@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from igl._base.frozen import frozen
+from dataclasses import dataclass
+
 from igl._formats.mir.model import Instruction, Operand
 
 
-@frozen(slots=True)
+@dataclass(frozen=True, slots=True)
 class BaseAndOffset:
     base: tuple[Operand, ...]
     offset: int

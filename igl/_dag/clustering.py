@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
-from igl._base.frozen import frozen
 from igl._base.records import records
 from igl._base.rounding import ceil_div
 from igl._dag.addresses import BaseAndOffset, base_and_offset
@@ -29,7 +29,7 @@ _CONDITION = {
 }
 
 
-@frozen
+@dataclass(frozen=True)
 class _Load:
     node: int
     address: BaseAndOffset

@@ -6,16 +6,17 @@ read whole although some of its lanes were never written.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from igl._base.frozen import frozen
 from igl._base.jit import Ints, kernel
 from igl._dag.operands import BANKS, DEF, PARTIAL, PHYSICAL, UNDEF, OperandTable, Rows
 from igl._dag.regions import is_debug
 from igl._formats.mir.model import Function
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Liveness:
     before: Ints  # For each row of the operand table: its register's live lanes before the
     after: Ints  # instruction, and after it.

@@ -7,13 +7,13 @@ order of the file. So both arms of a branch count, and a loop inside is a loop o
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from typing import Generic, TypeVar
 
 from igl._base.errors import IglError
 from igl._base.files import Source
-from igl._base.frozen import frozen
 from igl._dag.cycles import Successors, enclosing_headers
 from igl._dag.regions import Region, is_debug
 from igl._formats.asm.model import AsmFunction, AsmModule
@@ -27,7 +27,7 @@ _TRIPS = 16  # How often a loop is taken to repeat.
 _ONE_SLOT = "\n\ts_nop 0\n"
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Loop(Generic[_Item]):
     """The instructions of one iteration. A block outside all loops is a loop that runs once.
 

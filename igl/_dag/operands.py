@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from igl._base.frozen import frozen
 from igl._base.jit import Ints
 from igl._base.records import Int64, Records, records
 from igl._dag.latency import default_latency, latency_after_bundle
@@ -32,7 +33,7 @@ class RegisterOperand:
 Rows = Records[RegisterOperand]
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Part:
     """The rows of one region, with its virtual registers and physical units numbered densely."""
 
@@ -44,7 +45,7 @@ class Part:
     slots: int
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class OperandTable:
     """One row for each register operand that can order instructions."""
 

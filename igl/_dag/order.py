@@ -5,11 +5,10 @@ from __future__ import annotations
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from igl._base.frozen import frozen
 from igl._base.jit import Ints
 from igl._dag.graph import Dag
 from igl._dag.loop import Loop
@@ -19,7 +18,7 @@ from igl._formats.mir.model import Instruction
 _Place = tuple[str, int, int]  # A region's function, block and index.
 
 
-@frozen
+@dataclass(frozen=True)
 class Order:
     """A permutation of the instructions of loops, in which each stays in its region.
 

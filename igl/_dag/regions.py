@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._dag.cycles import outermost_cycles
 from igl._formats.mir.model import Block, Function, Instruction, Module
 
@@ -12,7 +13,7 @@ MAX_REGION_NODES = 20_000
 _EXEC = ("$exec", "$exec_lo", "$exec_hi")
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Region:
     """A run of instructions between two boundaries. Only these ever change places."""
 

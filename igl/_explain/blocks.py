@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from igl._base.frozen import frozen
 from igl._base.jit import Ints
 from igl._dag.operands import VECTOR, VGPR
 from igl._dag.regions import is_boundary, is_debug
@@ -19,7 +20,7 @@ from igl._sched.plan import Options, is_hot, is_selected
 from igl._target.subtarget import subtarget
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class OrderedBlock:
     instructions: list[Instruction]
     pressure: list[int]  # The vector registers live after each. Empty after register allocation.
@@ -27,7 +28,7 @@ class OrderedBlock:
     estimate: Estimate
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class BlockOrders:
     regions: list[RegionVerdict]
     loop: bool  # It is a whole loop, and so is modelled across its back edge.

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from igl._base.frozen import frozen
 from igl._base.jit import Bools, Ints
 from igl._igrouplp.groups.group import SchedGroup
 from igl._igrouplp.solver.mutation import Mutation
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from igl._igrouplp.groups.predicates import Rule
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Count:
     """What one pipeline asks of one class of instructions, and what there is."""
 
@@ -40,7 +40,7 @@ class Count:
         return int(self.candidates[self.start : self.end].sum())
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class PipelineFit:
     groups: list[SchedGroup]
     members: list[list[int]]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
-from igl._base.frozen import frozen
 from igl._dag.edges import ARTIFICIAL, ASM, CLUSTER, Edges, ends
 from igl._dag.graph import group_by
 from igl._dag.reach import ABOVE
@@ -17,7 +17,7 @@ from igl._igrouplp.groups.masks import mask_name
 CAUSES = ("dependence", "sched-barrier", "pipeline")
 
 
-@frozen
+@dataclass(frozen=True)
 class Blocker:
     cause: str
     path: list[int]  # From the instruction in the way, to the one that it holds back.

@@ -7,16 +7,15 @@ from functools import cached_property
 
 from igl._base.errors import IglError
 from igl._base.files import decode
-from igl._base.patterns import rare
 from igl._formats.mir.model import HINT_OPCODES, Instruction
 from igl._igrouplp.groups.hints import immediates
 from igl._sched.program import Program
 
-_LOCATION = rare(r"debug-location (!\d+|!DILocation\(.*\))")
-_NODE = rare(r"^[ \t]*(?:- ')?(!\d+) = (?:distinct )?(!DI\w+\(.*)", re.MULTILINE)
-_DEFINE = rare(r'define\b[^@]*@("[^"]*"|[-\w$.]+)')
-_LABEL = rare(r'[-\w$."]+:')
-_HINT = rare(r"[^;]*\bcall\b.*@llvm\.amdgcn\.(?:sched\.(?:group\.)?barrier|iglp\.opt)(\(.*)")
+_LOCATION = re.compile(r"debug-location (!\d+|!DILocation\(.*\))")
+_NODE = re.compile(r"^[ \t]*(?:- ')?(!\d+) = (?:distinct )?(!DI\w+\(.*)", re.MULTILINE)
+_DEFINE = re.compile(r'define\b[^@]*@("[^"]*"|[-\w$.]+)')
+_LABEL = re.compile(r'[-\w$."]+:')
+_HINT = re.compile(r"[^;]*\bcall\b.*@llvm\.amdgcn\.(?:sched\.(?:group\.)?barrier|iglp\.opt)(\(.*)")
 _MAX_INLINING = 100
 
 _Call = tuple[list[int], int]  # A hint's operands, and its line in the IR.

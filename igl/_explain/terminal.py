@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import re
 import textwrap
+from dataclasses import dataclass
 
 import click
 
 from igl._base.errors import printable
-from igl._base.frozen import frozen
 
 _UNBROKEN = re.compile(r"\b(?:[Ll]ine|group) \d+(?: = )?")
 
 
-@frozen
+@dataclass(frozen=True)
 class Terminal:
     """`full` lists every instruction where a few examples would do."""
 

@@ -6,8 +6,8 @@ import itertools
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from igl._base.frozen import frozen
 from igl._base.tables import table_lines
 from igl._base.words import counted
 from igl._explain.final.text import LoopText
@@ -28,7 +28,7 @@ _NOISE = re.compile(
 )
 
 
-@frozen
+@dataclass(frozen=True)
 class TextReport(Terminal):
     data: Json
 

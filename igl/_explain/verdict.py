@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
-from igl._base.frozen import frozen
 from igl._base.jit import Bools, Ints
 from igl._base.words import counted
 from igl._dag.graph import Dag
@@ -22,7 +21,7 @@ from igl._igrouplp.solver.mutation import Mutation, has_pipeline_hints
 from igl._sched.run import FunctionRun, Run
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Finding:
     kind: str
     message: str
@@ -33,7 +32,7 @@ class Finding:
     nodes: list[int] = field(default_factory=list)
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class RegionVerdict:
     function: FunctionRun
     base: Dag
@@ -55,7 +54,7 @@ class RegionVerdict:
         return True if self.pipelines or held else None
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Verdict:
     regions: list[RegionVerdict]
     findings: list[Finding]  # Those that belong to no region.

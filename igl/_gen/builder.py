@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from llvmlite import ir
 
-from igl._base.frozen import frozen
 from igl._gen.config import Config
 from igl._gen.mfma import LANES
 from igl._gen.problems import BUFFER_LIMIT, Shape
@@ -27,7 +27,7 @@ _UNUSED_INPUTS = (
 )
 
 
-@frozen
+@dataclass(frozen=True)
 class Index:
     """An i32: `variable + constant`. The constant stays apart to become an immediate offset.
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import gcd, prod
 
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._base.rounding import ceil_div
 from igl._base.words import counted
 from igl._gen.config import Config, batches
@@ -28,7 +27,7 @@ _DEPTH_BYTES = 128  # A cache line of each row per iteration.
 _ATTENTION_WAVES, _ATTENTION_ROWS, _ATTENTION_KEYS = 4, 32, 64
 
 
-@frozen
+@dataclass(frozen=True)
 class Overrides:
     """`igl.generate` describes these. None leaves a choice to the generator."""
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._base.rounding import ceil_div, round_up
 from igl._base.words import counted
 from igl._gen.copies import Copy
@@ -22,7 +22,7 @@ _MAX_MASKED_LOADS = 16  # Per operand. The masks of each can hold several SGPRs.
 _SPARE_REGISTERS = 32  # For indices and temporaries.
 
 
-@frozen
+@dataclass(frozen=True)
 class Config:
     """A workgroup computes `m.size` x `n.size` results, and a loop iteration takes `depth` of K.
 

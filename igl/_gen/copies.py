@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from igl._base.frozen import frozen
 from igl._base.rounding import ceil_div
 from igl._gen.mfma import WIDEST_ACCESS, widest
 
 
-@frozen
+@dataclass(frozen=True)
 class Copy:
     """A tile in LDS, whose columns are an MFMA's k. Threads take its blocks in turn.
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import gcd, prod
 
-from igl._base.frozen import frozen
 from igl._base.rounding import ceil_div, round_up
 from igl._gen.problems import Shape
 
 
-@frozen
+@dataclass(frozen=True)
 class Axis:
     """M or N: its dimensions from outer to inner, with the waves and the tiles per wave of each.
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from igl._base.frozen import frozen
+from dataclasses import dataclass
+
 from igl._gen.problems import ELEMENT_BYTES
 
 LANES = 64
@@ -11,7 +12,7 @@ RUN = 4  # A lane's results come in runs of this many neighbours.
 WIDEST_ACCESS = 16  # Bytes per lane, in LDS and in global memory.
 
 
-@frozen
+@dataclass(frozen=True)
 class MfmaShape:
     """`d[i][j] += sum(first[i][k] * second[j][k])` on `size` x `size` results.
 

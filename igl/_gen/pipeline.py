@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Literal
-
-from igl._base.frozen import frozen
 
 Action = Literal["read", "write", "compute", "barrier"]
 
@@ -17,7 +16,7 @@ _ROUNDS: dict[int, tuple[tuple[Action, int], ...]] = {
 MAX_STAGES = max(_ROUNDS)
 
 
-@frozen
+@dataclass(frozen=True)
 class PipelineStep:
     """An action on a tile. In the loop, `tile` is the one of the first trip."""
 
@@ -25,7 +24,7 @@ class PipelineStep:
     tile: int
 
 
-@frozen
+@dataclass(frozen=True)
 class Pipeline:
     prologue: tuple[PipelineStep, ...]
     body: tuple[PipelineStep, ...]

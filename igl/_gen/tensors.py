@@ -7,9 +7,9 @@ All that depends only on the fixed index is worked out once, as a `Line`.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
-from igl._base.frozen import frozen
 from igl._gen.builder import Builder, Index, Value
 from igl._gen.distribution import Axis
 from igl._gen.mfma import RUN, widest
@@ -18,7 +18,7 @@ from igl._gen.problems import Conv
 Line = tuple[Index, ...]
 
 
-@frozen
+@dataclass(frozen=True)
 class Window:
     """A workgroup's part of an axis. Its local indices run by wave, then tile, then lane."""
 
@@ -64,7 +64,7 @@ class Tensor(Protocol):
         """Return an element's offset in bytes, as a part for each lane and a uniform part."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Matrix:
     """Strides are in bytes."""
 
@@ -81,7 +81,7 @@ class Matrix:
         return line[0] + moving * self.moving_stride, start * self.moving_stride
 
 
-@frozen
+@dataclass(frozen=True)
 class Patches:
     """A convolution's input, seen as a matrix with a row for each output pixel."""
 

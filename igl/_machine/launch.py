@@ -6,7 +6,6 @@ import math
 from dataclasses import dataclass
 
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._base.rounding import ceil_div, round_up
 from igl._formats.asm.flow import reachable
 from igl._formats.asm.model import AsmFunction
@@ -51,7 +50,7 @@ class Launch:
                 raise IglError(f"{words} must be a whole number from {least} to {most}: {value}")
 
 
-@frozen
+@dataclass(frozen=True)
 class Footprint:
     """What a workgroup takes of a compute unit."""
 

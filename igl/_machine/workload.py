@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 
-from igl._base.frozen import frozen
 from igl._dag.loop import Loop
 from igl._formats.asm.model import AsmModule
 from igl._machine.launch import Footprint, Launch, footprint, residency, workgroup_waves
@@ -18,7 +17,7 @@ from igl._target.op import Op
 from igl._target.subtarget import Subtarget, subtarget
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Workload:
     """To ask what a change would bring, `replace` a field and run it again.
 
@@ -41,7 +40,7 @@ class Workload:
         return replace(self, target=self.target.with_global_latency(clocks))
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class KernelLoop:
     """A workload, and where it came from."""
 

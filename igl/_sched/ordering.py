@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from igl._base.frozen import frozen
 from igl._base.jit import Ints
 from igl._dag.graph import Dag
 from igl._dag.liveness import Liveness
@@ -23,14 +24,14 @@ _PATIENCES = (0, 16, 64)
 _TOLERANCE = 1.005  # An order that is this much longer wins if it needs fewer registers.
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class RegionSchedule:
     nodes: Ints
     pressure_before: Ints  # The peak of each bank, in the input's order and in this one.
     pressure: Ints
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class _Draft:
     graph: SchedGraph
     values: Values

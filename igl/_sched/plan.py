@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from igl._base.errors import IglError, suggest
-from igl._base.frozen import frozen
 from igl._dag.alias import AliasFacts, AliasMode
 from igl._dag.graph import Dag, build_dags
 from igl._dag.operands import OperandTable, tabulate
@@ -57,7 +56,7 @@ class Options:
             raise IglError(f"unknown scheduler '{self.scheduler}'", hint="choose from igl, llvm")
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class FunctionPlan:
     function: Function
     cpu: str

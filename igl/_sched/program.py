@@ -8,7 +8,6 @@ import re
 
 from igl._base.errors import IglError, suggest
 from igl._base.files import Source, decode, from_text, read_bytes
-from igl._base.patterns import rare
 from igl._formats.ir.detect import is_ir
 from igl._formats.mir.additions import without_additions
 from igl._formats.mir.defects import defects
@@ -20,7 +19,7 @@ from igl._formats.mir.sunk_reads import may_have_sunk_in_ir, sunk_in_ir, sunk_re
 from igl._formats.mir.writer import Writer
 from igl._target.subtarget import CPUS, STAND_IN, is_unmodelled
 
-_TRAILER = rare(r"^(?:---[ \t]*\n)?=+ SCHEDULING DAG =+", re.MULTILINE)
+_TRAILER = re.compile(r"^(?:---[ \t]*\n)?=+ SCHEDULING DAG =+", re.MULTILINE)
 
 
 class Program:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from igl._base.files import Source
-from igl._base.frozen import frozen
 from igl._base.jit import Ints
 from igl._check.mir.compare import violations
 from igl._check.mir.violation import Violation
@@ -49,21 +48,21 @@ class CheckError(Exception):
         return "\n".join([*map(str, self.violations), summary])
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class FunctionRun:
     plan: FunctionPlan
     liveness: Liveness
     orders: list[RegionSchedule]  # Beside `plan.mutations`.
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Rewritten:
     mir: str
     flags_repaired: int
     mmra_dropped: int
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Run:
     """The record of one run."""
 

@@ -12,14 +12,13 @@ import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from igl._base.errors import IglError
 from igl._base.files import read_bytes, write_atomically
-from igl._base.frozen import frozen
 from igl._base.proof_version import PROOF_VERSION
 from igl._store.edits import Edit, is_well_formed
 from igl._store.listing import KernelText
@@ -34,7 +33,7 @@ Trial = Literal["none", "failed", "passed", "rejected"]
 _WEIGHTS: dict[Trial | None, int] = {None: 0, "none": 0, "failed": 1, "passed": 2, "rejected": 3}
 
 
-@frozen
+@dataclass(frozen=True)
 class Verdict:
     """What a search found. The clocks are modelled, for one iteration of the tuned loops.
 
@@ -61,7 +60,7 @@ class Verdict:
             raise ValueError(self.trial)
 
 
-@frozen
+@dataclass(frozen=True)
 class Entry:
     """Without edits, it records that the compiler's code is to be kept. The search's `warnings`
     are not stored. `proof` is the version of the rules that have passed the edits. If it

@@ -9,10 +9,10 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
 
-from igl._base.frozen import frozen
 from igl._store.premises import premises
 
 _TARGET = re.compile(r'^\s*\.amdgcn_target\s+"\S*?-(gfx[^"]+)"', re.M)
@@ -24,7 +24,7 @@ _FIGURE = re.compile(r"; [\w:]+ ?: \d+$")  # One of llc's notes on a kernel.
 _FUNCTION = re.compile(r'\.type\s+"?(.*?)"?,\s*@function')
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class KernelText:
     """Attributes:
     parts: The indices of its lines: the function, the directives below it, and its metadata.

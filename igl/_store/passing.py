@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._base.proof_version import PROOF_VERSION
 from igl._store.edits import with_edits
 from igl._store.folder import Entry, Store, Verdict
@@ -17,7 +16,7 @@ from igl._store.listing import KernelText, Listing
 Search = Callable[[KernelText], Entry]
 
 
-@frozen
+@dataclass(frozen=True)
 class Outcome:
     """What became of one kernel.
 

@@ -5,18 +5,17 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from igl._base.errors import IglError
 from igl._base.files import read_bytes, staged
-from igl._base.frozen import frozen
 from igl._base.proof_version import PROOF_VERSION
 from igl._store.folder import MAX_BYTES, VERSION, Verdict, file_stem, proof_of
 
 
-@frozen
+@dataclass(frozen=True)
 class Record:
     """`launch` has the keywords of a `Launch`, and `code` is the file with the assembly.
     `needs_recheck` says that it is a store's entry, whose edits earlier rules have passed."""

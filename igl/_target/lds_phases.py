@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from igl._base.errors import IglError, Span
-from igl._base.frozen import frozen
 
 _ENTRIES = tuple(f"{verb}_b{bits}" for verb in ("read", "write") for bits in (32, 64, 96, 128))
 _LANES = list(range(64))
 
 
-@frozen
+@dataclass(frozen=True)
 class LdsPhases:
     """One width of read or write. Lanes of a phase conflict if they ask a bank for different words.
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from igl._base.frozen import frozen
 from igl._target.opcodes import Opcode
 
 # One 32-bit register: "v3", "a0", "s12", "vcc_lo", "exec_hi", "m0", "scc" or "mode". The dwords
@@ -31,7 +30,7 @@ DST_OP_SEL = 8  # In src0_modifiers: the result goes to the high half of the des
 DWORD, UNUSED_PRESERVE = 6, 2  # The values of dst_sel and dst_unused.
 
 
-@frozen
+@dataclass(frozen=True)
 class Wait:
     """How many events of each counter may stay outstanding. None leaves a counter alone."""
 

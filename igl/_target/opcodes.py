@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._target.subtarget import CPUS, STAND_IN
 from igl._target.tables import Table
 
@@ -23,7 +22,7 @@ FLAGS = (
 _NEWER = {"ASYNCMARK": "WAVE_BARRIER", "WAIT_ASYNCMARK": "SCHED_BARRIER"}
 
 
-@frozen
+@dataclass(frozen=True)
 class Timing:
     """LLVM's scheduling model for one opcode on one CPU, in passes of 4 clocks."""
 
@@ -37,7 +36,7 @@ class _ByCpu(dict[str, Timing]):
         return self[STAND_IN]
 
 
-@frozen
+@dataclass(frozen=True)
 class Addressing:
     """Which operands make up an address, as LLVM's getMemOperandsWithOffsetWidth has it."""
 
@@ -47,7 +46,7 @@ class Addressing:
     data_bytes: int  # The size of the data registers, which may exceed the access.
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Opcode:
     """One opcode. Its `flags` are among `FLAGS`: the table's, `mfma` and `lds_dma`.
 

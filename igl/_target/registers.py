@@ -7,18 +7,17 @@ they share a *lane*. Both are 16 bits wide, so bits 2n and 2n+1 of a lane mask a
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 
-from igl._base.frozen import frozen
-from igl._base.patterns import rare
 from igl._target.tables import Table
 
 ALL_LANES = (1 << 64) - 1
 
 _MEMBER = re.compile(r"(?:[vas]gpr|ttmp)\d+")
-_TUPLE = rare(rf"{_MEMBER.pattern}(?:_{_MEMBER.pattern})+")
+_TUPLE = re.compile(rf"{_MEMBER.pattern}(?:_{_MEMBER.pattern})+")
 
 
-@frozen
+@dataclass(frozen=True)
 class PhysicalRegister:
     units: range
     constant: bool  # Always reads the same, so it orders nothing.
@@ -27,7 +26,7 @@ class PhysicalRegister:
         return self.units.start < other.units.stop and other.units.start < self.units.stop
 
 
-@frozen
+@dataclass(frozen=True)
 class RegisterClass:
     name: str
     bits: int

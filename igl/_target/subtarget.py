@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
 from igl._base.errors import IglError, Span, suggest
-from igl._base.frozen import frozen
-from igl._base.patterns import rare
 from igl._base.rounding import round_up
 from igl._target.lds_phases import LdsPhases, read_phases
 from igl._target.wait_states import WaitStateRule, read_rules
@@ -19,7 +18,7 @@ _DATA = Path(__file__).with_name("data")
 
 CPUS = tuple(sorted(path.stem for path in _DATA.glob("*.toml")))
 STAND_IN = "gfx942"  # Its latencies steer the list scheduler for a GPU that has no model.
-_UNMODELLED = rare(r"gfx(90[02469c]|1[012][0135][0-6]|(9|9-4|10-[13]|11|12)-generic)")
+_UNMODELLED = re.compile(r"gfx(90[02469c]|1[012][0135][0-6]|(9|9-4|10-[13]|11|12)-generic)")
 _FEATURES = (
     *("gfx90a-insts", "gfx940-insts", "gfx950-insts", "architected-flat-scratch", "mov-b64"),
     *("ocp-fp8", "mfma-flushes-16-bit-denormals", "valu-under-f32-mfma", "unpacks-packed-f32"),
@@ -28,7 +27,7 @@ _FEATURES = (
 )
 
 
-@frozen
+@dataclass(frozen=True)
 class Subtarget:
     """A data file states every field but `name` and `sources`. Times are shader clocks.
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from igl._base.frozen import frozen
 
-
-@frozen
+@dataclass(frozen=True)
 class Side:
     """An instruction of any of these kinds, and the role of the registers that matter in it."""
 
@@ -16,7 +15,7 @@ class Side:
     role: str
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class WaitStateRule:
     """Wait states must lie between `first` and `second` if their registers overlap.
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
-from igl._base.frozen import frozen
 from igl._base.jit import Ints
 from igl._dag.operands import BANKS
 from igl._tune.moves import SearchProblem, Weights, cost, new_timings, sweep
@@ -20,7 +20,7 @@ TRIES = 4  # Moves at each position in a sweep.
 _IDLE_SWEEPS = 8  # After this many without a legal move, the order is taken to be forced.
 
 
-@frozen
+@dataclass(frozen=True)
 class Effort:
     """An amount of search, which ends with whichever of the two is spent first."""
 
@@ -35,7 +35,7 @@ class Effort:
         return max(seconds / self.seconds, moves / self.moves) if self.seconds and self.moves else 1
 
 
-@frozen
+@dataclass(frozen=True)
 class Cooling:
     """Temperatures are in passes: a move that costs that many is taken with a chance of 1/e."""
 

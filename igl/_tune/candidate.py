@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from igl._backend.build import Build, Encoder, Regression
 from igl._backend.gate import RefusedCode
 from igl._backend.route import Route
-from igl._base.frozen import frozen
 from igl._base.rounding import round_up
 from igl._dag.order import Order
 from igl._sched.run import CheckError
@@ -22,7 +21,7 @@ DEFAULT = "LLVM's default"
 INPUT = "the input"
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     """One build of a program.
 
@@ -53,7 +52,7 @@ class Candidate:
         return self.origin in (DEFAULT, INPUT) and not self.base
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class MirRoute:
     """The parsed MIR that orders are of, and what compiles them."""
 
@@ -86,7 +85,7 @@ def _needed_mends(build: Build) -> Counter[tuple[str, str]]:
     return Counter((mend.function, mend.rule) for mend in build.mends if not mend.is_precaution)
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Tuning:
     """The result of a search, or its state so far.
 

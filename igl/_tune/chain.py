@@ -9,7 +9,6 @@ from igl._backend.build import Build
 from igl._backend.gate import RefusedCode, read_final
 from igl._backend.route import Route
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._base.jit import Ints
 from igl._sched.run import CheckError
 from igl._tune.annealing import Cooling, Effort, anneal, weights_for
@@ -20,7 +19,7 @@ from igl._tune.starts import Start
 from igl._tune.workspace import Workspace
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Chain:
     """Anneal from an order, and compile the result."""
 

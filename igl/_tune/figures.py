@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from igl._base.frozen import frozen
 from igl._dag.loop import asm_loops, hot_loops, hottest
 from igl._formats.asm.model import AsmModule
 from igl._machine.launch import Launch
@@ -60,7 +59,7 @@ def wave_clocks(workload: Workload) -> float:
     return max(workload.run().clocks, *bounds.values()) / workload.residency.waves
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Figures:
     """Modelled clocks of the code that is tuned: the loops with MFMAs, or failing those any loops,
     or failing those the whole function.

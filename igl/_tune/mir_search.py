@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from igl._base.frozen import frozen
 from igl._base.jit import Ints
 from igl._dag.operands import SGPR, VECTOR, VGPR
 from igl._dag.order import Order
@@ -52,7 +52,7 @@ def chain_overhead(program: Program) -> float:
     return 0.3 + _OVERHEAD_PER_LINE * len(program._module.source.lines)
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class _Line:
     """Where a chain may begin."""
 

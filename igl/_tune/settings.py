@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._base.toolchain import Toolchain
 from igl._igrouplp.strategy.strategy import Strategy
 from igl._machine.launch import Launch
@@ -16,7 +15,7 @@ DEFAULT_BUDGET = 20.0
 _WORKERS_START = 4.0  # Seconds.
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     """How long to search, and what to accept.
 

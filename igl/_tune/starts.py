@@ -7,11 +7,11 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 
 from igl._backend.build import Backend
 from igl._backend.route import llvm_order
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._dag.order import Order, nearest_legal
 from igl._dag.regions import is_debug
 from igl._formats.mir.model import Block, Instruction
@@ -28,7 +28,7 @@ Recipe = tuple[Strategy | str, tuple[tuple[str, int], ...]]
 LLVM_ORDER = "LLVM's order"
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Start:
     origin: str
     order: Order

@@ -17,7 +17,6 @@ from igl._backend.gate import Gate, RefusedCode, describe, read_final
 from igl._backend.llc.backend import Llc
 from igl._backend.route import open_route
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._base.toolchain import Toolchain
 from igl._dag.graph import Dag
 from igl._dag.loop import hottest_loop
@@ -64,7 +63,7 @@ class Survival:
         return (default - hinted) / (default - scheduled)
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class HintSet:
     hints: Hints
     where: dict[Region, str]  # For each region, the place in the source that its hints go to.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from igl._backend.export.groups import Pipeline
 from igl._backend.export.text import (
@@ -16,7 +17,6 @@ from igl._backend.export.text import (
 )
 from igl._backend.export.waits import BarrierWait
 from igl._base.files import from_text
-from igl._base.frozen import frozen
 from igl._dag.regions import Region, is_boundary
 from igl._formats.ir.lower import ir_to_mir
 from igl._formats.mir.model import Block, Instruction, Module
@@ -34,7 +34,7 @@ _MARK = 1 << 20  # Sync IDs from here on are marks, each naming a line of the IR
 Place = tuple[str, int, int]  # A function, a block, and the number of boundaries above.
 
 
-@frozen
+@dataclass(frozen=True)
 class Site:
     """The lines of IR that become one region. The hints go above line `lines.stop`."""
 

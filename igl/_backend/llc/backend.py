@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 
 from igl._backend import slot_gaps
 from igl._backend.build import TIMEOUT, BackendError, Build, Kind
 from igl._backend.llc import calls, objects
 from igl._backend.llc.repairs import repaired, with_room_to_realign
-from igl._base.frozen import frozen
 from igl._base.process import Outcome, reject_unknown_cpu, run
 from igl._base.toolchain import Toolchain
 from igl._formats.asm.resources import read_resources
@@ -34,7 +33,7 @@ _SPLIT_INTERVAL_WARNING = (
 )
 
 
-@frozen
+@dataclass(frozen=True)
 class Llc:
     """A `Backend`. The MIR that it is given must be free of `mmra` tags."""
 

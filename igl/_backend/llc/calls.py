@@ -12,15 +12,14 @@ from collections.abc import Callable
 
 from igl._backend.llc.documents import Documents, name_of
 from igl._base.errors import IglError
-from igl._base.patterns import rare
 from igl._formats.mir.ir import NAME
 
 PRINT_USAGE = "-print-regusage"
 
 Usage = dict[str, list[str]]  # The registers that each function overwrites, tuples included.
 
-_CALL = rare(rf"\b(SI_(?:CALL|TCRETURN\w*) [^@\n]*@({NAME}),[^\n]*? )(csr_\w+)")
-_INEXACT = rare(r"\s*define (?:linkonce|weak|available_externally)")
+_CALL = re.compile(rf"\b(SI_(?:CALL|TCRETURN\w*) [^@\n]*@({NAME}),[^\n]*? )(csr_\w+)")
+_INEXACT = re.compile(r"\s*define (?:linkonce|weak|available_externally)")
 _FRAME_REGISTERS = frozenset(f"$sgpr{number}" for number in range(30, 34))
 _PROBE = """--- |
   define void @probe() { ret void }

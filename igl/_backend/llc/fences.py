@@ -13,13 +13,12 @@ from itertools import chain
 from typing import NamedTuple
 
 from igl._backend.llc.documents import Documents, name_of
-from igl._base.patterns import rare
 from igl._formats.mir.ir import IR_LABEL, MIR_LABEL
 
 _FIXED = ["singlethread", ""]  # The scopes 0 and 1. The empty name is the system's.
-_SCOPE = rare(r'syncscope(?<!\wsyncscope)\("([^"]*)"\)')
-_IR_FENCE = rare(r'\n ++fence (?:syncscope\("([^"]*)"\) )?(\w+)(?:.*!mmra (!\d+))?')
-_MIR_FENCE = rare(r"(\n ++ATOMIC_FENCE (\d+), )(\d+)")
+_SCOPE = re.compile(r'syncscope(?<!\wsyncscope)\("([^"]*)"\)')
+_IR_FENCE = re.compile(r'\n ++fence (?:syncscope\("([^"]*)"\) )?(\w+)(?:.*!mmra (!\d+))?')
+_MIR_FENCE = re.compile(r"(\n ++ATOMIC_FENCE (\d+), )(\d+)")
 _ORDERINGS = {"acquire": "4", "release": "5", "acq_rel": "6", "seq_cst": "7"}
 _BEYOND_WORKGROUP = ("", "agent", "cluster")
 _LISTER = "@igl.sync.scopes"

@@ -10,19 +10,18 @@ import re
 from igl._backend.llc.calls import known_callees, skips_saves
 from igl._backend.llc.documents import Documents, name_of
 from igl._backend.llc.fences import restore_fence_scopes, scope_lister
-from igl._base.patterns import rare
 from igl._formats.mir.additions import ADDED, RAISED, without_additions
 from igl._formats.mir.ir import NAME
 
-_DYNAMIC_LDS = rare(
+_DYNAMIC_LDS = re.compile(
     rf"^ *(@{NAME}) = external .*addrspace\(3\) (?:externally_initialized )?global \[0 x ", re.M
 )
-_STACK_OBJECT = rare(
+_STACK_OBJECT = re.compile(
     r"(- \{ id: (\d+),[^}]*?debug-info-variable: +)'(!\d+![^']*)',"
     r"\s+debug-info-expression: +'([^']*)',\s+debug-info-location: +'([^']*)'"
 )
-_FIRST_INSTRUCTION = rare(r"^  bb\..*\n(?: +(?:successors|liveins):.*\n)*", re.M)
-_ENTRY = rare(r"\bisEntryFunction: +true")
+_FIRST_INSTRUCTION = re.compile(r"^  bb\..*\n(?: +(?:successors|liveins):.*\n)*", re.M)
+_ENTRY = re.compile(r"\bisEntryFunction: +true")
 _STACK_ALIGNMENT = 16
 
 

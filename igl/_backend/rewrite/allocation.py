@@ -7,8 +7,8 @@ goes to the lowest registers whose bits are free wherever its values live.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from igl._base.frozen import frozen
 from igl._dag.final.graph import LoopGraph, ModuloOrder
 from igl._dag.final.webs import Value, Web, ends_block
 from igl._target.op import Register
@@ -20,7 +20,7 @@ _TRIPS = 3
 _RESTS = ((12, 1), (4, 2), (1, 2), (0, 12))
 
 
-@frozen
+@dataclass(frozen=True)
 class RegisterBudget:
     """`either_bank`: loads, stores and MFMAs take AGPRs and VGPRs alike."""
 

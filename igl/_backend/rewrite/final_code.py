@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from igl._backend.build import TIMEOUT, Build, Kind
 from igl._backend.gate import RefusedCode, mend_notes, mended, read_final
 from igl._backend.llc.backend import Llc
 from igl._backend.rewrite.descriptor import named_registers, with_metadata_counts
 from igl._backend.rewrite.rebuild import assembly_of
 from igl._base.errors import IglError, Span, suggest
-from igl._base.frozen import frozen
 from igl._base.toolchain import Toolchain, find_toolchain
 from igl._check.code.calls import CallGraph
 from igl._check.code.descriptor import register_findings
@@ -24,7 +25,7 @@ from igl._sched.plan import Options
 from igl._target.subtarget import subtarget
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class FinalCode:
     """An `Encoder`. `module` has one statement on each line, and text that assembles."""
 

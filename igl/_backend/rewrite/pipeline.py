@@ -7,13 +7,12 @@ last. Each trip of the kernel runs the second stage of one iteration among the f
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from igl._backend.mending import nop_counts
 from igl._backend.rewrite.allocation import shifted
 from igl._backend.rewrite.waits import place_waits
-from igl._base.frozen import frozen
 from igl._check.code.hazards import hazard_faults
 from igl._dag.final.graph import LoopGraph, ModuloOrder
 from igl._dag.final.shape import PADDING, Jump, Node
@@ -24,7 +23,7 @@ from igl._target.op import Op, Wait, make_op
 from igl._target.opcodes import Opcode, Opcodes
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Pipeline:
     """The prologue and the kernel end in the exit test. Each part expects no access in flight.
 

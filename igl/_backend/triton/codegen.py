@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 from igl._backend.build import TIMEOUT, BackendError, Build, Kind
@@ -16,7 +17,6 @@ from igl._backend.triton.llvm import require_pre_ra
 from igl._backend.triton.process import VERIFY, encode, read_build, run_job
 from igl._base.errors import IglError
 from igl._base.files import from_text
-from igl._base.frozen import frozen
 from igl._base.process import Outcome
 from igl._formats.mir.model import HINT_OPCODES, Instruction
 from igl._formats.mir.reader import parse_module
@@ -28,7 +28,7 @@ _OPCODE = re.compile(r"\b[A-Z]\w+")
 _VIRTUAL_REGISTER = re.compile(r"%\d+")
 
 
-@frozen
+@dataclass(frozen=True)
 class TritonCodegen:
     """A `Backend` for one kernel. It takes reorderings of its own `mir`, and no other MIR.
 

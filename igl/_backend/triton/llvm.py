@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from igl._backend.build import TIMEOUT, Build, Kind
 from igl._backend.triton.process import VERIFY, encode, read_build, run_job
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._base.process import Outcome
 
 
-@frozen
+@dataclass(frozen=True)
 class TritonLlvm:
     """A `Backend` that compiles MIR as TRITON_SWAP_MIR does."""
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import product
 
-from igl._base.frozen import frozen
 from igl._check.code.counters import (
     NOTHING,
     Counter,
@@ -29,7 +29,7 @@ _LOST = "an LDS access is in flight at this barrier, and the plain compile has i
 _Steps = Mapping[int, frozenset[int]]  # The barriers that can come next after each, by number.
 
 
-@frozen
+@dataclass(frozen=True)
 class Completions:
     """The LDS accesses that one compile leaves in flight at each barrier of a function."""
 

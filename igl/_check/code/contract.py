@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
-from igl._base.frozen import frozen
 from igl._check.code.completions import Completions
 from igl._check.code.fault import CodeFault
 from igl._formats.asm.model import AsmFunction, AsmModule
@@ -32,14 +32,14 @@ _PACKED_F32 = re.compile(r"V_PK_((?:ADD|MUL|FMA)_F32)")
 _MODIFIERS = ("clamp", "omod", "cbsz", "blgp")
 
 
-@frozen
+@dataclass(frozen=True)
 class _Terms:
     operations: Counter[str]
     settings: Mapping[str, object]
     completions: Completions
 
 
-@frozen
+@dataclass(frozen=True)
 class Contract:
     """Each function's floating-point operations and modes, its ABI and its metadata, and the LDS
     accesses that are complete at its barriers."""

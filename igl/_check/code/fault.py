@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from igl._base.frozen import frozen
+from dataclasses import dataclass
+
 from igl._target.op import Op, Wait
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class CodeFault:
     """A rule that `second` breaks, as a rule because of `first`.
 
@@ -31,7 +32,7 @@ class CodeFault:
     counts: tuple[tuple[str, int], ...] = ()
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class CodeNote:
     """Something that the checks cannot judge, at `second` and as a rule because of `first`."""
 

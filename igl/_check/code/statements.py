@@ -8,9 +8,9 @@ does depends on the order of the code around the statement, so each build is hel
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from igl._base.frozen import frozen
 from igl._formats.asm.flow import propagate
 from igl._formats.asm.model import AsmFunction, AsmModule
 from igl._formats.asm.targets import JUMPS
@@ -21,7 +21,7 @@ from igl._target.op import Op, Register
 _Place = tuple[int, str, int]  # An Op of a statement, one of its operands, and a dword of that.
 
 
-@frozen
+@dataclass(frozen=True)
 class _Statement:
     """`reads` and `writes` have, for each Op, the registers that only the text names."""
 
@@ -45,7 +45,7 @@ class _Write(NamedTuple):
 _Writes = Mapping[Register, frozenset[_Write]]
 
 
-@frozen
+@dataclass(frozen=True)
 class AsmStatements:
     """A program's statements, by their mnemonics. It can be pickled."""
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from igl._base.frozen import frozen
 from igl._check.code.barriers import barrier_findings
 from igl._check.code.calls import CallGraph, exit_blocks, reached_blocks
 from igl._check.code.clobbers import clobber_faults
@@ -21,7 +21,7 @@ from igl._target.subtarget import subtarget
 _INDEXED = ("S_SET_GPR_IDX_ON", "S_MOVREL", "V_MOVREL")
 
 
-@frozen
+@dataclass(frozen=True)
 class CodeReport:
     """The faults in the order of their lines, and a function's first note of each kind."""
 

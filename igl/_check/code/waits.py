@@ -5,9 +5,8 @@ A fault counts on the earlier ones being mended, so that one missing wait is rep
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from igl._base.frozen import frozen
 from igl._check.code.calls import CallGraph
 from igl._check.code.counters import (
     ANY_REGISTER,
@@ -32,7 +31,7 @@ from igl._target.subtarget import subtarget
 _INVALIDATIONS = ("BUFFER_INV", "BUFFER_WBINVL1")
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Walk:
     """What the walk of a file has found. `entries` are indices into `runs`."""
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from enum import Enum, auto
 
-from igl._base.frozen import frozen
 from igl._formats.mir.effects import footprints
 from igl._formats.mir.memory import MemOperand
 from igl._formats.mir.model import HINT_OPCODES, Instruction
@@ -27,7 +27,7 @@ class Path(Enum):
     ANY = auto()  # LDS DMA, inline asm and bundles, whose opcode proves nothing.
 
 
-@frozen(slots=True)
+@dataclass(frozen=True, slots=True)
 class Extent:
     """Bytes `start` up to `stop`, counted from a place that only compares as equal or not."""
 
@@ -36,7 +36,7 @@ class Extent:
     stop: int
 
 
-@frozen(slots=True)
+@dataclass(frozen=True, slots=True)
 class MemoryAccess:
     """One memory operand of a plain load or store."""
 
@@ -46,7 +46,7 @@ class MemoryAccess:
     extent: Extent | None  # From the instruction's address operands.
 
 
-@frozen(slots=True)
+@dataclass(frozen=True, slots=True)
 class Effects:
     ordered: bool = False  # Keeps its place among all instructions that have effects.
     may_trap: bool = False

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import reduce
 from itertools import zip_longest
 from operator import or_
 
-from igl._base.frozen import frozen
 from igl._check.mir.accesses import effects
 from igl._formats.mir.model import Block, Instruction
 from igl._formats.mir.ops import FunctionOps, is_unreadable
@@ -20,7 +20,7 @@ Exposure = tuple[Instruction, Instruction, str]
 _FENCES = ("ATOMIC_FENCE", "S_WAITCNT_soft", "S_BARRIER")
 
 
-@frozen
+@dataclass(frozen=True)
 class _Outstanding:
     """Sets of accesses, as bits. `queue[n]` may have n younger ones; its last place, n or more."""
 

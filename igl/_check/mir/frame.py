@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from igl._base.patterns import rare
 from igl._check.mir.violation import Violation
 from igl._formats.mir.model import Function, Module
 
 _QUOTED = r'"[^"]*"'
-_YAML_WORD = rare(rf"""(?<!\S)#.*|{_QUOTED}|'[^']*'|[^\s"']+|\S""")
-_LLVM_WORD = rare(rf';.*|{_QUOTED}|[^\s";]+|\S')
-_MARKER = rare(r"(?:---|\.\.\.)\s*(?:#.*)?")
+_YAML_WORD = re.compile(rf"""(?<!\S)#.*|{_QUOTED}|'[^']*'|[^\s"']+|\S""")
+_LLVM_WORD = re.compile(rf';.*|{_QUOTED}|[^\s";]+|\S')
+_MARKER = re.compile(r"(?:---|\.\.\.)\s*(?:#.*)?")
 
 _Line = tuple[int, str, str]  # Index, text, and the character that starts a comment there.
 

@@ -5,20 +5,19 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from igl._base.frozen import frozen
-from igl._base.patterns import rare
 from igl._check.mir.violation import Violation
 from igl._formats.mir.model import Block, Function, Instruction, Module
 from igl._formats.mir.syntax import blank_strings
 
 _LIVENESS_FLAG = re.compile(r"(?<!\S)(?:killed|dead)\s+")
 _DEF_FLAG = re.compile(r"(?<!\S)(?:killed|dead|undef)\s+")
-_MMRA = rare(r"(?<=[\s,])mmra\s+(!\d+)")
-_WORD = rare(r'"[^"]*"|[^\s",]+')
+_MMRA = re.compile(r"(?<=[\s,])mmra\s+(!\d+)")
+_WORD = re.compile(r'"[^"]*"|[^\s",]+')
 
 
-@frozen
+@dataclass(frozen=True)
 class Pairing:
     """A block in both files, without its debug instructions.
 

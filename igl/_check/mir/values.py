@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
-from igl._base.frozen import frozen
 from igl._check.mir.flow import Flow
 from igl._check.mir.pairing import Pairing
 from igl._check.mir.steps import PHYSICAL, LaneSet, Program, Stepper, runs
@@ -14,7 +14,7 @@ from igl._check.mir.violation import Violation
 _INCOMING = 0
 
 
-@frozen
+@dataclass(frozen=True)
 class _SymbolicRun:
     found: list[list[list[int]]]  # By instruction, read and cell.
     final: dict[str, list[int]]  # By register and cell.

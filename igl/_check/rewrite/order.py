@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 
-from igl._base.frozen import frozen
 from igl._check.rewrite.accesses import Kinds, as_stable, holds_back
 from igl._check.rewrite.symbolic import Access, State
 from igl._target.op import Op
@@ -14,7 +13,7 @@ from igl._target.op import Op
 _LOADS = ({"load"}, {"stable load"})
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class AccessOrder:
     """See `among_waves`. An access of new code takes the kinds of the one that it stands for."""
 

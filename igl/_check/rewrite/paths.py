@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from itertools import pairwise
 
-from igl._base.frozen import frozen
 from igl._formats.asm.exec_mask import under_full_exec
 from igl._formats.asm.model import AsmFunction
 from igl._target.op import Op, Register
@@ -15,7 +15,7 @@ class Differs(Exception):
     """Its message says where two pieces of code part, or what keeps the proof from going on."""
 
 
-@frozen
+@dataclass(frozen=True)
 class Run:
     """Instructions in an order in which each comes before all that it leads to.
 

@@ -9,9 +9,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from igl._base.frozen import frozen
 from igl._check.code.counters import counters_of
 from igl._check.rewrite.accesses import INERT, among_waves, may_release
 from igl._check.rewrite.order import AccessOrder
@@ -104,7 +103,7 @@ class _States:
         return self._known[key]
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class _Loop:
     """The input's loop. `runs` are P and B, or one run that is both."""
 

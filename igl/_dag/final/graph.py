@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
 
 import numpy as np
 
-from igl._base.frozen import frozen
 from igl._base.jit import Ints
 from igl._dag.final.liveness import live_at
 from igl._dag.final.memory import Completion, Effect, Sharing, completions, is_ordered
@@ -23,7 +22,7 @@ from igl._target.subtarget import Subtarget
 _Edge = tuple[int, int, int]
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class LoopGraph:
     """Attributes:
     virtual: Each node's Ops, with the names that `Webs.virtual` gives.
@@ -43,7 +42,7 @@ class LoopGraph:
         return len(self.virtual)
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class ModuloOrder:
     """When each node of an iteration issues, counted in nodes from the top of the loop.
 

@@ -8,11 +8,11 @@ holds on, unless a `Sharing` shows that no other wave can tell.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from enum import Flag, auto
 from functools import cache
 from typing import NamedTuple
 
-from igl._base.frozen import frozen
 from igl._dag.final.shape import PADDING
 from igl._target.op import MAX_COUNT, Op
 
@@ -43,7 +43,7 @@ _CONFLICTS = (
 )
 
 
-@frozen
+@dataclass(frozen=True)
 class Sharing:
     """What is established of the other waves of a loop's workgroup.
 

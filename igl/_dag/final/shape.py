@@ -9,12 +9,11 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
-from igl._base.frozen import frozen
 from igl._dag.cycles import nested_cycles
 from igl._dag.final.hidden import hidden_register_uses
 from igl._dag.loop import Loop, asm_loops
@@ -48,7 +47,7 @@ class Jump(NamedTuple):
     to: int
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Node:
     """`ops` has the input's waits, nops and s_setprio only where they lie inside a stretch.
 
@@ -65,7 +64,7 @@ class Node:
         return len(self.ops) > 1
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class LoopShape:
     """The loop runs `lead`, if there is one, and then `body` until a test says to leave.
 

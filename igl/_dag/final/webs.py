@@ -11,7 +11,6 @@ from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from igl._base.frozen import frozen
 from igl._dag.final.shape import Node
 from igl._formats.asm.respell import can_respell
 from igl._target.op import Op, Register, is_vector, keeps_old_bits
@@ -47,7 +46,7 @@ class Web:
     shift_amounts: set[Register] = field(default_factory=set)
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Webs:
     """Attributes:
     operands: For each Op, the web of each of its vector operands.

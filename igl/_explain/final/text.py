@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from igl._base.frozen import frozen
 from igl._base.tables import table_lines
 from igl._base.words import counted
 from igl._explain.summary import Json
@@ -18,7 +18,7 @@ _REORDERING = {
 }
 
 
-@frozen
+@dataclass(frozen=True)
 class LoopText(Terminal):
     data: Json
 

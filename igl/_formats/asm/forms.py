@@ -7,14 +7,15 @@ or else a number, `off` and `vcc` stand for themselves, and `+offen` must follow
 
 from __future__ import annotations
 
-from igl._base.frozen import frozen
+from dataclasses import dataclass
+
 from igl._target.opcodes import Opcode, Opcodes
 from igl._target.tables import Table
 
 _ENCODINGS = ("e32", "e64", "sdwa", "dpp")
 
 
-@frozen
+@dataclass(frozen=True)
 class Slot:
     """A place for an operand. `name` is LLVM's, or else the word `off` or `vcc`."""
 
@@ -28,7 +29,7 @@ class Slot:
         return not self.banks and not self.number
 
 
-@frozen
+@dataclass(frozen=True)
 class Form:
     opcode: Opcode
     slots: tuple[Slot, ...]

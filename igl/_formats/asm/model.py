@@ -8,11 +8,10 @@ from itertools import chain
 from typing import Any
 
 from igl._base.files import Source
-from igl._base.frozen import frozen
 from igl._target.op import Op
 
 
-@frozen
+@dataclass(frozen=True)
 class SourceLocation:
     """A place in the program that was compiled, from `.loc`. Lines and columns count from 1."""
 
@@ -33,7 +32,7 @@ class AsmBlock:
     successors: list[int] = field(default_factory=list)  # Indices into the function's blocks.
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Distances:
     """What depends on the sizes of a file's instructions, and so limits how it may change.
 

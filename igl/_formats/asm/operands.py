@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._formats.asm.expressions import Symbols, Unresolved
 from igl._target.op import PAIRS, Registers
 
@@ -34,7 +34,7 @@ _INNER_BLANKS = re.compile(r"\s*([+*/%^:&]|<<|>>)\s*|\s+([-|])\s+|([-~])\s+")
 _PIECE = re.compile(r'"[^"]*"|[()\[\],]|\s+|[^\s()\[\],"]+|"')
 
 
-@frozen
+@dataclass(frozen=True)
 class AsmOperand:
     """Registers, a number, or else text that has no value here."""
 

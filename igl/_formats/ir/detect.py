@@ -7,13 +7,12 @@ from pathlib import Path
 
 from igl._base.errors import IglError
 from igl._base.files import decode
-from igl._base.patterns import rare
 
 BITCODE_MAGIC = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")  # Bare, and in its wrapper.
 # A bare `body:` is a common label in IR. A -print-after listing counts as MIR here, since the
 # MIR reader is what explains it.
-MIR_MARK = rare(r"^(---(\s|$)|body:[ \t]*\||# Machine code for function)", re.M)
-_IR_MARK = rare(r"^[ \t]*(define\s|target\s+(triple|datalayout)\b|; ModuleID)", re.M)
+MIR_MARK = re.compile(r"^(---(\s|$)|body:[ \t]*\||# Machine code for function)", re.M)
+_IR_MARK = re.compile(r"^[ \t]*(define\s|target\s+(triple|datalayout)\b|; ModuleID)", re.M)
 
 
 def is_ir(data: bytes, path: str) -> bool:

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import re
 
-from igl._base.patterns import rare
-
 ADDED = " ; added by igl"  # Ends a line of the IR.
 RAISED = " # raised by igl from "  # Follows a number, and is followed by the one that it replaces.
 
-_ADDITION = rare(rf"^.*{ADDED}[ \t]*$|\d+{RAISED}(\d+)", re.M)
+_ADDITION = re.compile(rf"^.*{ADDED}[ \t]*$|\d+{RAISED}(\d+)", re.M)
 
 
 def without_additions(mir: str) -> str:

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from itertools import islice
 
 from igl._base.errors import IglError, printable
-from igl._base.patterns import rare
 from igl._formats.mir.model import Function, Module
 from igl._formats.mir.sunk_reads import sunk_reads
 
@@ -19,7 +18,7 @@ _FLOAT_MODES = {
     "denormal-fp-math-f32": "machineFunctionInfo.fp32-output-denormals",
     "denormal-fp-math": "machineFunctionInfo.fp64-fp16-output-denormals",
 }
-_DMA_CALL = rare(r"@llvm\.amdgcn\.(?:global\.load|load\.to)\.lds\b.*, i32 (-?\d+), i32 ")
+_DMA_CALL = re.compile(r"@llvm\.amdgcn\.(?:global\.load|load\.to)\.lds\b.*, i32 (-?\d+), i32 ")
 
 
 def defects(module: Module, *, silent_only: bool = False) -> Iterator[IglError]:

@@ -8,12 +8,12 @@ paths join, llc keeps the list of just one.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from functools import cache, cached_property, reduce
 from typing import NamedTuple
 
 from igl._base.files import Source
-from igl._base.patterns import rare
 from igl._formats.asm.flow import propagate, reachable
 from igl._formats.mir.effects import footprints, may_access_lds
 from igl._formats.mir.fences import fences_cover_lds, releases
@@ -26,8 +26,8 @@ from igl._formats.mir.ranges import Extent
 from igl._formats.mir.rings import MAX_STAGES, Ring
 from igl._target.op import Wait
 
-_TAG = rare(r", !(?:tbaa|alias\.scope|noalias|noalias\.addrspace) !\d+")
-_SIZE = rare(r"(?:\([^()]*\)|\d+)(?= (?:from|into|on) )")
+_TAG = re.compile(r", !(?:tbaa|alias\.scope|noalias|noalias\.addrspace) !\d+")
+_SIZE = re.compile(r"(?:\([^()]*\)|\d+)(?= (?:from|into|on) )")
 _MAX_LISTS = 32
 _LOST = -1
 

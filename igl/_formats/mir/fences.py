@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from igl._base.patterns import rare
+import re
+
 from igl._formats.mir.model import Function, Instruction
 
-_FENCE = rare(r'fence (?:syncscope\("([^"]*)"\) )?\w+(?:.*!mmra (!\d+))?')
+_FENCE = re.compile(r'fence (?:syncscope\("([^"]*)"\) )?\w+(?:.*!mmra (!\d+))?')
 _AMONG_WAVES = ("", "agent", "cluster", "workgroup")
 _ACQUIRE = 4
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from igl._base.errors import IglError
-from igl._base.patterns import rare
 from igl._formats.mir.ir import unescaped
 from igl._formats.mir.model import Function, InlineAsm, Instruction, Module, Operand
 from igl._formats.mir.registers import registers_of
@@ -18,9 +17,9 @@ from igl._target.subtarget import CPUS
 if TYPE_CHECKING:
     from igl._formats.asm.decode import Decoder
 
-_COMMENT = rare(r"/\*.*?(?:\*/|\Z)|(?:;|//|\$\{:comment\}|(?m:^)[ \t]*#)[^\n]*", re.DOTALL)
-_LABEL = rare(r"(?:\$\{:\w+\}|[\w.$])++[ \t]*:")
-_PLACEHOLDER = rare(r"\$\{?(\d+)")
+_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|(?:;|//|\$\{:comment\}|(?m:^)[ \t]*#)[^\n]*", re.DOTALL)
+_LABEL = re.compile(r"(?:\$\{:\w+\}|[\w.$])++[ \t]*:")
+_PLACEHOLDER = re.compile(r"\$\{?(\d+)")
 _CONTROL_FLOW = frozenset({"terminator", "call"})
 _MAX_WARNINGS = 5  # For one function.
 

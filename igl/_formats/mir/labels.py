@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 
 from igl._base.files import Source
-from igl._base.patterns import rare
 from igl._formats.mir.ir import unescaped
 
-_QUOTED_BLOCK = rare(r'^ +("[^"\n]*"):(?: +;.*)?$', re.M)
-_PLAIN = rare(r"[-\w$.]*", re.ASCII)
+_QUOTED_BLOCK = re.compile(r'^ +("[^"\n]*"):(?: +;.*)?$', re.M)
+_PLAIN = re.compile(r"[-\w$.]*", re.ASCII)
 _NAMED = r"^( +bb\.\d+)\.((?:{}|).*):$"  # A name with a line break runs over several lines.
 _INDENT = "\n  "
 

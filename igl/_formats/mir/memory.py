@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 
-from igl._base.frozen import frozen
 from igl._formats.mir.syntax import BadSyntax, blank_strings, split_commas
 
 _ACCESS = re.compile(
@@ -19,7 +19,7 @@ _POINTER_BITS = {2: 32, 3: 32, 5: 32, 6: 32, 7: 160, 8: 128, 9: 192}
 _ORDERED = frozenset({"volatile", "monotonic", "acquire", "release", "acq_rel", "seq_cst"})
 
 
-@frozen(slots=True)
+@dataclass(frozen=True, slots=True)
 class MemOperand:
     load: bool
     store: bool

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from igl._base.errors import Span
 from igl._base.files import Source
-from igl._base.frozen import frozen
 from igl._formats.mir.ir import EmbeddedIR, IRFunction
 from igl._formats.mir.memory import MemOperand
 from igl._target.op import Op
@@ -53,7 +52,7 @@ class Operand:
         return f"{self.register}.{self.subregister}" if self.subregister else self.register
 
 
-@frozen
+@dataclass(frozen=True)
 class InlineAsm:
     """The instructions in the text of an INLINEASM. If there is a `problem`, there are none."""
 

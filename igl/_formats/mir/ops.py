@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+import re
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from igl._base.frozen import frozen
-from igl._base.patterns import rare
 from igl._formats.mir.inline_asm import possible_cpus
 from igl._formats.mir.model import Function, Instruction
 from igl._formats.mir.registers import registers_of
 from igl._target.op import Op, Register, Registers, Wait
 
-_COPY = rare(r"[SV]_MOV_B(?:32|64)(?:_e32|_e64)?")
+_COPY = re.compile(r"[SV]_MOV_B(?:32|64)(?:_e32|_e64)?")
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class FunctionOps:
     """The Ops of each instruction. A bundle has its members', and a meta instruction has none.
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 
-from igl._base.frozen import frozen
-from igl._base.patterns import rare
 from igl._formats.mir.ir import NAME, IRFunction
 from igl._formats.mir.syntax import bracketed, split_commas
 
@@ -14,19 +13,21 @@ from igl._formats.mir.syntax import bracketed, split_commas
 _MAX_STEPS = 10
 _MAX_TYPE_LENGTH = 200
 
-_TYPED = rare(r"\s*(?:ptr(?: addrspace\(\d+\))?|i\d+)\s++(?:[a-z]++(?:\(\d+\)| \d+)? )*?(\S++)\s*")
-_CONSTANT = rare(r"\s*(?:ptr(?: addrspace\(\d+\))?|i\d+)\s+([a-z]+ .*\))\s*")
-_EXPRESSION = rare(
+_TYPED = re.compile(
+    r"\s*(?:ptr(?: addrspace\(\d+\))?|i\d+)\s++(?:[a-z]++(?:\(\d+\)| \d+)? )*?(\S++)\s*"
+)
+_CONSTANT = re.compile(r"\s*(?:ptr(?: addrspace\(\d+\))?|i\d+)\s+([a-z]+ .*\))\s*")
+_EXPRESSION = re.compile(
     r"(?:(?:must|no)?tail )?([a-z]+)\s++(?:(?:inbounds|nusw|nuw|nsw|disjoint)\s++)*(.*)"
 )
-_FORWARDING_CALL = rare(
+_FORWARDING_CALL = re.compile(
     r"@llvm\.(?:amdgcn\.make\.buffer\.rsrc|ptrmask|(?:launder|strip)\.invariant\.group)[\w.]*\("
 )
 _SCALAR_BYTES = {"i8": 1, "i16": 2, "half": 2, "bfloat": 2, "i32": 4, "float": 4}
 _SCALAR_BYTES |= {"i64": 8, "double": 8}
 
 
-@frozen
+@dataclass(frozen=True)
 class Address:
     """A pointer as a base, plus variable indices times their strides, plus a constant.
 
@@ -37,7 +38,7 @@ class Address:
     offset: int
 
 
-@frozen
+@dataclass(frozen=True)
 class _Expression:
     opcode: str
     operands: list[str]

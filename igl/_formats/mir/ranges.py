@@ -6,20 +6,19 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from igl._base.patterns import rare
 from igl._formats.mir.ir import NAME, IRFunction
 from igl._formats.mir.pointers import Pointers
 
 _WORD = (1 << 32) - 1  # An LDS address has no more bits.
 _MAX_DEPTH = 12
 OPERAND = rf"(%{NAME}|-?\d{{1,19}})"
-_BINARY = rare(rf"(add|mul|and|or|xor|shl|[al]shr) (?:[a-z]+ )*i32 {OPERAND}, {OPERAND}")
-_SAME = rare(  # In the low 32 bits.
+_BINARY = re.compile(rf"(add|mul|and|or|xor|shl|[al]shr) (?:[a-z]+ )*i32 {OPERAND}, {OPERAND}")
+_SAME = re.compile(  # In the low 32 bits.
     r"(?:(?:freeze|[sz]ext) (?:nneg )?i32|trunc (?:n[su]w )*i64(?=.* to i32)"
     rf"|.*@llvm\.amdgcn\.readfirstlane(?:\.i32)?\(i32(?: noundef)?) {OPERAND}"
 )
-_NARROW = rare(r"zext (?:nneg )?i([12]?\d) ")
-_INCOMING = rare(r"\[ (\S+),")
+_NARROW = re.compile(r"zext (?:nneg )?i([12]?\d) ")
+_INCOMING = re.compile(r"\[ (\S+),")
 
 
 class Extent(NamedTuple):

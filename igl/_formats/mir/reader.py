@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import re
 from collections import ChainMap
+from dataclasses import dataclass
 from functools import partial
 
 from igl._base.errors import IglError, Span, suggest
 from igl._base.files import Source
-from igl._base.frozen import frozen
-from igl._base.patterns import rare
 from igl._formats.mir.blanks import without_trailing_blanks
 from igl._formats.mir.body import parse_body
 from igl._formats.mir.inline_asm import read_inline_asm
@@ -31,19 +30,19 @@ MAX_LINE_LENGTH = 100_000  # In a body. The IR may hold a constant of any size.
 
 _MARKER = re.compile(r"(?:---|\.\.\.)(?:\s|$)")
 _KEY = re.compile(r"""([A-Za-z_][-\w]*)\s*:(?:\s++(.*))?$""")
-_LISTING = rare(r"^# (?:\*\*\* IR Dump|Machine code for function)", re.MULTILINE)
+_LISTING = re.compile(r"^# (?:\*\*\* IR Dump|Machine code for function)", re.MULTILINE)
 _REGISTER_ENTRY = re.compile(r"id:(?<!\wid:)\s*+(\d++)[\s,]*+class:\s*'?(\w+)")
 _SPILL_SLOT = re.compile(r"\bid:\s*+(\d++)[\s,]*+(?:name:\s*''[\s,]*+)?type:\s*spill-slot")
 
 
-@frozen
+@dataclass(frozen=True)
 class _Document:
     lines: range
     is_ir: bool
     closed: bool  # Followed by `...` or `---`, so certainly not cut short.
 
 
-@frozen
+@dataclass(frozen=True)
 class _Entry:
     line: int
     value: str

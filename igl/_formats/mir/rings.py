@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from igl._base.patterns import rare
 from igl._formats.asm.flow import reachable
 from igl._formats.mir.ir import IR_LABEL, NAME, IRFunction
 from igl._formats.mir.pointers import Pointers
@@ -22,13 +21,15 @@ MAX_STAGES = 16
 _WRAP, _SIGN = 1 << 32, 1 << 31
 _MAX_DEPTH = 16
 _ORDERS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
-_PHI = rare(rf"(%{NAME}) = phi (?:i32|ptr addrspace\(3\)) \[ (.+), %(\S+) \], \[ (.+), %(\S+) \]")
-_BINARY = rare(
+_PHI = re.compile(
+    rf"(%{NAME}) = phi (?:i32|ptr addrspace\(3\)) \[ (.+), %(\S+) \], \[ (.+), %(\S+) \]"
+)
+_BINARY = re.compile(
     rf"(add|sub|mul|shl|lshr|and|or|xor|udiv|[su]rem|icmp) ((?:[a-z]+ )*)i32 {OPERAND}, {OPERAND}"
 )
-_SELECT = rare(rf"select i1 {OPERAND}, i32 {OPERAND}, i32 {OPERAND}")
-_FIELD = rare(rf"extractvalue {{ i32, i1 }} {OPERAND}, ([01])")
-_BORROW = rare(rf".*@llvm\.usub\.with\.overflow\.i32\(i32 {OPERAND}, i32 {OPERAND}")
+_SELECT = re.compile(rf"select i1 {OPERAND}, i32 {OPERAND}, i32 {OPERAND}")
+_FIELD = re.compile(rf"extractvalue {{ i32, i1 }} {OPERAND}, ([01])")
+_BORROW = re.compile(rf".*@llvm\.usub\.with\.overflow\.i32\(i32 {OPERAND}, i32 {OPERAND}")
 
 
 class _Line(NamedTuple):

@@ -5,17 +5,17 @@ After postmisched, llc lowers fences, and inserts waits and nops that hold for o
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from functools import reduce
 
 from igl._base.errors import IglError
-from igl._base.patterns import rare
 from igl._formats.mir.model import Function, Instruction, Module, Stage
 from igl._target.op import Wait
 
 _STOP_EARLIER = "stop llc earlier: -stop-before=machine-scheduler, or -stop-before=postmisched"
 
-_WRITTEN = rare(r"call void @llvm\.amdgcn\.s\.(waitcnt|nop)\(i\d+ (?:\w+ )*(-?\d+)\)")
+_WRITTEN = re.compile(r"call void @llvm\.amdgcn\.s\.(waitcnt|nop)\(i\d+ (?:\w+ )*(-?\d+)\)")
 _FROM_FENCES = ("S_WAITCNT_soft", "S_WAITCNT_lds_direct")
 _FROM_LAST_PASSES = ("S_CLAUSE", "S_DELAY_ALU", "S_WAIT_KMCNT")  # On GPUs that igl does not model.
 _COUNTERS = {"vmcnt": "vm_cnt", "lgkmcnt": "lgkm_cnt"}

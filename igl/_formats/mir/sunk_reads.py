@@ -16,29 +16,32 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import takewhile
 
-from igl._base.patterns import rare
 from igl._formats.mir.effects import opcodes, properties
 from igl._formats.mir.ir import IR_LABEL, MIR_LABEL, NAME, unescaped
 from igl._formats.mir.memory import MemOperand
 from igl._formats.mir.model import Block, Function, Instruction, Module
 from igl._formats.mir.pointers import Pointers
 
-_LOAD = rare(r"= load (?:atomic |volatile )*(.*?), (ptr\b.*?)(?: syncscope.*| [a-z_]+)?, align.*")
-_READING_CALL = rare(
+_LOAD = re.compile(
+    r"= load (?:atomic |volatile )*(.*?), (ptr\b.*?)(?: syncscope.*| [a-z_]+)?, align.*"
+)
+_READING_CALL = re.compile(
     r"call (.*?) @llvm\.amdgcn\.(?!s\.buffer)[\w.]*?(?:load|read\.tr|image\.sample)[\w.]*"
     r"\((ptr[^,]*(?=[,)]))?.*"
 )
-_POINTER = rare(rf"ptr(?: addrspace\(\d\))? (?:[\w()]+ )*?([%@]{NAME})\)?(?: #\d+)?")
-_NEVER_WRITTEN = rare(r"ptr addrspace\([456]\)")
-_TYPE = rare(r"(?:^| )(?:<(\d+) x )?(?:i(\d+)|(half|bfloat|float|double|ptr)( addrspace.[235])?)")
+_POINTER = re.compile(rf"ptr(?: addrspace\(\d\))? (?:[\w()]+ )*?([%@]{NAME})\)?(?: #\d+)?")
+_NEVER_WRITTEN = re.compile(r"ptr addrspace\([456]\)")
+_TYPE = re.compile(
+    r"(?:^| )(?:<(\d+) x )?(?:i(\d+)|(half|bfloat|float|double|ptr)( addrspace.[235])?)"
+)
 _BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64, "ptr": 64}
-_BARRIER = rare(
+_BARRIER = re.compile(
     r"fence (?:syncscope\S+ )?(?:release|acq_rel|seq_cst)|@llvm\.amdgcn\.(?:s|wave)\.barrier\(\)"
     r'| asm [a-z ]*"[^"]*(?i:s_barrier)'
 )
-_CALL = rare(r"\bcall (?!.*(?:@llvm\.| asm ))")
-_DEFINITION = rare(rf"^define\b[^@\n]*@({NAME})\((?s:.*?)^\}}", re.M)
-_LAST_JUMP = rare(rf"\n *br label %({NAME}).*\s*\Z")
+_CALL = re.compile(r"\bcall (?!.*(?:@llvm\.| asm ))")
+_DEFINITION = re.compile(rf"^define\b[^@\n]*@({NAME})\((?s:.*?)^\}}", re.M)
+_LAST_JUMP = re.compile(rf"\n *br label %({NAME}).*\s*\Z")
 _STORE = 'call void asm sideeffect "", "~{memory}"()'
 _FLAT, _LDS, _UNSHARED = 0, 3, (4, 5, 6)  # Those are constant memory and scratch.
 _ACQUIRE = 4

@@ -5,15 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
-from igl._base.patterns import rare
 from igl._formats.mir.instructions import lay_out
 from igl._formats.mir.model import ADDED_WAIT, ASM_FENCE, Function, Instruction, Module
 from igl._formats.mir.syntax import blank_strings, split_commas
 from igl._target.op import Wait
 
-_MMRA = rare(r",?(?<!\s)\s++mmra\s+!\d+")
-_SIZE = rare(r"\b(load|store|unordered) (?:\([^()]*\)|\d+)")
-_POINTER = rare(r' (?:from|into|on) (?:`[^`]*`|(?:"[^"]*"|[^\s,()"])+)(?: [+-] \d+)?')
+_MMRA = re.compile(r",?(?<!\s)\s++mmra\s+!\d+")
+_SIZE = re.compile(r"\b(load|store|unordered) (?:\([^()]*\)|\d+)")
+_POINTER = re.compile(r' (?:from|into|on) (?:`[^`]*`|(?:"[^"]*"|[^\s,()"])+)(?: [+-] \d+)?')
 # LLVM prints `undef` after `dead` and `killed`, and before these.
 _AFTER_UNDEF = re.compile(r"early-clobber|renamable|debug-use|[%$]")
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import NamedTuple
-
-from igl._base.frozen import frozen
 
 
 class Step(NamedTuple):
@@ -16,7 +15,7 @@ class Step(NamedTuple):
     jumps: bool  # The next one does not follow it in the code.
 
 
-@frozen
+@dataclass(frozen=True)
 class TracedLoop:
     """A launch figure that the trace does not show is None.
 

@@ -14,7 +14,6 @@ from igl._backend.rewrite.final_code import FinalCode
 from igl._backend.route import toolchain_for
 from igl._base.errors import IglError
 from igl._base.files import read_bytes, staged
-from igl._base.frozen import frozen
 from igl._base.toolchain import Toolchain, find_toolchain
 from igl._frontends.api import exporting
 from igl._frontends.api.checking import check
@@ -70,7 +69,7 @@ class TunedFile:
     error: IglError | CheckError | None = None
 
 
-@frozen
+@dataclass(frozen=True)
 class BatchSettings:
     """All that decides a result, besides the input and the toolchain. A record's key hashes these
     fields by name, with those of `Settings`, so a change to either makes every record stale."""

@@ -13,7 +13,6 @@ from igl._backend.build import BackendError, Build
 from igl._backend.gate import RefusedCode
 from igl._backend.route import backend_for, llvm_default, open_route, toolchain_for
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._base.toolchain import Toolchain, find_toolchain
 from igl._explain.verdict import Verdict, judge
 from igl._frontends.api.scheduling import as_strategy, schedule
@@ -65,7 +64,7 @@ class Comparison:
         return as_csv(self.rows)
 
 
-@frozen
+@dataclass(frozen=True)
 class _Contender:
     name: str
     assemble: Callable[[], Build]

@@ -18,7 +18,6 @@ from igl._backend.reduce.shrinking import llvm_reduce, shrink
 from igl._backend.route import backend_for, toolchain_for
 from igl._base.errors import IglError
 from igl._base.files import write_atomically
-from igl._base.frozen import frozen
 from igl._base.process import command_words, run
 from igl._base.toolchain import find_toolchain
 from igl._dag.regions import blocks_in_loops, is_debug
@@ -121,7 +120,7 @@ def _blocks(program: Program, options: Options) -> Iterator[tuple[Function, Bloc
                 yield function, block
 
 
-@frozen
+@dataclass(frozen=True)
 class _Reducer:
     program: Program
     function: Function

@@ -7,9 +7,8 @@ import re
 import shutil
 import subprocess
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-
-from igl._base.frozen import frozen
 
 _WORD = re.compile(r'"((?:[^"\\]|\\.)*)"', re.S)
 _JOB = re.compile(r'^(?: "(?:[^"\\]|\\.)*")+$', re.M | re.S)
@@ -17,7 +16,7 @@ _DRIVERS_OWN = re.compile(r"--?save-temps|-MJ|-gen-cdb-fragment-path")
 _DIAGNOSTIC = re.compile(r"^\S+: .*\b(warning|note|remark): .*", re.M)
 
 
-@frozen
+@dataclass(frozen=True)
 class Job:
     words: tuple[str, ...]
 
@@ -50,7 +49,7 @@ class Job:
         return subprocess.run(self.words, stderr=output, close_fds=False).returncode
 
 
-@frozen
+@dataclass(frozen=True)
 class Plan:
     """`diagnostics` are the driver's own, which no job repeats."""
 

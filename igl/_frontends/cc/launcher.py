@@ -6,13 +6,13 @@ import fnmatch
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from igl._base.demangling import demangled
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._frontends.cc.jobs import Job, obstacle, plan_of
 from igl._store.folder import Entry, Store
 from igl._store.listing import KernelText
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from igl._tune.settings import Settings
 
 
-@frozen
+@dataclass(frozen=True)
 class Launcher:
     """Attributes:
     settings: For the search. Without them, only the store is used.

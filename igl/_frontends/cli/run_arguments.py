@@ -5,12 +5,12 @@ from __future__ import annotations
 import io
 import math
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from igl._base.errors import IglError, suggest
-from igl._base.frozen import frozen
 from igl._machine.execution.arguments import Argument
 from igl._machine.execution.formats import FORMATS, decode, encode, is_native, resolve
 from igl._machine.execution.values import Array
@@ -20,7 +20,7 @@ _MAX_BYTES = 1 << 32
 _RANDOM_INTEGERS = 8  # Small, so that sums of products stay in range.
 
 
-@frozen
+@dataclass(frozen=True)
 class Given:
     value: Argument
     format: str = ""  # Where the word names one.

@@ -8,7 +8,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import redirect_stdout
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
 import click
@@ -16,7 +16,6 @@ import click
 import igl
 from igl._base.errors import IglError, suggest
 from igl._base.files import encode, read_stream, staged
-from igl._base.frozen import frozen
 from igl._frontends.cli.notices import report as report
 from igl._target.subtarget import CPUS
 
@@ -129,7 +128,7 @@ job_options = together(strategy_option, strategy_settings, cpu_option, schedulin
 job_arguments = together(click.argument("path", metavar="IN"), job_options)
 
 
-@frozen
+@dataclass(frozen=True)
 class Job:
     program: igl.Program
     strategy: igl.Strategy | None

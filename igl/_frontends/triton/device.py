@@ -9,12 +9,10 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
-from igl._base.frozen import frozen
-
 _CHUNK = 16 << 20  # Bytes.
 
 
-@frozen
+@dataclass(frozen=True)
 class View:
     """A tensor, which begins `offset` bytes into a buffer."""
 

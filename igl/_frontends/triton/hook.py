@@ -10,12 +10,12 @@ import hashlib
 import secrets
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._frontends.triton.inductor import cover_inductor, is_compiling_a_choice
 from igl._frontends.triton.patching import AtLaunch, patch, watch_autotuner, watch_first_launch
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Report = dict[str, Any]  # JSON data, which Triton caches with the kernel as `metadata.igl`.
 
 
-@frozen
+@dataclass(frozen=True)
 class Kernel:
     """A kernel as Triton has compiled it.
 

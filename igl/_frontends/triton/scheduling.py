@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import asdict, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from igl._backend.build import Build
@@ -14,7 +14,6 @@ from igl._backend.gate import Gate, RefusedCode, blame, faults_of, mend_notes, s
 from igl._backend.route import Route
 from igl._backend.triton.codegen import TritonCodegen
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._base.words import counted
 from igl._formats.asm.resources import read_resources
 from igl._frontends.api.scheduling import Schedule, schedule
@@ -30,7 +29,7 @@ _NO_GROUP = "groups: [{mask: MFMA, size: 0}]"
 _OWN_CODE = "so this is Triton's own code"
 
 
-@frozen
+@dataclass(frozen=True)
 class Scheduling:
     strategy: Strategy | None
     options: Options
@@ -72,7 +71,7 @@ def figures_of(builds: dict[str, str], kernel: Kernel) -> dict[str, Report]:
     }
 
 
-@frozen
+@dataclass(frozen=True)
 class _Decision:
     """The code that takes the place of Triton's, if any does, and the reasons."""
 

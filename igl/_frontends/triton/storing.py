@@ -5,12 +5,11 @@ from __future__ import annotations
 import hashlib
 import secrets
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from igl._base.frozen import frozen
 from igl._base.proof_version import PROOF_VERSION
 from igl._frontends.stores import open_store
 from igl._frontends.triton.hook import Kernel, Report
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
     from igl._tune.settings import Settings
 
 
-@frozen
+@dataclass(frozen=True)
 class Storing:
     """Without `settings`, nothing is searched, and nothing heavy is imported."""
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from igl._base.errors import Span
-from igl._base.frozen import frozen
 from igl._base.jit import Bools
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 MAX_GROUPS = 50_000  # In one region.
 
 
-@frozen(eq=False, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class SchedGroup:
     """Up to `size` instructions that are to come after those of the pipeline's earlier groups."""
 

@@ -7,10 +7,9 @@ and the row to go to on either answer. `any`, `all` and `not` are only a matter 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from igl._base.frozen import frozen
 from igl._base.jit import Bools
 
 if TYPE_CHECKING:
@@ -32,7 +31,7 @@ FITS_BITS = 10  # Its result and those of the group's members are at most `numbe
 IS_NODE = 11  # It is node `number`.
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Rule:
     """A condition on the instructions that may join a group: LLVM's InstructionRule."""
 
@@ -45,7 +44,7 @@ class Rule:
         return f"{type(self).__name__}({arguments})" if arguments else type(self).__name__
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Test(Rule):
     kind: int
     nodes: Bools | None = None
@@ -53,7 +52,7 @@ class Test(Rule):
     seed: int = 0
 
 
-@frozen
+@dataclass(frozen=True)
 class Any(Rule):
     rules: tuple[Rule, ...]
 
@@ -61,7 +60,7 @@ class Any(Rule):
         return f"any({', '.join(map(str, self.rules))})"
 
 
-@frozen
+@dataclass(frozen=True)
 class All(Rule):
     rules: tuple[Rule, ...]
 
@@ -69,7 +68,7 @@ class All(Rule):
         return f"all({', '.join(map(str, self.rules))})"
 
 
-@frozen
+@dataclass(frozen=True)
 class Not(Rule):
     rule: Rule
 
@@ -77,7 +76,7 @@ class Not(Rule):
         return f"not({self.rule})"
 
 
-@frozen
+@dataclass(frozen=True)
 class Callback(Rule):
     """A rule written in Python. The solver asks it just before it places each node."""
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from igl._base.frozen import frozen
 from igl._base.jit import Bools
 from igl._dag.graph import Dag
 from igl._igrouplp.groups import predicates as p
@@ -16,7 +17,7 @@ PERM_OPCODES = ("V_PERM_B32_e64",)
 FMA_OPCODES = ("V_FMA_F32_e64", "V_PK_FMA_F32")
 
 
-@frozen
+@dataclass(frozen=True)
 class IsPipeExp(Rule):
     """The instruction leads to an MFMA, directly or through others."""
 
@@ -24,7 +25,7 @@ class IsPipeExp(Rule):
         return Test(p.REACHES_SET, dag.flagged("mfma"))
 
 
-@frozen
+@dataclass(frozen=True)
 class EnablesNthMFMA(Rule):
     """It leads to the `number`th of the MFMAs that follow the first TRANS, counted from 1."""
 
@@ -35,7 +36,7 @@ class EnablesNthMFMA(Rule):
         return Test(p.REACHES_SET, mfmas & (np.cumsum(mfmas) == self.number))
 
 
-@frozen
+@dataclass(frozen=True)
 class EnablesNthMFMAInChain(Rule):
     """It leads to the MFMA that is `number` steps down the chain of MFMAs from node `seed`."""
 
@@ -46,7 +47,7 @@ class EnablesNthMFMAInChain(Rule):
         return _chain_test(p.REACHES_CHAIN, dag, self.number, self.seed)
 
 
-@frozen
+@dataclass(frozen=True)
 class IsExactMFMA(Rule):
     """It is the MFMA that is `number` steps down the chain of MFMAs from node `seed`."""
 
@@ -57,7 +58,7 @@ class IsExactMFMA(Rule):
         return _chain_test(p.IS_IN_CHAIN, dag, self.number, self.seed)
 
 
-@frozen
+@dataclass(frozen=True)
 class LessThanNSuccs(Rule):
     """It has fewer than `size` data successors; with `intermediary`, so has each successor."""
 
@@ -68,7 +69,7 @@ class LessThanNSuccs(Rule):
         return p.Not(GreaterThanOrEqualToNSuccs(self.size, self.intermediary))
 
 
-@frozen
+@dataclass(frozen=True)
 class GreaterThanOrEqualToNSuccs(Rule):
     """It has `size` or more data successors; with `intermediary`, it or one successor has."""
 
@@ -81,7 +82,7 @@ class GreaterThanOrEqualToNSuccs(Rule):
         return p.Any((own, Test(p.HAS_SUCC_IN_SET, busy))) if self.intermediary else own
 
 
-@frozen
+@dataclass(frozen=True)
 class IsCvt(Rule):
     """It is V_CVT_F16_F32_e32 or V_CVT_I32_F32_e32."""
 
@@ -89,7 +90,7 @@ class IsCvt(Rule):
         return Test(p.IN_SET, dag.having(CVT_OPCODES))
 
 
-@frozen
+@dataclass(frozen=True)
 class IsFMA(Rule):
     """It is V_FMA_F32_e64 or V_PK_FMA_F32."""
 
@@ -97,7 +98,7 @@ class IsFMA(Rule):
         return Test(p.IN_SET, dag.having(FMA_OPCODES))
 
 
-@frozen
+@dataclass(frozen=True)
 class IsPipeAdd(Rule):
     """It is V_ADD_F32_e32."""
 
@@ -105,7 +106,7 @@ class IsPipeAdd(Rule):
         return Test(p.IN_SET, dag.having(ADD_OPCODES))
 
 
-@frozen
+@dataclass(frozen=True)
 class IsSuccOfPrevNthGroup(Rule):
     """It reads a result of the group `distance` back, or that group is still empty."""
 
@@ -115,7 +116,7 @@ class IsSuccOfPrevNthGroup(Rule):
         return Test(p.READS_GROUP, number=self.distance)
 
 
-@frozen
+@dataclass(frozen=True)
 class IsReachableFromPrevNthGroup(Rule):
     """A member of the group `distance` back leads to it, or that group is still empty."""
 
@@ -125,7 +126,7 @@ class IsReachableFromPrevNthGroup(Rule):
         return Test(p.BELOW_GROUP, number=self.distance)
 
 
-@frozen
+@dataclass(frozen=True)
 class OccursAtOrAfterNode(Rule):
     """Its node number is `number` or more."""
 
@@ -135,7 +136,7 @@ class OccursAtOrAfterNode(Rule):
         return Test(p.IN_SET, np.arange(len(dag)) >= self.number)
 
 
-@frozen
+@dataclass(frozen=True)
 class OccursAfterExp(Rule):
     """It comes after the region's first TRANS in the input."""
 
@@ -143,7 +144,7 @@ class OccursAfterExp(Rule):
         return Test(p.IN_SET, _after_first_trans(dag))
 
 
-@frozen
+@dataclass(frozen=True)
 class EnablesInitialMFMA(Rule):
     """It leads to one of the region's first four MFMAs."""
 
@@ -152,7 +153,7 @@ class EnablesInitialMFMA(Rule):
         return Test(p.REACHES_SET, mfmas & (np.cumsum(mfmas) <= 4))
 
 
-@frozen
+@dataclass(frozen=True)
 class IsPermForDSW(Rule):
     """It is a V_PERM_B32_e64 with an edge to an LDS store: the same store as the group's first."""
 
@@ -161,7 +162,7 @@ class IsPermForDSW(Rule):
         return p.All((Test(p.IN_SET, dag.having(PERM_OPCODES)), Test(p.SHARES_SUCC, stores)))
 
 
-@frozen
+@dataclass(frozen=True)
 class IsSuccOfPrevGroup(Rule):
     """It has an edge of any kind from the previous group, or that group is still empty."""
 
@@ -169,7 +170,7 @@ class IsSuccOfPrevGroup(Rule):
         return Test(p.FOLLOWS_GROUP, number=1)
 
 
-@frozen
+@dataclass(frozen=True)
 class VMEMSize(Rule):
     """With it, the group loads at most 128 bits. An empty group takes any load but a bundle."""
 
@@ -177,7 +178,7 @@ class VMEMSize(Rule):
         return p.All((Test(p.IN_SET, ~dag.having(["BUNDLE"])), Test(p.FITS_BITS, number=128)))
 
 
-@frozen
+@dataclass(frozen=True)
 class SharesPredWithPrevNthGroup(Rule):
     """A V_PERM_B32_e64 that feeds the group `distance` back leads to it, or that group is empty."""
 
@@ -187,7 +188,7 @@ class SharesPredWithPrevNthGroup(Rule):
         return Test(p.SHARES_PRED, dag.having(PERM_OPCODES), self.distance)
 
 
-@frozen
+@dataclass(frozen=True)
 class IsNode(Rule):
     """Its node number is `number`. Not in LLVM: it lets an analysis pick instructions itself."""
 

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from igl._base.frozen import frozen
 from igl._base.jit import Ints, inlined, lean, waiting_for_code
 from igl._base.records import Int64, Records, records, zeros
 from igl._igrouplp.solver.admit import admits
@@ -57,7 +57,7 @@ class _Tree(NamedTuple):
     best: Ints  # The memory of the best fit.
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class ExactFit:
     fit: State | None  # Only one that costs less than the bound.
     cost: int

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._base.jit import Ints
 from igl._base.records import records
 from igl._dag.clustering import cluster_loads, fuse_conditions
@@ -54,7 +53,7 @@ class Mutation:
     edges: Edges | None = None  # What a mutation written in Python has added.
 
 
-@frozen
+@dataclass(frozen=True)
 class MutationRequest:
     """What to do to one region."""
 

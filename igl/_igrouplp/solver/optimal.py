@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import itertools
 import math
+from dataclasses import dataclass
 from typing import Any
 
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._dag.graph import Dag
 from igl._igrouplp.groups import predicates as p
 from igl._igrouplp.solver.admit import admits
@@ -25,7 +25,7 @@ MAX_ITEMS = 400
 _FIXED = (p.IN_SET, p.IS_NODE, p.REACHES_SET, p.HAS_SUCC_IN_SET, p.IS_IN_CHAIN, p.REACHES_CHAIN)
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class OptimalFit:
     fit: State | None  # Only one that costs less than the greedy fit. Its `reach` has its edges.
     lower_bound: int

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import partial
 
 from igl._base.bits import insert, remove
-from igl._base.frozen import frozen
 from igl._base.records import zeros
 from igl._dag.graph import Dag
 from igl._igrouplp.groups.group import SchedGroup
@@ -26,7 +26,7 @@ from igl._igrouplp.solver.program import RuleProgram
 from igl._igrouplp.solver.steps import CHEAPEST, CHEAPEST_AND_LAST, solve_greedily
 
 
-@frozen(slots=True)
+@dataclass(frozen=True, slots=True)
 class LeftOut:
     """A node that a pipeline had groups for, and placed in none."""
 
@@ -35,7 +35,7 @@ class LeftOut:
     refused_by: Rule | None  # The first rule that refused it. None if the groups were all full.
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Solution:
     pipelines: list[list[SchedGroup]]  # In the order in which they were solved.
     members: list[list[list[int]]]  # The nodes of each group of each pipeline.

@@ -5,16 +5,16 @@ from __future__ import annotations
 import fnmatch
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from igl._base.frozen import frozen
 from igl._base.jit import Bools
 from igl._formats.mir.model import Instruction
 from igl._igrouplp.groups.masks import MASKS, Classifier
 
 
-@frozen
+@dataclass(frozen=True)
 class Selector:
     """The instructions that meet every condition given. Names are in upper case."""
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import MISSING, fields, replace
+from dataclasses import MISSING, dataclass, fields, replace
 from functools import partial
 
 from igl._base.errors import IglError, Span, suggest
-from igl._base.frozen import frozen
 from igl._dag.graph import Dag
 from igl._igrouplp.groups.masks import ALL, MASKS
 from igl._igrouplp.groups.predicates import IN_SET, All, Any, Callback, Not, Rule, Test
@@ -23,7 +22,7 @@ Names = frozenset[str] | None  # None once an analysis from a plugin may have ad
 SELECTOR_KEYS = ("mask", "opcode", "asm", "except")
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class _InClass(Rule):
     label: str
     test: Test

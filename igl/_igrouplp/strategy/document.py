@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
 
 from igl._base.errors import IglError, Span
 from igl._base.files import Source
-from igl._base.frozen import frozen
 
 VERSION = 2  # Version 1 has no `final`.
 MAX_BYTES = 1 << 20
@@ -25,7 +24,7 @@ _INTEGER = re.compile(r"[-+]?(?:[0-9]{1,19}|0x[0-9a-fA-F]{1,16})")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class YamlValue:
     """A scalar, a list or a mapping. `data` is the same as plain Python values."""
 

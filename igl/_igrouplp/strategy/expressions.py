@@ -6,13 +6,12 @@ import ast
 import operator
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
 from igl._base.errors import IglError, Span, suggest
-from igl._base.frozen import frozen
 from igl._base.rounding import ceil_div
 from igl._igrouplp.strategy.document import YamlValue
 
@@ -23,7 +22,7 @@ _LIMIT = 1 << 62
 Quantity = int | Sequence[int]
 
 
-@frozen
+@dataclass(frozen=True)
 class Scope:
     """What an expression can see: named quantities, and measures of the region's classes."""
 
@@ -113,7 +112,7 @@ def _bounded(number: int, span: Span) -> int:
     return number
 
 
-@frozen
+@dataclass(frozen=True)
 class _ExpressionCompiler:
     text: str
     span: Span

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from igl._base.errors import IglError, Span, suggest
-from igl._base.frozen import frozen
 
 if TYPE_CHECKING:
     from igl._igrouplp.groups.view import Graph
@@ -116,7 +115,7 @@ def mutation(function: Callable[..., object]) -> PythonMutation:
     return PythonMutation(function)
 
 
-@frozen
+@dataclass(frozen=True)
 class Extensions:
     rules: dict[str, PythonRule] = field(default_factory=dict)
     analyses: dict[str, Analysis] = field(default_factory=dict)

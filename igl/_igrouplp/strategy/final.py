@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._igrouplp.strategy.document import YamlValue
 
 BASES = ("compiler", "orders")
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class SavedFinal:
     """Attributes:
     from_orders: The build is that of the saved orders, and not the compiler's own.

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 from itertools import zip_longest
 
 import numpy as np
 
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._base.jit import Ints
 from igl._base.records import concatenate
 from igl._dag.edges import ARTIFICIAL, KIND_NAMES, chain
@@ -27,7 +27,7 @@ def stage_of(function: Function) -> str:
     return "post-ra" if function.post_ra else "pre-ra"
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class _RegionEntry:
     node: int
     opcode: str

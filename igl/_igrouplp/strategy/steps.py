@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from igl._base.errors import IglError, Span
-from igl._base.frozen import frozen
 from igl._formats.mir.limits import MAX_SYNC_IDS
 from igl._igrouplp.groups.group import MAX_GROUPS, SchedGroup
 from igl._igrouplp.groups.predicates import Rule
@@ -20,7 +19,7 @@ Bindings = tuple[tuple[str, Expression], ...]
 RuleMaker = Callable[[Scope, Classes], Rule | None]
 
 
-@frozen
+@dataclass(frozen=True)
 class Amount:
     """A size or a repeat count."""
 
@@ -35,7 +34,7 @@ class Amount:
         return amount
 
 
-@frozen
+@dataclass(frozen=True)
 class GroupStep:
     selector: Selector
     label: str
@@ -43,14 +42,14 @@ class GroupStep:
     rules: tuple[RuleMaker, ...]
 
 
-@frozen
+@dataclass(frozen=True)
 class BlockStep:
     repeat: Amount
     index: str
     steps: tuple[Step, ...]
 
 
-@frozen
+@dataclass(frozen=True)
 class Step:
     span: Span
     when: Expression | None

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from igl._base.errors import IglError, suggest
 from igl._base.files import Source, from_text
-from igl._base.frozen import frozen
 from igl._igrouplp.groups.group import SchedGroup
 from igl._igrouplp.strategy.extensions import Analysis, Decline, Extensions, PythonMutation
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _BUILT_IN = frozenset({"nodes", "pre_ra", "post_ra"})
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Expansion:
     groups: list[SchedGroup]  # In program order.
     quantities: Mapping[str, Quantity]  # Parameters, the analysis's results and the `let`s.

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
-from igl._base.frozen import frozen
 from igl._formats.mir.model import Operand
 from igl._machine.execution.faults import Unsupported
 from igl._machine.execution.machine import Machine
@@ -20,7 +20,7 @@ Locator = Callable[[Machine], list[LaneAccess]]
 _Term = Callable[[Machine], Array]
 
 
-@frozen
+@dataclass(frozen=True)
 class Footprint:
     """The offset of each piece from the address, and the size of all."""
 

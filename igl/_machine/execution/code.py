@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._formats.mir.model import Instruction
 from igl._target.op import Wait
 
 
-@frozen(slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False)
 class RunStatement:
     """One instruction, with the operands that MIR gives it.
 
@@ -29,7 +28,7 @@ class RunStatement:
     refusal: IglError | None = None
 
 
-@frozen
+@dataclass(frozen=True)
 class Code:
     """Blocks that fall through to the next, unless they are in `ends`.
 

@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from igl._base.frozen import frozen
 from igl._machine.execution import races
 from igl._machine.execution.code import RunStatement
 from igl._machine.execution.machine import Machine
@@ -25,7 +24,7 @@ from igl._target.opcodes import Opcode
 VMCNT, LGKMCNT = "vmcnt", "lgkmcnt"
 
 
-@frozen
+@dataclass(frozen=True)
 class Counting:
     """The counters that an opcode raises, and whether it returns in order with the others."""
 

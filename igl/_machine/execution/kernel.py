@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from igl._base.errors import IglError
 from igl._base.files import Source
-from igl._base.frozen import frozen
 from igl._machine.execution.code import Code
 from igl._machine.execution.machine import Triple
 from igl._machine.execution.operands import Context
@@ -18,7 +18,7 @@ MAX_WORKGROUP = 1024
 _MAX_SCRATCH = 1 << 17
 
 
-@frozen(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class LoadedKernel:
     """A kernel, and the state that it expects its waves to begin in.
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._base.rounding import ceil_div
 from igl._machine.execution.arguments import DISPATCH, KERNARG
 from igl._machine.execution.execution import Executor, Listing, NeedsMoreWorkgroups
@@ -27,7 +26,7 @@ _BATCH_WAVES = 32
 _MOST_WAVES = 2048  # Of a batch that has grown, because its workgroups wait for others.
 
 
-@frozen
+@dataclass(frozen=True)
 class Dispatch:
     """A launch that can be repeated: `memory` and `groups` give a new start each time."""
 

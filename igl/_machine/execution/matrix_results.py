@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Set
+from dataclasses import dataclass
 
 import numpy as np
 
-from igl._base.frozen import frozen
 from igl._machine.execution.machine import Machine
 from igl._machine.execution.values import Array
 from igl._target.opcodes import Opcode
@@ -30,7 +30,7 @@ def result_wait_states(opcode: Opcode, cpu: str) -> int:
     return passes + 3 + ("gfx950-insts" in features and passes > 2)
 
 
-@frozen(slots=True)
+@dataclass(frozen=True, slots=True)
 class _Result:
     line: int
     wait_states: int

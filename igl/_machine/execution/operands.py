@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any
 
-from igl._base.frozen import frozen
 from igl._base.rounding import ceil_div
 from igl._formats.mir.model import Instruction, Operand
 from igl._machine.execution.faults import Unsupported
@@ -42,7 +41,7 @@ def physical_words(register: str) -> list[str]:
     return words
 
 
-@frozen
+@dataclass(frozen=True)
 class Context:
     """What the instructions of one function have in common."""
 

@@ -6,16 +6,16 @@ import enum
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from igl._base.frozen import frozen
 from igl._machine.execution.machine import Machine
 from igl._machine.execution.values import Array, Value, tainted
 
 
-@frozen
+@dataclass(frozen=True)
 class Kind:
     """The type of an operand, which takes the low `bits` of its register.
 
@@ -67,7 +67,7 @@ class Spread(enum.Enum):
     UPWARD = "as in a sum or product, a bit depends on no higher bits"
 
 
-@frozen
+@dataclass(frozen=True)
 class AluOperation:
     results: tuple[Kind, ...]
     sources: tuple[Kind, ...]

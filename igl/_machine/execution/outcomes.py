@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._machine.execution.execution import Listing
 from igl._machine.execution.faults import KernelFault
 from igl._machine.execution.launch import Dispatch, Outcome, launch
@@ -16,7 +16,7 @@ from igl._machine.execution.memory import GlobalMemory
 DEFAULT_INTERLEAVINGS = 8
 
 
-@frozen
+@dataclass(frozen=True)
 class Outcomes:
     """Attributes:
     first: That of seed 0.

@@ -6,9 +6,10 @@ wave the interpreter happens to run first. Waves may write equal values to the s
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from igl._base.frozen import frozen
 from igl._machine.execution.values import Array
 
 READ, WRITE, UPDATE = range(3)
@@ -19,7 +20,7 @@ _WAVES = 0xFFFF
 _REWRITTEN = 1 << 16  # Among the writers: the byte has held two values since the barrier.
 
 
-@frozen
+@dataclass(frozen=True)
 class Race:
     access: int  # Index into the arrays of the access that completed the race.
     other_wave: int

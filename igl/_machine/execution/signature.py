@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._base.rounding import ceil_div, round_up
 from igl._formats.mir.model import Function, Module
 from igl._formats.mir.syntax import bracketed, split_commas
@@ -17,7 +17,7 @@ _TYPE = re.compile(r"""ptr(?: addrspace\(\d+\))?|<?\{.*\}>?|<.*?>|\[.*\]|%"[^"]*
 _MAX_NESTING = 32
 
 
-@frozen
+@dataclass(frozen=True)
 class Parameter:
     index: int
     name: str  # As in the IR, without the `%`.

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from igl._base.frozen import frozen
 from igl._formats.mir.model import Operand
 from igl._machine.execution import addressing, spaces
 from igl._machine.execution.addressing import Footprint, Locator
@@ -30,7 +30,7 @@ DATA = rf"(?P<width>{'|'.join(_WIDTHS)})(?P<half>_D16(?:_HI)?)?"
 _ORDER_MATTERS = re.compile(r"ADD_B?F|SWAP|XCHG|CMPST")
 
 
-@frozen
+@dataclass(frozen=True)
 class _Data:
     """What moves between registers and memory."""
 

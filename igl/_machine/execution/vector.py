@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from igl._base.frozen import frozen
 from igl._formats.mir.model import Operand
 from igl._machine.execution.float_ops import FLOAT_OPS, PAIRED_OPS
 from igl._machine.execution.integer_ops import INTEGER_OPS, truth_table
@@ -41,7 +40,7 @@ _KEEPS_HALF = re.compile(r"(?:FMAC?|MA[CD]|MAD[AM]K|DIV_FIXUP|M..3)_[FIU]16|(?:A
 Source = tuple[Operand, int]  # With its modifiers.
 
 
-@frozen
+@dataclass(frozen=True)
 class _Fields:
     sources: list[Source]  # Without a lane mask, which always comes last.
     mask: Operand

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 
 import numpy as np
 
-from igl._base.frozen import frozen
 from igl._base.rounding import ceil_div
 from igl._machine.execution.values import Array
 from igl._target.lds_phases import LdsPhases
@@ -16,7 +16,7 @@ _BITS = re.compile(r"_[BFIU](\d+)")
 _DWORDS = re.compile(r"DWORDX(\d)")
 
 
-@frozen
+@dataclass(frozen=True)
 class BankAccess:
     """Each lane touches `size` bytes at `base` + `lane_stride` * lane, plus each of `offsets`."""
 

@@ -6,9 +6,9 @@ import functools
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._formats.asm.model import AsmFunction
 from igl._machine.execution.decoded import as_instruction, physical_name
 from igl._machine.execution.opcodes import build_step
@@ -26,7 +26,7 @@ _SPILL = re.compile(r"(?:SCRATCH|(BUFFER))_(LOAD|STORE)_DWORD(?:X\d)?_(?:ST|OFFS
 _RESULTS = (*(f"v{n}" for n in range(32)), *(f"s{n}" for n in range(30)))  # Of a call.
 
 
-@frozen(slots=True)
+@dataclass(frozen=True, slots=True)
 class _Effect:
     """How an instruction makes `defs` of `uses`.
 

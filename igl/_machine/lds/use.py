@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from igl._base.frozen import frozen
 from igl._dag.loop import Loop
 from igl._formats.asm.model import AsmFunction, AsmModule
 from igl._machine.execution.decoded import physical_name
@@ -22,7 +22,7 @@ from igl._target.op import Op
 from igl._target.subtarget import Subtarget, subtarget
 
 
-@frozen
+@dataclass(frozen=True)
 class LdsUse:
     """An address counts as known if all that is unknown of it is the same in each lane of a wave.
 

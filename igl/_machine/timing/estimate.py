@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from igl._base.frozen import frozen
 from igl._dag.loop import Loop
 from igl._formats.mir.model import Function, Instruction
 from igl._machine.timing.bound import lower_bounds
@@ -18,7 +18,7 @@ from igl._target.op import Op
 from igl._target.subtarget import Subtarget, subtarget
 
 
-@frozen
+@dataclass(frozen=True)
 class Estimate:
     """Modelled clocks for one iteration of a loop in the steady state, or for straight code.
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from igl._base.frozen import frozen
+from dataclasses import dataclass
+
 from igl._machine.timing.sched_class import SIMDS
 
 
-@frozen
+@dataclass(frozen=True)
 class Residency:
     """The waves on one compute unit. They go to its SIMDs in turn, in whole workgroups.
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from igl._base.frozen import frozen
 from igl._target.op import Op
 
 UNITS = ("MFMA", "VALU", "TRANS", "LDS", "VMEM", "SALU", "WAIT")
@@ -57,7 +56,7 @@ class Delay(NamedTuple):
     other_wave: bool
 
 
-@frozen
+@dataclass(frozen=True)
 class Timeline:
     """One wave's way through one iteration of a loop, or through straight code.
 

@@ -7,12 +7,11 @@ runs anew each time, on LLVM's own dependences, as one in C++ would.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._base.jit import Ints
 from igl._base.records import records
 from igl._base.toolchain import find_toolchain
@@ -35,7 +34,7 @@ _KINDS = (DATA, ANTI, OUTPUT, BARRIER, MEMORY, MEMORY, ARTIFICIAL, CLUSTER, CLUS
 _Name = tuple[int, int, int]
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class LlvmSchedule:
     """Attributes:
     orders: For each region, the legal order nearest to LLVM's.

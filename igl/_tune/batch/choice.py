@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from igl._backend.gate import RefusedCode
 from igl._base.errors import IglError
-from igl._base.frozen import frozen
 from igl._tune.batch.measuring import Measure, Measurement, measure_all, winner
 from igl._tune.candidate import Candidate, Tuning, vector_registers, vetoes
 from igl._tune.caveats import judge_default_mir, slower_elsewhere
@@ -17,7 +16,7 @@ from igl._tune.settings import Settings
 _UNSOUND = "llc makes code of its MIR that needs a mend, which the input's order does not need"
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Choice:
     tuning: Tuning
     finalists: list[Candidate]  # The model's best first, and the default last.

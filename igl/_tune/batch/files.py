@@ -6,12 +6,12 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
 from igl._base.errors import IglError, suggest
 from igl._base.files import staged
-from igl._base.frozen import frozen
 from igl._formats.asm.reader import is_final_code
 from igl._formats.compiler_files import shipped_code
 
@@ -19,7 +19,7 @@ Format = Literal["mir", "s", "o", "hsaco"]
 FORMATS: tuple[Format, ...] = get_args(Format)
 
 
-@frozen
+@dataclass(frozen=True)
 class KernelFiles:
     input: str
     output: str

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from igl._backend.rewrite.allocation import RegisterBudget, allocate
 from igl._backend.rewrite.pipeline import Pipeline, build_pipeline, with_nops
 from igl._backend.rewrite.text import loop_lines
-from igl._base.frozen import frozen
 from igl._dag.final.graph import ModuloOrder, build_graph
 from igl._dag.final.shape import LoopShape
 from igl._formats.asm.model import AsmModule
@@ -27,7 +26,7 @@ _SQUEEZE_EFFORT = 0.1  # and with this share of the effort.
 _WARM = 0.5  # The heat for an order that is good already, as a share of a first one's.
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class FinalLoop:
     """A loop that can be rewritten, and what it takes as it is."""
 
@@ -38,7 +37,7 @@ class FinalLoop:
     clocks: Clocks
 
 
-@frozen
+@dataclass(frozen=True)
 class Recipe:
     """Attributes:
     prefetch: Start with the global loads an iteration early.
@@ -53,7 +52,7 @@ class Recipe:
     slow_memory: bool = False
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class Attempt:
     """`clocks` is None if the order found no registers. `changes` says in words what it does."""
 

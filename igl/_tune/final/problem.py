@@ -7,12 +7,11 @@ a problem of its own, and by turns they let a node pass any point, the back edge
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from igl._backend.rewrite.allocation import RegisterBudget
-from igl._base.frozen import frozen
 from igl._base.jit import Bools, Ints, kernel
 from igl._base.records import concatenate, records
 from igl._dag.final.graph import LoopGraph
@@ -121,7 +120,7 @@ class _CyclicBody:
         return body._replace(links=links, link_start=start)
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class _CyclicValues:
     """Values with one maker and the same readers count as one."""
 

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from igl._base.frozen import frozen
 from igl._base.words import counted
 from igl._check.code.fault import CodeFault
 from igl._check.code.hazards.kinds import kinds_of, mnemonic
@@ -25,7 +25,7 @@ _FORM = re.compile(r"_mac|_vgprcd|_f\d_f\d")
 _FIRST_NARROW_FORMAT = 2  # In cbsz and blgp, 0 and 1 are the 8-bit formats.
 
 
-@frozen(eq=False)
+@dataclass(frozen=True, eq=False)
 class _Shape:
     """The rules that instructions of the same kinds and passes come under.
 

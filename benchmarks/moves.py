@@ -13,16 +13,16 @@ import igl
 from benchmarks.tables import print_table
 from igl._backend.route import backend_for, llvm_default
 from igl._base.jit import Ints
-from igl._tune.annealing import Cooling, Effort, anneal, order_cost, weights_for
+from igl._opt.search.annealing import Cooling, Effort, anneal, order_cost, weights_for
+from igl._opt.search.moves import SearchProblem, lap_time, new_timings
 from igl._tune.mir_search import pressure_limit
-from igl._tune.moves import SearchProblem, lap_time, new_timings
 from igl._tune.settings import Settings
 from igl._tune.starts import find_starts
 from igl._tune.workspace import Workspace
 from tools import corpus
 
 _KERNELS = ("clang_attnfwd", "iree_attn", "iree_conv", "triton_attnbwd", "triton_gemm_fp8")
-_CHOSEN = Cooling(weights_for(Settings()))
+_CHOSEN = Cooling(weights_for(Settings().llvm_weight))
 # A method's cooling, and how many times it runs, each time from the best order so far.
 _METHODS = {
     "annealing (used)": (_CHOSEN, 1),

@@ -7,11 +7,11 @@ import pytest
 from hip import FIXTURES
 
 import igl
+from igl._backend.final_code import read_final_code
 from igl._backend.gate import read_final
 from igl._backend.llc.objects import assemble
-from igl._backend.rewrite import applying
-from igl._backend.rewrite.descriptor import declare_registers
-from igl._backend.rewrite.final_code import read_final_code
+from igl._formats.asm.declaring import declare_registers
+from igl._opt.lowering import applying
 from igl._target.subtarget import subtarget
 
 CPU = "gfx942"

@@ -8,7 +8,7 @@ from hip import FIXTURES, allocated, hip_to_ir
 import igl
 from igl._backend.misleading import guarded
 from igl._backend.route import backend_for, default_build, llvm_default, open_route
-from igl._tune.figures import Figures
+from igl._opt.search.figures import Figures
 
 CPU = "gfx942"
 HEAD = """#include "../wrong/kernel.h"

@@ -11,14 +11,13 @@ import igl
 from igl._backend.build import TIMEOUT, Build
 from igl._backend.gate import mended, read_final
 from igl._backend.llc.objects import assemble
-from igl._backend.rewrite.allocation import allocate
-from igl._backend.rewrite.descriptor import register_budget
-from igl._backend.rewrite.pipeline import build_pipeline
-from igl._dag.final.graph import build_graph
-from igl._dag.final.shape import shapes_of
+from igl._opt.form.shape import shapes_of
+from igl._opt.lowering.allocation import allocate, register_budget
+from igl._opt.lowering.graph import build_graph
+from igl._opt.lowering.pipeline import build_pipeline
+from igl._opt.search.orders import input_order
 from igl._target.op import keeps_old_bits
 from igl._target.subtarget import subtarget
-from igl._tune.final.orders import input_order
 from tests.final_kernels import SUM, kernel, results
 from tests.hip import FIXTURES, plain_llc
 from tests.test_verify import rules

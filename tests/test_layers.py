@@ -20,7 +20,7 @@ LAYERS = (
         "_igrouplp",
         "_sched",
     ),
-    *("_backend", "_tune", "_explain", "_gen", "_frontends"),
+    *("_backend", "_opt", "_tune", "_explain", "_gen", "_frontends"),
 )
 
 

@@ -5,9 +5,9 @@ from final_kernels import SUM, kernel
 
 from igl._backend.build import Build
 from igl._backend.gate import RefusedCode, read_final
-from igl._backend.rewrite.applying import apply_rewrites
-from igl._backend.rewrite.text import exit_label
-from igl._dag.final.shape import shapes_of
+from igl._opt.form.shape import shapes_of
+from igl._opt.lowering.applying import apply_rewrites
+from igl._opt.lowering.text import exit_label
 from tools import check_rewrites
 
 # `SUM`, with its load an iteration early and in a register of its own.

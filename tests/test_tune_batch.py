@@ -17,10 +17,10 @@ from tune_kernels import GEMM, QUICK, is_gone, script, trivial_mir, tuned_alone,
 
 import igl
 from igl._frontends.api.batch_tuning import tune_all
+from igl._opt.search.figures import LEAST_GAIN
 from igl._tune.batch import record, searches
 from igl._tune.batch.files import lay_out
 from igl._tune.batch.workers import LocalWorkers
-from igl._tune.figures import LEAST_GAIN
 
 
 def test_a_lost_worker_is_replaced_and_its_work_done_again(tmp_path):

@@ -12,18 +12,18 @@ from tune_kernels import GEMM, GOLDEN, tuned_alone
 import igl
 from igl._backend.build import Build
 from igl._backend.gate import read_final
-from igl._backend.rewrite.applying import apply_rewrites
-from igl._backend.rewrite.descriptor import named_registers
-from igl._backend.rewrite.text import exit_label
-from igl._dag.final.shape import shapes_of
+from igl._formats.asm.declaring import named_registers
 from igl._formats.asm.decode import Decoder
 from igl._formats.asm.disassembly import disassemble
+from igl._opt.form.shape import shapes_of
+from igl._opt.lowering.applying import apply_rewrites
+from igl._opt.lowering.text import exit_label
+from igl._opt.search.bounds import lower_bound
+from igl._opt.search.figures import tuned_loops
+from igl._opt.search.problem import _closure
+from igl._opt.search.warm_up import load_kernels
 from igl._target.op import keeps_old_bits
-from igl._tune.bounds import lower_bound
 from igl._tune.candidate import vector_registers
-from igl._tune.figures import tuned_loops
-from igl._tune.final.problem import _closure
-from igl._tune.warm_up import load_kernels
 from tools import corpus
 from tools.hip_kernels import counted
 from tools.trips import differing_trips
@@ -65,9 +65,9 @@ def test_a_load_moves_an_iteration_early_and_every_trip_count_is_right(write, ig
 def test_a_corpus_kernel_gives_the_same_bits_at_each_trip_count(
     name, write, toolchain, monkeypatch
 ):
-    monkeypatch.setattr("igl._tune.final.search.LEAST_GAIN", -1)
-    monkeypatch.setattr("igl._tune.figures.Clocks.beats", lambda *_: True)
-    monkeypatch.setattr("igl._tune.figures.Clocks.nowhere_above", lambda *_: True)
+    monkeypatch.setattr("igl._tune.final_search.LEAST_GAIN", -1)
+    monkeypatch.setattr("igl._opt.search.figures.Clocks.beats", lambda *_: True)
+    monkeypatch.setattr("igl._opt.search.figures.Clocks.nowhere_above", lambda *_: True)
     path = corpus.kernel(name)
     before = plain_llc(toolchain, path.read_text(), corpus.cpu_of(path))
     after = igl.tune(write(before), steps=3000).compile().assembly
@@ -96,7 +96,7 @@ def test_a_loop_that_cannot_be_rewritten_is_named_and_kept(line, words, write):
 
 
 def test_a_gain_that_does_not_hold_at_every_latency_is_told_of(write, monkeypatch):
-    monkeypatch.setattr("igl._tune.figures.Clocks.nowhere_above", lambda *_: False)
+    monkeypatch.setattr("igl._opt.search.figures.Clocks.nowhere_above", lambda *_: False)
     tuned = igl.tune(write(kernel(SUM)), steps=2000)
     assert not tuned.improved and "was turned down" in tuned.warnings[0]
 

@@ -11,7 +11,7 @@ from tune_kernels import ATTENTION
 import igl
 from igl._backend.gate import RefusedCode
 from igl._backend.llc.backend import Llc
-from igl._tune.figures import Figures
+from igl._opt.search.figures import Figures
 
 QUICK = ("--steps", 100, "--jobs", 1)
 

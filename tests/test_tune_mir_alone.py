@@ -5,7 +5,7 @@ from hip import hip_to_ir
 
 import igl
 from igl._dag.order import Order, nearest_legal
-from igl._tune.figures import Figures
+from igl._opt.search.figures import Figures
 from igl._tune.workspace import Workspace
 
 # The products can rise above the wait, and llc then spills the load's result.

@@ -18,19 +18,19 @@ from igl._dag.values import peak, pressure
 from igl._formats.mir.reader import parse_module
 from igl._frontends.api.exporting import pin
 from igl._machine.timing.estimate import estimate_mir
+from igl._opt.search.annealing import NO_LIMIT, Cooling, Effort, anneal, order_cost, weights_for
+from igl._opt.search.figures import LEAST_GAIN, Clocks
+from igl._opt.search.moves import Weights, cost, lap_time, new_timings, sweep
 from igl._tune import search
-from igl._tune.annealing import NO_LIMIT, Cooling, Effort, anneal, order_cost, weights_for
 from igl._tune.candidate import vector_registers, vetoes
 from igl._tune.caveats import judge_default_mir, slower_elsewhere
-from igl._tune.figures import LEAST_GAIN, Clocks
-from igl._tune.moves import Weights, cost, lap_time, new_timings, sweep
 from igl._tune.search import tune_program
 from igl._tune.settings import Settings
 from igl._tune.starts import Start, borrow
 from igl._tune.workspace import Workspace
 
 QUICK = Settings(steps=10_000, seed=2)
-COOLING = Cooling(weights_for(QUICK))
+COOLING = Cooling(weights_for(QUICK.llvm_weight))
 
 
 @pytest.fixture(scope="module")

@@ -11,10 +11,10 @@ from hip import FIXTURES, hip_to_assembly
 import igl
 from igl._backend.build import Build
 from igl._backend.gate import RefusedCode, read_final
-from igl._backend.rewrite.applying import apply_rewrites
-from igl._backend.rewrite.text import exit_label
-from igl._dag.final.graph import build_graph
-from igl._dag.final.shape import shapes_of
+from igl._opt.form.shape import shapes_of
+from igl._opt.lowering.applying import apply_rewrites
+from igl._opt.lowering.graph import build_graph
+from igl._opt.lowering.text import exit_label
 from igl._target.subtarget import subtarget
 
 MFMA = "ds_read_b64 {0}, v1\ns_waitcnt lgkmcnt(0)\nv_mfma_f32_4x4x4_16b_f16 a[0:3], {0}, {0}, 0"

@@ -17,18 +17,17 @@ import click
 import igl
 from igl._backend.build import Build
 from igl._backend.gate import RefusedCode, read_final
-from igl._backend.rewrite.allocation import allocate
-from igl._backend.rewrite.applying import apply_rewrites
-from igl._backend.rewrite.descriptor import register_budget
-from igl._backend.rewrite.pipeline import build_pipeline, with_nops
-from igl._backend.rewrite.text import loop_lines, with_loops
-from igl._dag.final.graph import LoopGraph, ModuloOrder, build_graph
-from igl._dag.final.shape import LoopShape, shapes_of
 from igl._formats.asm.model import AsmModule
 from igl._frontends.api.running import load_kernel, run_kernel
+from igl._opt.form.shape import LoopShape, shapes_of
+from igl._opt.lowering.allocation import allocate, register_budget
+from igl._opt.lowering.applying import apply_rewrites
+from igl._opt.lowering.graph import LoopGraph, ModuloOrder, build_graph
+from igl._opt.lowering.pipeline import build_pipeline, with_nops
+from igl._opt.lowering.text import loop_lines, with_loops
+from igl._opt.search.orders import input_order, prefetching_order
+from igl._opt.search.priorities import priority_after
 from igl._target.subtarget import subtarget
-from igl._tune.final.orders import input_order, prefetching_order
-from igl._tune.final.priorities import priority_after
 from tools.hip_kernels import counted
 from tools.hip_kernels.generate import CPUS
 from tools.hip_kernels.kernel import hip_ir

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from igl._base.tables import table_lines
 from igl._explain.summary import Json
-from igl._tune.figures import LEAST_GAIN
+from igl._opt.search.figures import LEAST_GAIN
 
 _REFERENCE = "llvm-default"
 _COUNTS = ("kernels", "wins", "ties", "losses", "failed", "more_spills", "fewer_waves", "met")

@@ -11,8 +11,8 @@ from pathlib import Path
 import igl
 from igl._base.jit import JitKernel, waiting_for_code
 from igl._base.jit.supply import keep, name_of, provide
+from igl._opt.search.warm_up import load_kernels
 from igl._sched.plan import Options
-from igl._tune.warm_up import load_kernels
 
 _MIR = """\
 name: loop

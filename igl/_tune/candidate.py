@@ -12,8 +12,8 @@ from igl._backend.gate import RefusedCode
 from igl._backend.route import Route
 from igl._base.rounding import round_up
 from igl._dag.order import Order
+from igl._opt.search.figures import Figures
 from igl._sched.run import CheckError
-from igl._tune.figures import Figures
 from igl._tune.settings import Settings
 from igl._tune.workspace import Workspace
 

@@ -11,9 +11,9 @@ from igl._base.errors import IglError
 from igl._dag.loop import hot_loops, read_loops
 from igl._dag.order import Order
 from igl._machine.timing.estimate import estimate_loop
+from igl._opt.search.figures import judge, tuned_loops
 from igl._target.subtarget import subtarget
 from igl._tune.candidate import Candidate, MirRoute, vetoes
-from igl._tune.figures import judge, tuned_loops
 from igl._tune.settings import Settings
 from igl._tune.workspace import Workspace
 

@@ -10,10 +10,10 @@ from igl._backend.gate import RefusedCode, read_final
 from igl._backend.route import Route
 from igl._base.errors import IglError
 from igl._base.jit import Ints
+from igl._opt.search.annealing import Cooling, Effort, anneal, weights_for
+from igl._opt.search.figures import judge, tuned_loops
 from igl._sched.run import CheckError
-from igl._tune.annealing import Cooling, Effort, anneal, weights_for
 from igl._tune.candidate import Candidate, vetoes
-from igl._tune.figures import judge, tuned_loops
 from igl._tune.settings import Settings
 from igl._tune.starts import Start
 from igl._tune.workspace import Workspace
@@ -42,7 +42,7 @@ def run_chain(
     workspace: Workspace, settings: Settings, route: Route, default: Build, chain: Chain
 ) -> ChainResult:
     outcome, order = ChainResult(), chain.start.order
-    size, cooling = sum(map(len, workspace.loops)), Cooling(weights_for(settings))
+    size, cooling = sum(map(len, workspace.loops)), Cooling(weights_for(settings.llvm_weight))
     for loop, limit in zip(workspace.loops, chain.limits, strict=True):
         effort, start = chain.effort * (len(loop) / size), loop.positions(order)
         positions, moves = anneal(loop.problem, start, limit, effort, chain.seed, cooling)

@@ -12,10 +12,10 @@ from igl._base.jit import Ints
 from igl._dag.operands import SGPR, VECTOR, VGPR
 from igl._dag.order import Order
 from igl._formats.asm.resources import Resources
+from igl._opt.search.annealing import Effort, order_cost, weights_for
 from igl._sched.budget import pressure_ceiling
 from igl._sched.program import Program
 from igl._target.subtarget import Subtarget
-from igl._tune.annealing import Effort, order_cost, weights_for
 from igl._tune.candidate import Candidate, MirRoute
 from igl._tune.chain import Chain, ChainResult, run_chain
 from igl._tune.rounds import rounds
@@ -106,7 +106,7 @@ class MirSearch:
     def _rank(self, starts: list[Start], more: int = 0) -> list[Start]:
         """Sort by the search's own cost, and keep one of each cost: most twins share an order."""
         pairs = list(zip(self._workspace.loops, self._limits(0.0, more), strict=True))
-        weights, by_cost = weights_for(self._settings), dict[float, Start]()
+        weights, by_cost = weights_for(self._settings.llvm_weight), dict[float, Start]()
         for start in starts:
             costs = (
                 order_cost(t.problem, t.positions(start.order), most, weights) for t, most in pairs

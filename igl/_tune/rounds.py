@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 
-from igl._tune.annealing import Effort
+from igl._opt.search.annealing import Effort
 
 # Each round's chains and its share of the effort: many short chains first, then a few long ones.
 _ROUNDS = ((6, 0.4), (4, 0.35), (2, 0.25))

@@ -9,22 +9,22 @@ from concurrent.futures import Executor
 from dataclasses import replace
 
 from igl._backend.build import TIMEOUT, Backend, Build
+from igl._backend.final_code import FinalCode
 from igl._backend.gate import read_final
-from igl._backend.rewrite.final_code import FinalCode
 from igl._backend.route import backend_for, default_build, open_route, toolchain_for
 from igl._base.errors import IglError
 from igl._base.jit import waiting_for_code
 from igl._dag.order import Order
+from igl._opt.search.annealing import Effort
+from igl._opt.search.figures import LEAST_GAIN, judge, tuned_loops
+from igl._opt.search.warm_up import load_kernels
 from igl._sched.program import Program
-from igl._tune.annealing import Effort
 from igl._tune.candidate import DEFAULT, INPUT, Candidate, MirRoute, Tuning, vetoes
-from igl._tune.figures import LEAST_GAIN, judge, tuned_loops
-from igl._tune.final.search import FinalSearch
+from igl._tune.final_search import FinalSearch
 from igl._tune.mir_search import MirSearch, chain_overhead
 from igl._tune.settings import Settings
 from igl._tune.starts import LLVM_ORDER, find_starts, recipes
 from igl._tune.tasks import Tasks
-from igl._tune.warm_up import load_kernels
 from igl._tune.workspace import Workspace
 
 _MIR_SHARE = 0.35  # Of the effort, where the final code is searched too,

@@ -9,6 +9,7 @@ from igl._base.errors import IglError
 from igl._base.toolchain import Toolchain
 from igl._igrouplp.strategy.strategy import Strategy
 from igl._machine.launch import Launch
+from igl._opt.search.attempt import RewriteSettings
 from igl._sched.plan import Options
 
 DEFAULT_BUDGET = 20.0
@@ -46,7 +47,7 @@ class Settings:
     jobs: int = 1
     allow_spills: bool = False
     allow_lower_occupancy: bool = False
-    llvm_weight: float = 0.75
+    llvm_weight: float = RewriteSettings.llvm_weight
     finalists: int = 4
     timeout: float = 60.0
     options: Options = field(default_factory=Options)
@@ -64,6 +65,10 @@ class Settings:
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
                 raise IglError(f"{name} must be a finite number above 0, not {value}")
+
+    @property
+    def rewrite(self) -> RewriteSettings:
+        return RewriteSettings(self.rename, self.rotate, self.priorities, self.llvm_weight)
 
     @property
     def repays_workers(self) -> bool:

@@ -18,9 +18,9 @@ from igl._formats.mir.model import Block, Instruction
 from igl._igrouplp.solver.mutation import MutationRequest, mutate
 from igl._igrouplp.strategy.library import list_strategies, load_strategy
 from igl._igrouplp.strategy.strategy import Strategy
+from igl._opt.search.warm_up import load_kernels
 from igl._sched.ordering import order_regions
 from igl._sched.plan import is_selected, strategy_regions
-from igl._tune.warm_up import load_kernels
 from igl._tune.workspace import Workspace
 
 # A user's strategy, or a shipped one's name or "", and its settings.

@@ -7,10 +7,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from igl._backend.build import Backend, Build
+from igl._backend.final_code import FinalCode
 from igl._backend.gate import RefusedCode, faults_of, read_final, standing_faults
-from igl._backend.rewrite.final_code import FinalCode
 from igl._base.errors import IglError
 from igl._dag.loop import asm_loops
+from igl._opt.search.figures import LEAST_GAIN
 from igl._sched.program import Program
 from igl._store.edits import edits_between, is_well_formed, with_edits
 from igl._store.folder import Entry, Verdict
@@ -20,7 +21,6 @@ from igl._tune.batch.choice import Choice, choose
 from igl._tune.batch.summary import summarise
 from igl._tune.batch.workers import LocalWorkers
 from igl._tune.candidate import Tuning
-from igl._tune.figures import LEAST_GAIN
 from igl._tune.search import tune_program
 from igl._tune.settings import Settings
 

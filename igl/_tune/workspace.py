@@ -22,11 +22,11 @@ from igl._igrouplp.groups.masks import Classifier, dialect_of
 from igl._igrouplp.solver.mutation import check_hints
 from igl._machine.timing.body import lower
 from igl._machine.timing.emission import Emitter
+from igl._opt.search.moves import SearchProblem, joined
 from igl._sched.plan import FunctionPlan, Options, check_selection, is_selected, movable_regions
 from igl._sched.program import Program
 from igl._sched.run import FunctionRun, rewrite
 from igl._target.subtarget import subtarget
-from igl._tune.moves import SearchProblem, joined
 
 
 class Workspace:

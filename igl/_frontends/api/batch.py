@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
-from igl._backend.rewrite.final_code import FinalCode
+from igl._backend.final_code import FinalCode
 from igl._backend.route import toolchain_for
 from igl._base.errors import IglError
 from igl._base.files import read_bytes, staged

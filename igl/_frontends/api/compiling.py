@@ -30,7 +30,7 @@ from igl._sched.plan import Options
 from igl._sched.program import Input, Program
 
 if TYPE_CHECKING:
-    from igl._backend.rewrite.final_code import FinalCode
+    from igl._backend.final_code import FinalCode
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ from igl._igrouplp.strategy.final import SavedFinal
 from igl._sched.program import Input, Program, as_program, parse
 
 if TYPE_CHECKING:
-    from igl._backend.rewrite.final_code import FinalCode
+    from igl._backend.final_code import FinalCode
 
 _Path = str | os.PathLike[str]
 
@@ -35,7 +35,7 @@ def load(
                 raise
         notes = [f"LLVM 22 cannot take this IR, so igl takes its compiler's assembly, {beside}"]
         content, path = read_bytes(beside), beside
-    from igl._backend.rewrite.final_code import read_final_code
+    from igl._backend.final_code import read_final_code
 
     code = read_final_code(content, path, cpu, find_toolchain(llc, lld) if llc or lld else None)
     return replace(code, notes=(*notes, *code.notes))
@@ -52,8 +52,8 @@ def as_input(
 
 def with_saved_loops(build: Build, cpu: str, saved: SavedFinal) -> Build:
     """They are proved again, so an edited file can never give wrong code."""
-    from igl._backend.rewrite.applying import apply_rewrites
-    from igl._dag.final.shape import shapes_of
+    from igl._opt.form.shape import shapes_of
+    from igl._opt.lowering.applying import apply_rewrites
 
     if not saved.loops:
         return build

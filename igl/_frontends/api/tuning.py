@@ -25,7 +25,7 @@ from igl._tune.batch.measuring import Measure as Measure
 from igl._tune.settings import Settings
 
 if TYPE_CHECKING:
-    from igl._backend.rewrite.final_code import FinalCode
+    from igl._backend.final_code import FinalCode
     from igl._tune.batch.choice import Choice
     from igl._tune.candidate import Tuning
 

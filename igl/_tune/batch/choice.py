@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 from igl._backend.gate import RefusedCode
 from igl._base.errors import IglError
+from igl._opt.search.figures import LEAST_GAIN
 from igl._tune.batch.measuring import Measure, Measurement, measure_all, winner
 from igl._tune.candidate import Candidate, Tuning, vector_registers, vetoes
 from igl._tune.caveats import judge_default_mir, slower_elsewhere
-from igl._tune.figures import LEAST_GAIN
 from igl._tune.settings import Settings
 
 _UNSOUND = "llc makes code of its MIR that needs a mend, which the input's order does not need"

@@ -16,10 +16,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from igl._backend.rewrite.final_code import FinalCode
+from igl._backend.final_code import FinalCode
+from igl._opt.search.figures import LEAST_GAIN
 from igl._sched.program import Program
 from igl._tune.candidate import Tuning
-from igl._tune.figures import LEAST_GAIN
 from igl._tune.search import tune_program
 from igl._tune.settings import Settings
 

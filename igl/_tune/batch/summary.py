@@ -7,11 +7,11 @@ from typing import Any
 
 from igl._backend.gate import read_final
 from igl._machine.timing.bound import compute_unit_bounds
+from igl._opt.search.bounds import lower_bound
+from igl._opt.search.figures import tuned_loops
 from igl._target.subtarget import subtarget
 from igl._tune.batch.choice import Choice
-from igl._tune.bounds import lower_bound
 from igl._tune.candidate import Candidate
-from igl._tune.figures import tuned_loops
 from igl._tune.settings import Settings
 
 VERSION = 1

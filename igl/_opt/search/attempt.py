@@ -5,20 +5,19 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass, replace
 
-from igl._backend.rewrite.allocation import RegisterBudget, allocate
-from igl._backend.rewrite.pipeline import Pipeline, build_pipeline, with_nops
-from igl._backend.rewrite.text import loop_lines
-from igl._dag.final.graph import ModuloOrder, build_graph
-from igl._dag.final.shape import LoopShape
 from igl._formats.asm.model import AsmModule
 from igl._machine.timing.emission import as_final
 from igl._machine.workload import Workload
-from igl._tune.annealing import NO_LIMIT, Cooling, Effort, weights_for
-from igl._tune.figures import Clocks, wave_clocks
-from igl._tune.final.orders import anneal_cyclic, input_order, prefetching_order
-from igl._tune.final.priorities import authors_levels, best_levels, priority_after, with_priorities
-from igl._tune.final.problem import CyclicProblem
-from igl._tune.settings import Settings
+from igl._opt.form.shape import LoopShape
+from igl._opt.lowering.allocation import RegisterBudget, allocate
+from igl._opt.lowering.graph import ModuloOrder, build_graph
+from igl._opt.lowering.pipeline import Pipeline, build_pipeline, with_nops
+from igl._opt.lowering.text import loop_lines
+from igl._opt.search.annealing import NO_LIMIT, Cooling, Effort, weights_for
+from igl._opt.search.figures import Clocks, wave_clocks
+from igl._opt.search.orders import anneal_cyclic, input_order, prefetching_order
+from igl._opt.search.priorities import authors_levels, best_levels, priority_after, with_priorities
+from igl._opt.search.problem import CyclicProblem
 
 _SQUEEZES = 3  # How often an order that finds no registers is annealed again, with fewer,
 _SQUEEZE = 0.03  # by this share of them,
@@ -35,6 +34,16 @@ class FinalLoop:
     workload: Workload
     budget: RegisterBudget
     clocks: Clocks
+
+
+@dataclass(frozen=True)
+class RewriteSettings:
+    """What a rewrite may change besides the order, and how much LLVM's latencies count."""
+
+    rename: bool = True
+    rotate: bool = True
+    priorities: bool = True
+    llvm_weight: float = 0.75
 
 
 @dataclass(frozen=True)
@@ -67,7 +76,7 @@ class Attempt:
 
 def run_attempt(
     loop: FinalLoop,
-    settings: Settings,
+    settings: RewriteSettings,
     recipe: Recipe,
     start: ModuloOrder | None,
     effort: Effort,
@@ -89,7 +98,7 @@ def run_attempt(
         heat = Cooling.hottest * (_WARM if start or squeezes else 1)
         share = _SQUEEZE_EFFORT if squeezes else 1 - _SQUEEZE_EFFORT
         limit, since = problem.limit(recipe.headroom) if is_free else NO_LIMIT, time.monotonic()
-        cooling = Cooling(weights_for(settings), hottest=heat)
+        cooling = Cooling(weights_for(settings.llvm_weight), hottest=heat)
         order, tried = anneal_cyclic(
             problem, order, limit, effort * share, seed + squeezes, cooling
         )

@@ -1,11 +1,10 @@
-"""The vector registers that a kernel may take without losing a wave, and declaring them."""
+"""Counting the registers that a kernel names, and declaring them in its file."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
 
-from igl._backend.rewrite.allocation import RegisterBudget
 from igl._base.files import Source
 from igl._base.rounding import round_up
 from igl._formats.asm.metadata import value_places
@@ -14,7 +13,7 @@ from igl._formats.asm.statements import split_statements
 from igl._target.op import Op, is_vector
 from igl._target.subtarget import Subtarget
 
-_ACCUM_GRANULE = 4
+ACCUM_GRANULE = 4
 
 
 def named_registers(ops: Iterable[Op]) -> tuple[int, int]:
@@ -22,23 +21,6 @@ def named_registers(ops: Iterable[Op]) -> tuple[int, int]:
     named = {register for op in ops for register in (*op.defs, *op.uses) if is_vector(register)}
     vgprs, agprs = (max((int(r[1:]) + 1 for r in named if r[0] == b), default=0) for b in "va")
     return vgprs, agprs
-
-
-def register_budget(function: AsmFunction, target: Subtarget, most: int | None) -> RegisterBudget:
-    """`most` limits the sum, though never to less than the function has. One that makes calls, or
-    has no descriptor, keeps to the registers that it has."""
-    vgprs, agprs = named_registers(function.ops())
-    declared, unified = function.descriptor.get("next_free_vgpr"), not target.agpr_file
-    if declared is None or function.calls:
-        return RegisterBudget(vgprs, agprs, unified)
-    waves = target.occupancy(declared)
-    if not unified:
-        return RegisterBudget(max(vgprs, min(target.vgpr_budget(waves), most or 256)), agprs, False)
-    total = min(target.vector_budget(waves), most or target.vgpr_file)
-    room = (total - agprs) // _ACCUM_GRANULE * _ACCUM_GRANULE
-    vgprs = max(vgprs, min(target.addressable_vgprs, room))
-    spare = min(target.addressable_vgprs, total - round_up(vgprs, _ACCUM_GRANULE))
-    return RegisterBudget(vgprs, max(agprs, spare), True)
 
 
 def declare_registers(
@@ -49,7 +31,7 @@ def declare_registers(
     if vgprs <= before[0] and agprs <= before[1]:
         return text
     vgprs, agprs, settings = max(vgprs, before[0]), max(agprs, before[1]), function.descriptor
-    offset = max(round_up(vgprs, _ACCUM_GRANULE), settings.get("accum_offset", 0))
+    offset = max(round_up(vgprs, ACCUM_GRANULE), settings.get("accum_offset", 0))
     total = max(vgprs, agprs) if target.agpr_file or not agprs else offset + agprs
     declared, name = max(total, settings["next_free_vgpr"]), re.escape(function.name)
     counts = {
@@ -60,7 +42,7 @@ def declare_registers(
         **{"; NumVgprs:": vgprs, "; NumAgprs:": agprs, "; TotalNumVgprs:": total},
         **{"; NumVGPRsForWavesPerEU:": declared, "; AccumOffset:": offset},
         "; VGPRBlocks:": round_up(declared, target.vgpr_granule) // target.vgpr_granule - 1,
-        "; COMPUTE_PGM_RSRC3_GFX90A:ACCUM_OFFSET:": offset // _ACCUM_GRANULE - 1,
+        "; COMPUTE_PGM_RSRC3_GFX90A:ACCUM_OFFSET:": offset // ACCUM_GRANULE - 1,
     }
     source = Source("", text)
     lines = list(source.lines)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from igl._backend.gate import read_final
-from igl._backend.rewrite.descriptor import register_budget
 from igl._base.jit import waiting_for_code
-from igl._dag.final.shape import loop_shape
 from igl._machine.launch import Launch
-from igl._tune.annealing import Effort
-from igl._tune.figures import Clocks, tuned_loops
-from igl._tune.final.attempt import FinalLoop, Recipe, run_attempt
-from igl._tune.settings import Settings
+from igl._opt.form.shape import loop_shape
+from igl._opt.lowering.allocation import register_budget
+from igl._opt.search.annealing import Effort
+from igl._opt.search.attempt import FinalLoop, Recipe, RewriteSettings, run_attempt
+from igl._opt.search.figures import Clocks, tuned_loops
 
 _LOOP = (
     "top:\nv_add_u32 v0, v1, v2\n" + "s_add_i32 s0, s0, 1\n" * 40 + "s_cbranch_scc1 top\ns_endpgm\n"
@@ -27,4 +26,4 @@ def load_kernels(_: object = None) -> None:
         register_budget(function, found.workload.target, None),
     )
     loop = FinalLoop(module, shape, found.workload, budget, Clocks(0, 0, 0))
-    run_attempt(loop, Settings(), Recipe(), None, Effort(moves=1), 0)
+    run_attempt(loop, RewriteSettings(), Recipe(), None, Effort(moves=1), 0)

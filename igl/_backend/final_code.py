@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from igl._backend.build import TIMEOUT, Build, Kind
 from igl._backend.gate import RefusedCode, mend_notes, mended, read_final
 from igl._backend.llc.backend import Llc
-from igl._backend.rewrite.descriptor import named_registers, with_metadata_counts
-from igl._backend.rewrite.rebuild import assembly_of
+from igl._backend.llc.rebuild import assembly_of
 from igl._base.errors import IglError, Span, suggest
 from igl._base.toolchain import Toolchain, find_toolchain
 from igl._check.code.calls import CallGraph
@@ -16,6 +15,7 @@ from igl._check.code.descriptor import register_findings
 from igl._check.code.fault import CodeFault
 from igl._dag.loop import asm_loops
 from igl._formats.asm.bundles import MAGIC, device_text
+from igl._formats.asm.declaring import named_registers, with_metadata_counts
 from igl._formats.asm.disassembly import ELF_MAGIC
 from igl._formats.asm.macros import expanded_text
 from igl._formats.asm.model import AsmFunction, AsmModule

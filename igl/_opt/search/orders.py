@@ -8,11 +8,11 @@ import time
 import numpy as np
 
 from igl._base.jit import Ints
-from igl._dag.final.graph import LoopGraph, ModuloOrder
-from igl._dag.final.memory import Effect, effects
-from igl._tune.annealing import TRIES, Cooling, Effort
-from igl._tune.final.problem import CyclicProblem
-from igl._tune.moves import cost, new_timings, sweep
+from igl._opt.form.memory import Effect, effects
+from igl._opt.lowering.graph import LoopGraph, ModuloOrder
+from igl._opt.search.annealing import TRIES, Cooling, Effort
+from igl._opt.search.moves import cost, new_timings, sweep
+from igl._opt.search.problem import CyclicProblem
 
 _MOVES_AT_A_CUT = 1000  # About what it takes to make setting up a cut cheap beside them.
 _IDLE_CUTS = 8  # After this many without a legal move, the order is taken to be forced.

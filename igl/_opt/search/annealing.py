@@ -11,8 +11,7 @@ import numpy as np
 
 from igl._base.jit import Ints
 from igl._dag.operands import BANKS
-from igl._tune.moves import SearchProblem, Weights, cost, new_timings, sweep
-from igl._tune.settings import Settings
+from igl._opt.search.moves import SearchProblem, Weights, cost, new_timings, sweep
 
 NO_LIMIT: Ints = np.full(BANKS, 1 << 30, np.int64)  # On register pressure.
 
@@ -48,8 +47,8 @@ class Cooling:
         return float(self.hottest * (self.coldest / self.hottest) ** spent)
 
 
-def weights_for(settings: Settings) -> Weights:
-    return Weights(slot=0.1, second=float(settings.llvm_weight), excess=0.2)
+def weights_for(llvm_weight: float) -> Weights:
+    return Weights(slot=0.1, second=float(llvm_weight), excess=0.2)
 
 
 def order_cost(problem: SearchProblem, order: Ints, limit: Ints, weights: Weights) -> float:

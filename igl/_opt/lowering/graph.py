@@ -10,12 +10,12 @@ from operator import or_
 import numpy as np
 
 from igl._base.jit import Ints
-from igl._dag.final.liveness import live_at
-from igl._dag.final.memory import Completion, Effect, Sharing, completions, is_ordered
-from igl._dag.final.publishing import find_sharing
-from igl._dag.final.shape import LoopShape, Node
-from igl._dag.final.webs import Webs, beside_shift_amounts, find_webs
 from igl._formats.asm.exec_mask import under_full_exec
+from igl._opt.form.liveness import live_at
+from igl._opt.form.memory import Completion, Effect, Sharing, completions, is_ordered
+from igl._opt.form.publishing import find_sharing
+from igl._opt.form.shape import LoopShape, Node
+from igl._opt.lowering.webs import Webs, beside_shift_amounts, find_webs
 from igl._target.op import PAIRS, Op, Register
 from igl._target.subtarget import Subtarget
 

@@ -9,9 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from igl._dag.final.graph import LoopGraph, ModuloOrder
-from igl._dag.final.webs import Value, Web, ends_block
+from igl._base.rounding import round_up
+from igl._formats.asm.declaring import ACCUM_GRANULE, named_registers
+from igl._formats.asm.model import AsmFunction
+from igl._opt.lowering.graph import LoopGraph, ModuloOrder
+from igl._opt.lowering.webs import Value, Web, ends_block
 from igl._target.op import Register
+from igl._target.subtarget import Subtarget
 
 _BANK = 256  # The AGPRs are numbered from here.
 _TRIPS = 3
@@ -27,6 +31,23 @@ class RegisterBudget:
     vgprs: int
     agprs: int
     either_bank: bool
+
+
+def register_budget(function: AsmFunction, target: Subtarget, most: int | None) -> RegisterBudget:
+    """`most` limits the sum, though never to less than the function has. One that makes calls, or
+    has no descriptor, keeps to the registers that it has."""
+    vgprs, agprs = named_registers(function.ops())
+    declared, unified = function.descriptor.get("next_free_vgpr"), not target.agpr_file
+    if declared is None or function.calls:
+        return RegisterBudget(vgprs, agprs, unified)
+    waves = target.occupancy(declared)
+    if not unified:
+        return RegisterBudget(max(vgprs, min(target.vgpr_budget(waves), most or 256)), agprs, False)
+    total = min(target.vector_budget(waves), most or target.vgpr_file)
+    room = (total - agprs) // ACCUM_GRANULE * ACCUM_GRANULE
+    vgprs = max(vgprs, min(target.addressable_vgprs, room))
+    spare = min(target.addressable_vgprs, total - round_up(vgprs, ACCUM_GRANULE))
+    return RegisterBudget(vgprs, max(agprs, spare), True)
 
 
 def number_of(register: Register) -> int:

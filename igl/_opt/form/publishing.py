@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence, Set
 from operator import or_
 
-from igl._dag.final.memory import Effect, Sharing, counters, effects
-from igl._dag.final.shape import LoopShape
 from igl._formats.asm.flow import propagate, reverse
 from igl._formats.asm.model import AsmFunction
 from igl._formats.asm.uniformity import uniform_code
+from igl._opt.form.memory import Effect, Sharing, counters, effects
+from igl._opt.form.shape import LoopShape
 from igl._target.op import Op
 from igl._target.subtarget import Subtarget
 

@@ -11,14 +11,14 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from igl._backend.mending import nop_counts
-from igl._backend.rewrite.allocation import shifted
-from igl._backend.rewrite.waits import place_waits
 from igl._check.code.hazards import hazard_faults
-from igl._dag.final.graph import LoopGraph, ModuloOrder
-from igl._dag.final.shape import PADDING, Jump, Node
-from igl._dag.final.webs import Web
 from igl._formats.asm.model import AsmBlock, AsmFunction, AsmModule
 from igl._formats.asm.respell import respell
+from igl._opt.form.shape import PADDING, Jump, Node
+from igl._opt.lowering.allocation import shifted
+from igl._opt.lowering.graph import LoopGraph, ModuloOrder
+from igl._opt.lowering.waits import place_waits
+from igl._opt.lowering.webs import Web
 from igl._target.op import Op, Wait, make_op
 from igl._target.opcodes import Opcode, Opcodes
 

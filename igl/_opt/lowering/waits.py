@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from igl._dag.final.memory import counters
-from igl._dag.final.shape import Node
+from igl._opt.form.memory import counters
+from igl._opt.form.shape import Node
 from igl._target.op import MAX_COUNT, Op, Wait
 from igl._target.subtarget import Subtarget
 

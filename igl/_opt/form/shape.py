@@ -15,10 +15,10 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from igl._dag.cycles import nested_cycles
-from igl._dag.final.hidden import hidden_register_uses
 from igl._dag.loop import Loop, asm_loops
 from igl._formats.asm.flow import reachable
 from igl._formats.asm.model import AsmFunction, AsmModule
+from igl._opt.form.hidden import hidden_register_uses
 from igl._target.op import PAIRS, Op
 from igl._target.opcodes import Opcodes
 

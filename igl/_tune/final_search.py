@@ -8,16 +8,16 @@ from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
 
 from igl._backend.gate import RefusedCode, read_final
-from igl._backend.rewrite.applying import apply_rewrites
-from igl._backend.rewrite.descriptor import register_budget
 from igl._base.errors import IglError
-from igl._dag.final.graph import ModuloOrder
-from igl._dag.final.shape import UnsupportedLoop, loop_shape
-from igl._tune.annealing import Effort
-from igl._tune.bounds import lower_bound
+from igl._opt.form.shape import UnsupportedLoop, loop_shape
+from igl._opt.lowering.allocation import register_budget
+from igl._opt.lowering.applying import apply_rewrites
+from igl._opt.lowering.graph import ModuloOrder
+from igl._opt.search.annealing import Effort
+from igl._opt.search.attempt import Attempt, FinalLoop, Recipe, run_attempt
+from igl._opt.search.bounds import lower_bound
+from igl._opt.search.figures import LEAST_GAIN, Clocks, judge, tuned_loops
 from igl._tune.candidate import Candidate
-from igl._tune.figures import LEAST_GAIN, Clocks, judge, tuned_loops
-from igl._tune.final.attempt import Attempt, FinalLoop, Recipe, run_attempt
 from igl._tune.rounds import rounds
 from igl._tune.settings import Settings
 from igl._tune.tasks import Tasks
@@ -125,7 +125,14 @@ class FinalSearch:
             chosen = self._bases(bases, width, number)
             work = [own for base in bases for own in self._work(base, chosen.count(base), effort)]
             calls = [
-                (subject.loop, self._settings, recipe, start, share, self._random.getrandbits(62))
+                (
+                    subject.loop,
+                    self._settings.rewrite,
+                    recipe,
+                    start,
+                    share,
+                    self._random.getrandbits(62),
+                )
                 for subject, recipe, start, share in work
             ]
             with self._tasks.map(run_attempt, calls) as results:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from igl._backend.rewrite.pipeline import Pipeline, priority_op
-from igl._dag.final.shape import LoopShape, Node
+from igl._opt.form.shape import LoopShape, Node
+from igl._opt.lowering.pipeline import Pipeline, priority_op
 from igl._target.op import Op
 
 _LEAST_GAIN = 0.985  # Less is no more than how the waves happen to fall into step.

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from igl._backend.mending import LABELS
-from igl._backend.rewrite.pipeline import Pipeline, nop_ops, priority_op, wait_op
-from igl._dag.final.shape import OPPOSITE, LoopShape, Node
 from igl._formats.asm.model import AsmModule
+from igl._opt.form.shape import OPPOSITE, LoopShape, Node
+from igl._opt.lowering.pipeline import Pipeline, nop_ops, priority_op, wait_op
 from igl._target.op import Op, Wait
 
 _LONGEST_HAZARD = 20  # Wait states.

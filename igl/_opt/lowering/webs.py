@@ -11,8 +11,8 @@ from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from igl._dag.final.shape import Node
 from igl._formats.asm.respell import can_respell
+from igl._opt.form.shape import Node
 from igl._target.op import Op, Register, is_vector, keeps_old_bits
 
 _DATA_OPERANDS = ("vdst", "vdata", "data0")

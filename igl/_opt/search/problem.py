@@ -11,20 +11,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from igl._backend.rewrite.allocation import RegisterBudget
 from igl._base.jit import Bools, Ints, kernel
 from igl._base.records import concatenate, records
-from igl._dag.final.graph import LoopGraph
-from igl._dag.final.shape import PADDING
 from igl._dag.graph import group_by
 from igl._dag.operands import BANKS
 from igl._dag.values import Values
 from igl._machine.timing.body import IN_LGKM, IN_VM, Body, Link, assemble, lower
 from igl._machine.timing.emission import Emitted
 from igl._machine.timing.memory import DWORD_BYTES
+from igl._opt.form.shape import PADDING
+from igl._opt.lowering.allocation import RegisterBudget
+from igl._opt.lowering.graph import LoopGraph
+from igl._opt.search.moves import SearchProblem
 from igl._target.op import Op, is_vector
 from igl._target.subtarget import Subtarget
-from igl._tune.moves import SearchProblem
 
 _TOTAL, _VGPRS, _AGPRS = range(3)  # What the annealer's banks count here.
 

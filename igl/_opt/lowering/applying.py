@@ -8,13 +8,13 @@ from dataclasses import replace
 from igl._backend.build import TIMEOUT, Build
 from igl._backend.gate import RefusedCode, mended, read_final
 from igl._backend.llc.objects import assemble
-from igl._backend.rewrite.descriptor import declare_registers, named_registers
-from igl._backend.rewrite.text import exit_label, first_line, with_loops
 from igl._base.toolchain import find_toolchain
 from igl._check.code.contract import Contract
 from igl._check.rewrite import difference
-from igl._dag.final.shape import LoopShape
+from igl._formats.asm.declaring import declare_registers, named_registers
 from igl._formats.asm.model import AsmFunction, AsmModule
+from igl._opt.form.shape import LoopShape
+from igl._opt.lowering.text import exit_label, first_line, with_loops
 from igl._target.subtarget import subtarget
 
 _BRANCH_REACH = (1 << 17) - 4096  # In bytes, less some for alignment.

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Set
 from typing import NamedTuple
 
-from igl._dag.final.shape import INDEXED
 from igl._formats.asm.flow import propagate, reverse
 from igl._formats.asm.model import AsmFunction
+from igl._opt.form.shape import INDEXED
 from igl._target.op import Op, Register, is_vector, keeps_old_bits
 
 ALL_VECTOR = frozenset(f"{bank}{number}" for bank in "va" for number in range(256))

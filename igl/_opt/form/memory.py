@@ -13,7 +13,7 @@ from enum import Flag, auto
 from functools import cache
 from typing import NamedTuple
 
-from igl._dag.final.shape import PADDING
+from igl._opt.form.shape import PADDING
 from igl._target.op import MAX_COUNT, Op
 
 

@@ -1,1 +1,0 @@
-"""The back end for final code: an order of a loop gets its registers, waits and text."""

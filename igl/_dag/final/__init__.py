@@ -1,1 +1,0 @@
-"""The dependences of a loop of final code, round its back edge too."""

@@ -1,0 +1,1 @@
+"""From the editable form to assembly: order, registers, waits, nops and text."""

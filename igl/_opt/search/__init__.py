@@ -1,0 +1,1 @@
+"""The search for an order, steered by the timing model."""

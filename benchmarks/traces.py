@@ -1,4 +1,4 @@
-"""The simulator against thread traces of real GPUs. The table is that of docs/simulate.md.
+"""The simulator against thread traces of real GPUs. The table is that of docs/guides/simulate.md.
 
 FOLDER has loops.csv, with a row for each loop: name, family, mcpu, waves, workgroup_waves,
 ping_pong, scratch_ops and median_clocks. NAME.csv has the loop's instructions as they ran, each

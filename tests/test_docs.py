@@ -15,7 +15,7 @@ from tools import reference
 from tools.pages import blocks
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def checkout(tmp_path, monkeypatch):
 
 def test_the_tutorial_runs_and_prints_what_it_shows(checkout, igl_cli):
     commands = 0
-    for language, text in blocks("tutorial.md"):
+    for language, text in blocks("start/tutorial.md"):
         if language != "console":
             Path(text.partition("\n")[0].removeprefix("# ")).write_text(text)
             continue
@@ -46,13 +46,13 @@ def test_the_tutorial_runs_and_prints_what_it_shows(checkout, igl_cli):
 
 
 def test_the_python_example_runs(checkout, capsys):
-    ((_, code),) = blocks("python.md")
+    ((_, code),) = blocks("guides/python.md")
     exec(code, {})
     assert "occupancy=4" in capsys.readouterr().out
 
 
 def test_the_examples_of_the_format_apply(tmp_path, kernel_mir):
-    program, examples = igl.parse(kernel_mir("iree_attn")), blocks("strategies.md")
+    program, examples = igl.parse(kernel_mir("iree_attn")), blocks("guides/strategies.md")
     strategies = [igl.parse_strategy(text) for language, text in examples if language == "yaml"]
     plugin = tmp_path / "plugin.py"
     plugin.write_text("".join(text for language, text in examples if language == "python"))
@@ -79,7 +79,7 @@ def test_an_editor_accepts_each_shipped_strategy(strategy):
         jsonschema.validate(yaml.safe_load(strategy.text) | {"group": []}, schema)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     prose = re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.M | re.S)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)

@@ -116,7 +116,7 @@ def test_each_example_holds_on_an_attention_kernel(path, kernel_mir):
 
 
 def test_the_tutorial_goes_from_an_idea_to_the_corpus_table(tmp_path, monkeypatch, capsys):
-    (code,) = (text for language, text in blocks("mutations.md") if language == "python")
+    (code,) = (text for language, text in blocks("guides/mutations.md") if language == "python")
     (folder := tmp_path / "fixtures" / "kernels").mkdir(parents=True)
     for kernel in map(corpus.kernel, ("triton_gemm_f16", "iree_matmul")):
         (folder / kernel.name).symlink_to(kernel)

@@ -309,13 +309,14 @@ def test_the_same_fault_however_the_file_is_written(data):
 
 
 def test_the_manual_names_every_wait_state_rule():
-    named = re.findall(r"^\| `([\w-]+)`", (ROOT / "docs" / "verify.md").read_text(), re.M)
+    named = re.findall(r"^\| `([\w-]+)`", (ROOT / "docs/reference/verify.md").read_text(), re.M)
     assert {rule.name for cpu in CPUS for rule in subtarget(cpu).wait_state_rules} <= {*named}
 
 
 def test_the_account_of_llvms_rules_names_only_rules_of_the_manual():
     manual, account = (
-        (ROOT / "docs" / page).read_text() for page in ("verify.md", "llvm-rules.md")
+        (ROOT / "docs" / page).read_text()
+        for page in ("reference/verify.md", "internals/llvm-rules.md")
     )
     kept = re.findall(r"^\|.*\| (?:Rules?|Notes?|Precaution) ([^|.]*)", account, re.M)
     named = {name for cell in kept for name in re.findall(r"`([\w-]+)`", cell)}

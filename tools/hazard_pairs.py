@@ -105,7 +105,7 @@ def compare(cpu: str, runs: Sequence[Sequence[Op]]) -> Agreement:
 
 
 def _departure(fault: CodeFault, ops: Sequence[Op], llvm_count: int) -> str | None:
-    """Name the gap in LLVM 22 that makes it ask for less. docs/verify.md lists them."""
+    """Name the gap in LLVM 22 that makes it ask for less. docs/reference/verify.md lists them."""
     assert fault.first and fault.second
     if source := _DEPARTURE.search(fault.message):
         return f"{fault.rule} ({source[1]})"

@@ -76,7 +76,7 @@ def _strategy_reference() -> str:
         *(
             "# Strategy reference",
             _NOTICE,
-            "[Writing strategies](strategies.md) explains the format.",
+            "[Writing strategies](../guides/strategies.md) explains the format.",
         ),
         *("## Shipped strategies", _strategies(), "## Masks", masks, "## Rules", _rules()),
         *("## Analyses", *_analyses(), "## Keys", *_keys()),
@@ -107,7 +107,9 @@ def _indent(text: str) -> str:
 def _api_reference() -> str:
     names = sorted(dir(igl), key=lambda name: (name[0].isupper(), name))
     entries = (f"### `{n}`\n\n```text\n{_entry(f'igl.{n}', getattr(igl, n))}\n```" for n in names)
-    intro = "These are all the public names. [Using igl from Python](python.md) has examples."
+    intro = (
+        "These are all the public names. [Using igl from Python](../guides/python.md) has examples."
+    )
     return "\n\n".join(["# Python reference", _NOTICE, intro, *entries]) + "\n"
 
 
@@ -126,8 +128,8 @@ TEXT = """\\
 def pages() -> dict[Path, str]:
     return {
         DOCS.with_name("igl") / "_frontends" / "help_text.py": _help_text(),
-        DOCS / "reference.md": _strategy_reference(),
-        DOCS / "python-reference.md": _api_reference(),
+        DOCS / "reference/strategies.md": _strategy_reference(),
+        DOCS / "reference/python.md": _api_reference(),
         DOCS / "strategy.schema.json": json.dumps(strategy_schema(), indent=2) + "\n",
     }
 

@@ -1,7 +1,8 @@
 """Edits to MIR that keep LLVM's own schedulers from known misorders.
 
-They take some overlapping accesses for disjoint (docs/llvm.md), and may sink the use that completes
-a read below the flag or the DMA that lets its bytes be overwritten. Final code shows neither.
+They take some overlapping accesses for disjoint (docs/internals/llvm.md), and may sink the use that
+completes a read below the flag or the DMA that lets its bytes be overwritten. Final code shows
+neither.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Whether what was asked for is met in the final order. docs/explain.md gives the definition."""
+"""Whether what was asked for is met in the final order. See docs/guides/explain.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The store on disk: one small JSON file for each kernel. docs/store.md gives the format."""
+"""The store on disk: one small JSON file for each kernel. See docs/reference/store.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""docs/hip.md, with Debian's clang and HIP headers."""
+"""docs/guides/hip.md, with Debian's clang and HIP headers."""
 
 import re
 
@@ -10,7 +10,7 @@ import igl
 from igl._formats.asm.bundles import device_object
 from tools.pages import blocks
 
-CMAKE, HIP, COMPILE, EXPORT, REBUILD, OLDER = (text for _, text in blocks("hip.md"))
+CMAKE, HIP, COMPILE, EXPORT, REBUILD, OLDER = (text for _, text in blocks("guides/hip.md"))
 # Debian's device libraries are for an older clang, and its headers use a macro that 22 has dropped.
 FLAGS = "-nogpulib -D__AMDGCN_WAVEFRONT_SIZE=64 -Wno-everything"
 KERNELS = {"streams": "_ZN4demo6streamILi2EEEvPKfPfi", "rows": "_Z4rowsPKfPfi"}

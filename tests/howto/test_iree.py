@@ -1,11 +1,11 @@
-"""docs/iree.md, on the release that it names."""
+"""docs/guides/iree.md, on the release that it names."""
 
 import igl
 from tools.pages import blocks
 
 
 def test_the_module_holds_the_tuned_kernel(shell, tmp_path):
-    commands = "".join(text for _, text in blocks("iree.md"))
+    commands = "".join(text for _, text in blocks("guides/iree.md"))
     assert "substituted with object file" in shell(
         commands.replace("igl tune", "igl tune --budget 6")
     )

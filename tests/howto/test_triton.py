@@ -1,4 +1,4 @@
-"""docs/triton.md, on each version of Triton that it names."""
+"""docs/guides/triton.md, on each version of Triton that it names."""
 
 import json
 import re
@@ -10,7 +10,9 @@ import pytest
 from tools.pages import blocks
 
 HERE = Path(__file__).parent
-TUNE_ONCE, STRATEGY, DUMPS = (text for language, text in blocks("triton.md") if language == "sh")
+TUNE_ONCE, STRATEGY, DUMPS = (
+    text for language, text in blocks("guides/triton.md") if language == "sh"
+)
 TUNE, APPLY = TUNE_ONCE.replace("--tune", "--tune --budget 4").splitlines()
 
 

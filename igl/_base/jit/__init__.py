@@ -1,4 +1,4 @@
-"""The decorator for numba kernels. docs/design.md says how they come to be machine code."""
+"""The decorator for numba kernels. docs/internals/design.md says how they become machine code."""
 
 from __future__ import annotations
 

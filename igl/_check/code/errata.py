@@ -1,4 +1,4 @@
-"""Single instructions that a GPU or llc gets wrong. docs/verify.md has the sources."""
+"""Single instructions that a GPU or llc gets wrong. docs/reference/verify.md has the sources."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""All checks of final code by itself. docs/verify.md lists the rules and their limits."""
+"""All checks of final code by itself. docs/reference/verify.md lists the rules and their limits."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The proof that final code with rewritten loops does what its input does. See docs/proof.md."""
+"""The proof that rewritten final code does what its input does. See docs/internals/proof.md."""
 
 from igl._check.rewrite.proof import difference
 

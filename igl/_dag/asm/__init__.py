@@ -1,4 +1,4 @@
 """The dependences that inline asm and hand-written waits have, and that LLVM does not see.
 
-docs/inline-asm.md has the rules.
+docs/reference/inline-asm.md has the rules.
 """

@@ -18,10 +18,10 @@ from igl._formats.asm.reader import read_code
 class Diagnostic:
     """A rule that final code breaks, or a place that igl cannot judge. `str()` shows the lines.
 
-    `rule` is a stable name from docs/verify.md, such as "lgkmcnt" or "store-data". `span` is the
-    instruction at fault, or the function's label if no one instruction is. `cause` is the earlier
-    instruction that makes it so. In an object file, both are lines of the disassembly, which end
-    in the instruction's address.
+    `rule` is a stable name from docs/reference/verify.md, such as "lgkmcnt" or "store-data".
+    `span` is the instruction at fault, or the function's label if no one instruction is. `cause`
+    is the earlier instruction that makes it so. In an object file, both are lines of the
+    disassembly, which end in the instruction's address.
     """
 
     severity: Literal["error", "note"]

@@ -106,7 +106,7 @@ def descriptor(at: Operands, operand: Operand) -> Callable[[Machine], tuple[Arra
 
 
 def buffer(at: Operands, mode: str, uses: list[Operand], footprint: Footprint) -> Locator:
-    """Footprint out of range make no access. docs/run.md gives the sources of the range check."""
+    """Lanes out of range make no access. docs/reference/run.md has the range check's sources."""
     vector, (resource, scalar, immediate) = (
         ([], uses[:3]) if mode == "OFFSET" else (uses[:1], uses[1:4])
     )

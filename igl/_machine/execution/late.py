@@ -1,7 +1,8 @@
 """Accesses that take effect at the latest moment that the hardware allows: when a wait needs them.
 
-The rules are those of the memory model in LLVM's AMDGPUUsage, without tgsplit. docs/run.md lists
-them. It is always legal for an access to take effect sooner, so each doubt is settled that way.
+The rules are those of the memory model in LLVM's AMDGPUUsage, without tgsplit.
+docs/reference/run.md lists them. It is always legal for an access to take effect sooner, so each
+doubt is settled that way.
 """
 
 from __future__ import annotations

@@ -103,4 +103,4 @@ def _hint(name: str) -> str:
         return "calls run only in final code: compile the kernel, and run its assembly"
     if name.startswith(("V_SET_INACTIVE", "STRICT_W")):
         return "LLVM has not yet worked out which instructions run in whole-wave mode"
-    return "docs/run.md lists what the interpreter executes"
+    return "docs/reference/run.md lists what the interpreter executes"

@@ -1,4 +1,4 @@
-"""The wait states that final code must keep, which docs/verify.md lists."""
+"""The wait states that final code must keep, which docs/reference/verify.md lists."""
 
 from igl._check.code.hazards.scan import hazard_faults
 

@@ -15,6 +15,7 @@ from benchmarks.timing import best_of, process
 from igl._base.jit import waiting_for_code
 from igl._base.toolchain import find_toolchain
 from igl._sched.plan import plan
+from igl._sched.program import parse_program
 from tools import corpus, parity, random_kernels
 
 _ONE_SOLVE = (
@@ -33,7 +34,9 @@ def _cases(count: int) -> Iterator[tuple[str, str, int]]:
         ir = random_kernels.module([seed], hints, steps=12)
         if " asm " in ir:  # igl would keep more edges than LLVM.
             continue
-        fits = [own["fit"] for own in igl.schedule(igl.parse(ir), None, probe).summary["regions"]]
+        fits = [
+            own["fit"] for own in igl.schedule(parse_program(ir), None, probe).summary["regions"]
+        ]
         if 200_000 < sum(fit["branches"] for fit in fits if fit) < probe.solver.max_branches:
             yield f"random pipelines, seed {seed}", ir, 0
             if (found := found + 1) == count:
@@ -44,8 +47,8 @@ def _cases(count: int) -> Iterator[tuple[str, str, int]]:
 
 def _row(name: str, ir: str, limit: int, path: Path) -> list[object]:
     solver = igl.SolverOptions(exact=True, max_branches=limit, time_limit=0)
-    program, options = igl.parse(ir), igl.Options(alias="none", solver=solver)
-    path.write_text(program._unedited(), encoding="utf-8")
+    program, options = parse_program(ir), igl.Options(alias="none", solver=solver)
+    path.write_text(program.backend_mir(), encoding="utf-8")
     llc = [str(find_toolchain().llc), *_ONE_SOLVE, str(path)]
     theirs = process([*llc, *parity.llvm_flags(solver)], 1).seconds - process(llc, 1).seconds
     ours = best_of(3, lambda: plan(program, None, options))

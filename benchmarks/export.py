@@ -17,6 +17,7 @@ from igl._backend.route import backend_for, llvm_default
 from igl._dag.loop import Loop, hottest_loop
 from igl._frontends.api.exporting import export, pin
 from igl._machine.timing.estimate import estimate_loop
+from igl._sched.program import parse_program
 from igl._target.op import Op
 from igl._target.subtarget import subtarget
 from tools import corpus
@@ -44,10 +45,10 @@ def with_hints(hints: str) -> str:
 
 def rows(path: Path, strategy: Path) -> list[list[str]]:
     result, ordered = export(path, strategy), igl.schedule(path, strategy)
-    tuned = igl.compile(igl.parse(ordered.mir))
+    tuned = igl.compile(parse_program(ordered.mir))
     (kept,) = result.survival
     wanted, cpu = assembly_classes(hottest_loop(tuned.assembly).lines), corpus.cpu_of(path)
-    fenced = igl.parse(pin(ordered))
+    fenced = parse_program(pin(ordered))
     pinned = hottest_loop(llvm_default(fenced, backend_for(fenced)).assembly)
     default, best = kept.default.clocks or 0, kept.scheduled.clocks or 0
 

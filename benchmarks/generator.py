@@ -12,6 +12,7 @@ from benchmarks.tables import print_table
 from igl._backend.build import Build
 from igl._backend.route import backend_for, llvm_default
 from igl._base.toolchain import find_toolchain
+from igl._sched.program import LoadedProgram, as_program
 from tools import corpus
 
 _CPU = "gfx942"
@@ -23,15 +24,15 @@ _CORPUS = {
 }
 
 
-def kernels() -> Iterator[tuple[str, igl.Program]]:
+def kernels() -> Iterator[tuple[str, LoadedProgram]]:
     variants = [(transposed, stages, None) for transposed in (False, True) for stages in (1, 2, 3)]
     for transposed, stages, tile in (*variants, (True, 2, _IREE_TILE)):
         problem = igl.Gemm(4096, 4096, 4096, transpose_b=transposed)
         kernel = igl.generate(problem, cpu=_CPU, stages=stages, tile=tile)
         layout, sizes = "N x K" if transposed else "K x N", map(str, kernel.summary["tile"])
-        yield f"igl, B as {layout}, {'x'.join(sizes)}, {stages}-stage", kernel.program()
+        yield f"igl, B as {layout}, {'x'.join(sizes)}, {stages}-stage", as_program(kernel.program())
     for name, prefix in _CORPUS.items():
-        yield name, igl.read(corpus.kernel(prefix))
+        yield name, as_program(corpus.kernel(prefix))
 
 
 def cells(assembled: Build | igl.Compiled) -> list[str]:
@@ -49,7 +50,7 @@ def main(steps: int, only: str) -> None:
     # Some of the kernels have scheduling barriers, which would hold the tuner back for them alone.
     options = igl.Options(ignore_hints=True)
 
-    def row(name: str, program: igl.Program) -> list[str]:
+    def row(name: str, program: LoadedProgram) -> list[str]:
         default = llvm_default(program, backend_for(program, toolchain))
         tuned = igl.tune(program, options, steps=steps).compile("s")
         return [name, *cells(default), *cells(tuned)]

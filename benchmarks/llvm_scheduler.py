@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 import click
 
-import igl
 from benchmarks.tables import print_table
 from igl._sched.plan import is_hot
+from igl._sched.program import parse_program
 from tools import corpus
 from tools.scheduler_parity import differences
 
@@ -23,7 +23,7 @@ def main(only: str) -> None:
         for path in (path for path in corpus.KERNELS if only in path.name):
             cells = []
             for variant in variants:
-                found = differences(igl.parse(corpus.variant(path.read_text(), variant)))
+                found = differences(parse_program(corpus.variant(path.read_text(), variant)))
                 if found is None:
                     cells.append("llc fails")
                     continue

@@ -15,6 +15,7 @@ from igl._backend.route import backend_for, llvm_default
 from igl._base.jit import Ints
 from igl._opt.search.annealing import Cooling, Effort, anneal, order_cost, weights_for
 from igl._opt.search.moves import SearchProblem, lap_time, new_timings
+from igl._sched.program import parse_program
 from igl._tune.mir_search import pressure_limit
 from igl._tune.settings import Settings
 from igl._tune.starts import find_starts
@@ -37,7 +38,7 @@ _METHODS = {
 
 def prepare(name: str) -> tuple[SearchProblem, Ints, Ints]:
     """Return a kernel's hot loop, the list scheduler's order of it, and its pressure limit."""
-    program = igl.parse(corpus.variant(corpus.kernel(name).read_text(), "nohints"), path="k.ll")
+    program = parse_program(corpus.variant(corpus.kernel(name).read_text(), "nohints"), path="k.ll")
     workspace, backend = Workspace(program, igl.Options()), backend_for(program)
     (loop,), (start,) = workspace.loops, find_starts(workspace, backend, [("", ())], 1.0)
     used = llvm_default(program, backend).resources[loop.loop.function]

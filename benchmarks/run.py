@@ -13,6 +13,7 @@ import click
 import igl
 from benchmarks.tables import print_table
 from igl._frontends.api.running import parse_runnable
+from igl._sched.program import LoadedProgram, as_program, parse_program
 from tools import corpus, launches
 from tools.launches import LAUNCHES, Launch
 
@@ -29,7 +30,7 @@ _TUNING_STEPS = 200_000
 
 def _row(name: str, launch: Launch) -> tuple[object, ...]:
     path = corpus.kernel(name)
-    program = igl.read(path)
+    program = as_program(path)
     of_mir = launch.error(launch.run(program))
     code = parse_runnable(igl.compile(program).data, f"{path.stem}.s", None)
     start = time.process_time()
@@ -42,7 +43,7 @@ def _row(name: str, launch: Launch) -> tuple[object, ...]:
     return path.stem, launch.problem, *counts, *(f"{e:.0e}" for e in errors), f"{seconds:.1f}"
 
 
-def _schedules(program: igl.Program) -> Iterator[tuple[str, str]]:
+def _schedules(program: LoadedProgram) -> Iterator[tuple[str, str]]:
     yield "its hints", igl.schedule(program).mir
     for strategy in igl.list_strategies():
         yield strategy.name, igl.schedule(program, strategy).mir
@@ -52,11 +53,11 @@ def _schedules(program: igl.Program) -> Iterator[tuple[str, str]]:
 def _compare_schedules(names: list[str]) -> bool:
     rows, passed = [], True
     for name in names:
-        program, launch = igl.read(corpus.kernel(name)), LAUNCHES[name]()
+        program, launch = as_program(corpus.kernel(name)), LAUNCHES[name]()
         before, schedules = launch.output(program), list(_schedules(program))
         new = {mir: origin for origin, mir in schedules if mir != program.mir}
         differing = [
-            origin for mir, origin in new.items() if launch.output(igl.parse(mir)) != before
+            origin for mir, origin in new.items() if launch.output(parse_program(mir)) != before
         ]
         stem = corpus.kernel(name).stem
         rows.append((stem, len(schedules), len(new), ", ".join(differing) or "none"))

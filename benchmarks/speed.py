@@ -15,6 +15,7 @@ from benchmarks.tables import print_table
 from benchmarks.timing import IGL, best_of, process
 from igl._base.toolchain import find_toolchain
 from igl._sched.plan import plan
+from igl._sched.program import LoadedProgram, as_program, parse_program
 from igl._sched.run import order
 from tools import corpus
 
@@ -34,7 +35,7 @@ class Case:
         return self.name, f"{self.llc:.2f}", *core, *whole
 
 
-def _core(program: igl.Program) -> float:
+def _core(program: LoadedProgram) -> float:
     def work() -> object:
         return [order(function) for function in plan(program, None, igl.Options())]
 
@@ -46,11 +47,11 @@ def _cases(scratch: Path, only: str) -> Iterator[Case]:
     llc = [str(find_toolchain().llc), "-run-pass=machine-scheduler", "-o", "/dev/null"]
     for path in (path for path in corpus.KERNELS if only in path.name):
         for variant in (name for name in corpus.VARIANTS if name != "nohints"):
-            lowered = igl.parse(corpus.variant(path.read_text(), variant), path=path.name)
-            scratch.write_text(lowered._unedited())
+            lowered = parse_program(corpus.variant(path.read_text(), variant), path=path.name)
+            scratch.write_text(lowered.backend_mir())
             theirs = process([*llc, scratch]).seconds
             if variant == "default" or theirs > _SLOW:
-                core, whole = _core(igl.read(scratch)), process([*IGL, "schedule", scratch], 2)
+                core, whole = _core(as_program(scratch)), process([*IGL, "schedule", scratch], 2)
                 yield Case(f"{path.stem} {variant}", theirs, core, whole.seconds)
 
 

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import click
 
-import igl
 from benchmarks.tables import print_table
 from benchmarks.timing import IGL, process
+from igl._sched.program import as_program
 from tools import corpus
 
 _ROOT = Path(__file__).parents[1]
@@ -64,7 +64,7 @@ def main(against: Path | None, install: bool) -> None:
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, f"{path.stem}.mir") for path in corpus.KERNELS]
         for path, file in zip(corpus.KERNELS, files, strict=True):
-            file.write_text(igl.read(path)._unedited(), encoding="utf-8")
+            file.write_text(as_program(path).backend_mir(), encoding="utf-8")
         if against:
             rows += [_against(against, files, "MIR"), _against(against, corpus.KERNELS, "IR")]
         rows += _first_runs(Path(folder), files) if install else []

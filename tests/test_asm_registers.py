@@ -56,7 +56,7 @@ def admit(body, pattern="^", replacement=""):
     """Damage a build as another order might make the allocator do, and give it to the gate."""
     source = program(body)
     route = open_route(source, backend_for(source))
-    build = route.backend.compile_mir(source._unedited())
+    build = route.backend.compile_mir(source.backend_mir())
     assembly, done = re.subn(pattern, replacement, build.assembly, count=1)
     assert done
     return route.gate.admit(replace(build, assembly=assembly))
@@ -143,6 +143,6 @@ def test_operands_are_found_in_the_mir_of_a_later_llvm():
     mir = program('asm("v_exp_f32 %0, %1" : "=v"(out[lane]) : "v"(in[lane]));').mir
     newer = re.sub(r"\d+ /\* ([a-z ]*attdialect|reg(?:def|use):\w+) \*/", r"\1", mir)
     assert "attdialect, regdef:VGPR_32" in newer
-    (function,) = igl.parse(newer)._module.functions
+    (function,) = igl.parse(newer).module.functions
     (op,) = next(statement.asm.ops for statement in function.instructions() if statement.asm)
     assert op.opcode.name.startswith("V_EXP_F32") and op.defs[0].startswith("%")

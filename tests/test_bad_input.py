@@ -60,7 +60,7 @@ def pointed_at(text):
 
 
 def instruction_texts(program):
-    return [i.text for function in program._module.functions for i in function.instructions()]
+    return [i.text for function in program.module.functions for i in function.instructions()]
 
 
 def mutants(data, count, seed):

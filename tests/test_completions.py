@@ -350,17 +350,17 @@ def test_a_barrier_that_only_llvms_scheduler_drains_stays_drained(toolchain):
 def test_the_gate_adds_the_wait_that_an_order_has_lost(bare_barrier, toolchain):
     llc, mir = Llc(toolchain, CPU), igl.schedule(bare_barrier).mir
     plain, wrong = (
-        llc.compile_mir(text) for text in (bare_barrier._unedited(), ADDED.sub("", mir))
+        llc.compile_mir(text) for text in (bare_barrier.backend_mir(), ADDED.sub("", mir))
     )
     assert reads_at_barriers(wrong.assembly) == [0, 4]
     contract = Contract.of(read_final(plain.assembly, CPU))
     (breach,) = contract.breaches(read_final(wrong.assembly, CPU))
     assert "in flight at a barrier" in breach
-    right = Gate.against(plain, CPU, bare_barrier._module).admit(wrong)
+    right = Gate.against(plain, CPU, bare_barrier.module).admit(wrong)
     assert reads_at_barriers(right.assembly) == [0, 0]
     assert [mend.rule for mend in right.mends] == ["lds-complete"]
     # Triton's own code may have the fault, and then the input's order decides.
-    gate = Gate.against(wrong, CPU, bare_barrier._module, other=plain)
+    gate = Gate.against(wrong, CPU, bare_barrier.module, other=plain)
     assert gate.admit(wrong) == right
 
 

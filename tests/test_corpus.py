@@ -38,7 +38,7 @@ def token(name, offsets):
 
 
 def blocks_of(program):
-    for block in program._module.functions[0].blocks:
+    for block in program.module.functions[0].blocks:
         tokens = []
         for node in block.instructions:
             if WATCHED.match(name := node.opcode.name.lower()):

@@ -67,7 +67,7 @@ def default_of(program):
 def test_tune_compile_and_a_replay_keep_the_order(body, words, monkeypatch):
     monkeypatch.setattr(Figures, "beats", lambda *_: False)
     program = igl.parse(hip_to_ir(f"{HEAD}{body}}}", CPU))
-    assert not has_in_order(backend_for(program).compile_ir(program._ir).assembly, words)
+    assert not has_in_order(backend_for(program).compile_ir(program.ir).assembly, words)
     tuned = igl.tune(program, steps=10, refine=False)
     assert not tuned.improved and has_in_order(tuned.compile().assembly, words)
     assert igl.compile(program, tuned.strategy()).assembly == tuned.compile().assembly
@@ -93,7 +93,7 @@ def test_a_bundle_whose_header_hides_a_store():
     header = "BUNDLE implicit %0, implicit $exec"
     mir = LDS.format("DS_WRITE_B32_gfx9 %0, %2, 0", "s32", 0)
     program = igl.parse(mir.replace(write, f"{header} {{\n      {write}\n    }}"), cpu=CPU)
-    assert [op.opcode.name for op in guarded(program._module)[1]] == ["BUNDLE"]
+    assert [op.opcode.name for op in guarded(program.module)[1]] == ["BUNDLE"]
     assert has_in_order(default_of(program), ("global_load", "ds_write", READ))
 
 
@@ -101,7 +101,7 @@ def test_a_bundle_whose_header_hides_a_store():
 def test_the_default_after_allocation_keeps_it_too(name, toolchain):
     body, words = MISORDERED[name]
     program = igl.parse(hip_to_ir(f"{HEAD}{body}}}", CPU))
-    program = igl.parse(allocated(toolchain, program._unedited(), CPU))
+    program = igl.parse(allocated(toolchain, program.backend_mir(), CPU))
     assert has_in_order(default_of(program), words)
 
 
@@ -109,14 +109,14 @@ def test_a_dma_into_other_bytes_leaves_the_default_alone():
     body = "other[TID] = at; DMA(in + TID, tile); out[TID] = other[TID ^ 1];"
     body += "syncthreads(); out[TID + 256] = tile[at];"
     program = igl.parse(hip_to_ir(f"{HEAD}{body}}}", CPU))
-    assert default_of(program) == backend_for(program).compile_ir(program._ir).assembly
+    assert default_of(program) == backend_for(program).compile_ir(program.ir).assembly
 
 
 def test_so_does_a_dma_whose_size_misleads_nothing():
     body = "DMA(in + TID, tile); DMA(in + at + TID, other); out[TID] = tile[TID] * other[TID];"
     program = igl.parse(hip_to_ir(f"{HEAD}{body}}}", CPU))
-    assert guarded(program._module)[1]
-    assert default_of(program) == backend_for(program).compile_ir(program._ir).assembly
+    assert guarded(program.module)[1]
+    assert default_of(program) == backend_for(program).compile_ir(program.ir).assembly
 
 
 @pytest.mark.parametrize(
@@ -124,4 +124,4 @@ def test_so_does_a_dma_whose_size_misleads_nothing():
 )
 def test_so_do_real_kernels(name):
     program = igl.read(FIXTURES / "kernels" / f"{name}.ll")
-    assert program._module is program._as_given and not guarded(program._module)[1]
+    assert program.module is program.module_as_read and not guarded(program.module)[1]

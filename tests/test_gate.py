@@ -39,7 +39,7 @@ def plain(llc):
 
 @pytest.fixture(scope="module")
 def gate(plain):
-    return Gate.against(plain, CPU, igl.parse(hip_to_ir(SOURCE, CPU))._module)
+    return Gate.against(plain, CPU, igl.parse(hip_to_ir(SOURCE, CPU)).module)
 
 
 def damaged(build, pattern, replacement, count=1):

@@ -45,7 +45,7 @@ def draw_kernel(kind, dtype, stages, cpu, seed):
 
 
 def assemble(program, toolchain):
-    assembled = backend_for(program, toolchain).compile_mir(program._unedited(), schedulers=True)
+    assembled = backend_for(program, toolchain).compile_mir(program.backend_mir(), schedulers=True)
     (used,) = assembled.resources.values()
     return assembled.assembly, used
 

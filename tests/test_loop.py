@@ -49,7 +49,7 @@ def test_each_block_belongs_to_its_innermost_loop(successors, headers):
 
 
 def test_an_order_spans_the_blocks_of_a_loop():
-    module = igl.parse(BRANCHING, cpu="gfx942")._module
+    module = igl.parse(BRANCHING, cpu="gfx942").module
     loops = mir_loops(module.functions[0])
     assert [(list(loop.blocks), loop.repeats) for loop in loops] == [
         ([0], False),

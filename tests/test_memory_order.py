@@ -86,7 +86,7 @@ def has_edge(region, first, second):
 def test_the_graph_and_the_checker_keep_the_order(program, function, first, second):
     (region,) = igl.dag(program, None, igl.Options(function=function)).regions
     assert has_edge(region, first, second)
-    lines = program._unedited().split("\n")
+    lines = program.backend_mir().split("\n")
     start = find(lines, f"name:            {function}")
     above, below = (start + find(lines[start:], f" {word}") for word in (first, second))
     lines.insert(below, lines.pop(above))

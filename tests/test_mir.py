@@ -41,7 +41,7 @@ def test_compiler_output_is_scheduled_and_llc_reads_it_back(toolchain, kernel, p
     for feature in FEATURES[kernel][post_ra]:
         assert feature in mir
     program = igl.parse(mir)
-    written = Writer(program._module).text()
+    written = Writer(program.module).text()
     assert written.replace("# scavengeFI", "scavengeFI") == mir
 
     result = igl.schedule(program)

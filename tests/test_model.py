@@ -133,10 +133,10 @@ def test_figures_name_their_sources():
 
 
 def loop_of(program):
-    function = program._module.functions[0]
+    function = program.module.functions[0]
     loops = [each for each in function.blocks if each.number in blocks_in_loops(function)]
     block = max(loops, key=lambda b: sum("mfma" in each.opcode.flags for each in b.instructions))
-    return function, block, program._cpu(function)
+    return function, block, program.cpu_of(function)
 
 
 @pytest.mark.parametrize("name", ["iree_conv", "iree_attn", "clang_gemm2sync", "triton_attnbwd"])
@@ -197,7 +197,7 @@ def test_a_loop_of_asm_mfmas_is_hot_and_modelled():
       out[0] = sum;
     }"""
     program = igl.parse(hip_to_ir(source, "gfx942"))
-    function = program._module.functions[0]
+    function = program.module.functions[0]
     (loop,) = hot_loops(mir_loops(function))
     found = estimate_mir(function, loop.instructions, "gfx942")
     assert (loop.mfmas, found.mfma_clocks, found.clocks) == (2, 64, 68)  # The branch back.

@@ -9,7 +9,7 @@ from igl._dag.loop import hottest_loop
 
 
 def opcodes(program):
-    return [node.opcode.name for node in program._module.functions[0].instructions()]
+    return [node.opcode.name for node in program.module.functions[0].instructions()]
 
 
 def order(assembled):

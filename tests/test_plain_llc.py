@@ -23,7 +23,7 @@ def test_scheduled_mir_keeps_the_size_of_dynamic_lds(pinned, toolchain):
     mir = igl.pin(result) if pinned else result.mir
     flags = ("-x", "mir", "-start-before=machine-scheduler")
     assert "hidden_dynamic_lds_size" in plain_llc(toolchain, mir, CPU, *flags)
-    assert "hidden_dynamic_lds_size" not in plain_llc(toolchain, program._unedited(), CPU, *flags)
+    assert "hidden_dynamic_lds_size" not in plain_llc(toolchain, program.backend_mir(), CPU, *flags)
     assert not igl.check(program, igl.parse(result.mir))
 
 

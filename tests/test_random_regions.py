@@ -42,7 +42,7 @@ def shuffled(program, rng):
 
 def assert_assembles(program, mir, toolchain):
     assembled = backend_for(program, toolchain).compile_mir(
-        mir, post_ra=program._post_ra, verify=True
+        mir, post_ra=program.post_ra, verify=True
     )
     assert set(assembled.resources) == set(program.functions)
 
@@ -91,7 +91,7 @@ def test_the_checker_catches_a_swapped_dependent_pair(seed):
     pred, succ, *_ = rng.choice(dag.dependences[dag.dependences["kind"] == DATA].tolist())
     order = list(range(len(dag)))
     order[pred], order[succ] = succ, pred
-    writer = Writer(program._module)
+    writer = Writer(program.module)
     writer.reorder(dag.region.instructions, dag.region.arrange(order))
     assert "value" in {violation.kind for violation in igl.check(program, igl.parse(writer.text()))}
 

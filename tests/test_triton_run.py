@@ -109,7 +109,7 @@ def test_two_strategies_on_one_warm_cache(project, toolchain):
         program = igl.parse(codegen(project, kernel).mir, cpu="gfx942")
         orders = [classes(hottest_loop(plain).lines)]
         for name, strategy in strategies.items():
-            (function,) = igl.parse(igl.schedule(program, strategy).mir)._module.functions
+            (function,) = igl.parse(igl.schedule(program, strategy).mir).module.functions
             blocks = (classes(i.opcode.name for i in b.instructions) for b in function.blocks)
             wanted = [block for block in blocks if {"mfma", "buffer_load"} <= set(block)]
             assembly = project.read(f"by-{name}", f"{kernel}.s").decode()

@@ -26,7 +26,7 @@ def case_ir(name, folder):
 
 def spoil(monkeypatch, pattern, replacement, *, default):
     """Edit the code of LLVM's default, or else that of every candidate."""
-    compile_mir, unedited = Llc.compile_mir, igl.read(ATTENTION)._unedited()
+    compile_mir, unedited = Llc.compile_mir, igl.read(ATTENTION).backend_mir()
 
     def spoiled(self, mir, **options):
         build = compile_mir(self, mir, **options)

@@ -64,8 +64,8 @@ def test_moves_stay_legal_and_are_timed_as_the_model_times_them(kernel_mir, name
     assert moves >= 15_000
     assert after < before
     program = igl.parse(workspace.write(target.order(order)))  # The checker has passed it.
-    function = program._module.functions[0]
-    found = estimate_mir(function, loop_of(program).instructions, program._cpu(function))
+    function = program.module.functions[0]
+    found = estimate_mir(function, loop_of(program).instructions, program.cpu_of(function))
     assert found.bound <= found.clocks == 4 * after
 
 

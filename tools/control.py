@@ -6,11 +6,11 @@ import re
 import subprocess
 from collections.abc import Callable
 
-import igl
 from igl._backend.control import first_difference
 from igl._backend.route import backend_for
 from igl._base.toolchain import find_toolchain
 from igl._formats.mir.writer import Writer
+from igl._sched.program import parse_program
 
 # `inner` need not save what it overwrites, and `outer` realigns its frame.
 _CALLEES = """
@@ -29,8 +29,8 @@ define internal void @inner() noinline norecurse nounwind "target-cpu"="CPU" {
 
 def differences(ir: str) -> tuple[str | None, str | None]:
     """Return where the control fails with LLVM's schedulers on, and with them off."""
-    program = igl.parse(ir, path="kernel.ll")
-    backend, (mir, _) = backend_for(program), program._finish(Writer(program._as_given))
+    program = parse_program(ir, path="kernel.ll")
+    backend, (mir, _) = backend_for(program), Writer(program.module_as_read).for_backend()
     on, off = (backend.control(ir.encode(), mir, schedulers=state) for state in (True, False))
     return first_difference(*on), first_difference(*off)
 

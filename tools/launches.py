@@ -17,7 +17,7 @@ from igl._formats.asm.model import AsmModule
 from igl._frontends.api.running import Execution, load_kernel, run_kernel
 from igl._machine.execution.formats import decode, encode
 from igl._machine.execution.values import Array
-from igl._sched.program import Program
+from igl._sched.program import LoadedProgram
 
 # Gives the expected values of some rows of a result, which is seen as a matrix.
 Rows = Callable[[Array], Array]
@@ -34,10 +34,10 @@ class Launch:
     results: dict[int, tuple[str, Rows]]  # The format and reference of each argument written.
     only: list[int] | None = field(default=None)
 
-    def run(self, program: Program | AsmModule) -> Execution:
+    def run(self, program: LoadedProgram | AsmModule) -> Execution:
         return run_kernel(load_kernel(program), self.arguments, grid=self.grid, only=self.only)
 
-    def output(self, program: Program | AsmModule) -> list[bytes]:
+    def output(self, program: LoadedProgram | AsmModule) -> list[bytes]:
         arguments = self.run(program).arguments
         return [arguments[index].tobytes() for index in self.results]
 

@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 import igl
 from igl._dag.asm.guards import Guards
+from igl._sched.program import parse_program
 from tools.llvm_dags import LlvmDag, llvm_dags, opcode_of
 
 _DEPENDENCES = ("Data", "Anti", "Output", "Memory", "Barrier")
@@ -41,8 +42,8 @@ def compare(
     """Compare the graphs after the mutations, with alias analysis off on both sides."""
     solver = solver or igl.SolverOptions()
     mir, theirs = llvm_dags(ir, llvm_flags(solver), post_ra=post_ra)
-    program = igl.parse(mir)
-    program._module = program._as_given  # Both get the same MIR, without igl's repair for LDS DMA.
+    program = parse_program(mir)
+    program.module = program.module_as_read  # LLVM's MIR has no repair for LDS DMA either.
     # Where a hint pushes against what inline asm needs, igl departs from LLVM on purpose.
     with patch("igl._dag.graph.find_guards", lambda _, regions: dict.fromkeys(regions, Guards())):
         ours = igl.dag(program, None, igl.Options(alias="none", solver=solver)).regions
@@ -52,7 +53,7 @@ def compare(
 def compare_with_alias_analysis(ir: str, *, post_ra: bool = False) -> Comparison:
     """Check that igl's default graphs lack no dependence of LLVM's with all its alias analysis."""
     mir, theirs = llvm_dags(ir, post_ra=post_ra, alias=True)
-    return _compare(igl.dag(igl.parse(mir)).regions, theirs, exactly=False)
+    return _compare(igl.dag(parse_program(mir)).regions, theirs, exactly=False)
 
 
 def llvm_flags(solver: igl.SolverOptions) -> Sequence[str]:

@@ -9,27 +9,28 @@ import igl
 from igl._base.toolchain import find_toolchain
 from igl._dag.regions import Region, find_regions
 from igl._formats.mir.model import Instruction
+from igl._sched.program import LoadedProgram, parse_program
 
 
-def run_pass(program: igl.Program, mir: str, name: str) -> igl.Program | None:
+def run_pass(program: LoadedProgram, mir: str, name: str) -> LoadedProgram | None:
     """Return None if llc fails. It renumbers registers, alike for every pass and order."""
-    cpu = program._cpu(program._module.functions[0], modelled=False)
-    triple = program._module.ir.triple or "amdgcn"
+    cpu = program.cpu_of(program.module.functions[0], modelled=False)
+    triple = program.module.ir.triple or "amdgcn"
     flags = (f"-mtriple={triple}", f"-mcpu={cpu}", f"-run-pass={name}", "-x", "mir", "-o", "-")
     done = subprocess.run([find_toolchain().llc, *flags], input=mir.encode(), capture_output=True)
-    return None if done.returncode else igl.parse(done.stdout, cpu=cpu)
+    return None if done.returncode else parse_program(done.stdout, cpu=cpu)
 
 
-def differences(program: igl.Program) -> dict[Region, str] | None:
+def differences(program: LoadedProgram) -> dict[Region, str] | None:
     """Say how each region differs, or "" if it has the same instructions in the same order."""
-    mir, name = program._unedited(), "postmisched" if program._post_ra else "machine-scheduler"
+    mir, name = program.backend_mir(), "postmisched" if program.post_ra else "machine-scheduler"
     plain, theirs = run_pass(program, mir, "none"), run_pass(program, mir, name)
     if not plain or not theirs:
         return None
     run = igl.schedule(plain, None, igl.Options(scheduler="llvm"))._run
     found = {}
-    for function, scheduled in zip(run.functions, theirs._module.functions, strict=True):
-        regions = {(r.block.number, r.index): r for r in find_regions(theirs._module, scheduled)}
+    for function, scheduled in zip(run.functions, theirs.module.functions, strict=True):
+        regions = {(r.block.number, r.index): r for r in find_regions(theirs.module, scheduled)}
         for base, order in zip(function.plan.bases, function.orders, strict=True):
             region = base.region
             ours = [_spelled(region.nodes[node]) for node in order.nodes]

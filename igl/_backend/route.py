@@ -19,7 +19,7 @@ from igl._base.toolchain import LLVM_VERSION, Toolchain, find_toolchain
 from igl._formats.ir.lower import for_llc
 from igl._formats.mir.defects import defects
 from igl._formats.mir.writer import Writer
-from igl._sched.program import Program
+from igl._sched.program import LoadedProgram
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Route:
 
 
 def toolchain_for(
-    program: Program,
+    program: LoadedProgram,
     llc: str | os.PathLike[str] | None = None,
     lld: str | os.PathLike[str] | None = None,
 ) -> Toolchain | None:
@@ -46,35 +46,35 @@ def toolchain_for(
 
 
 def backend_for(
-    program: Program, toolchain: Toolchain | None = None, timeout: float = TIMEOUT
+    program: LoadedProgram, toolchain: Toolchain | None = None, timeout: float = TIMEOUT
 ) -> Backend:
     """Return the back end that can read a program. For Triton's, a newer llc than 22 may do."""
-    for defect in defects(program._module):
+    for defect in defects(program.module):
         raise defect
     if not program.from_triton or (toolchain and toolchain.llc_version > LLVM_VERSION):
-        if program._post_ra:
+        if program.post_ra:
             _require_frame_layout(program)
-        return Llc(toolchain or find_toolchain(), program._first_cpu, timeout)
-    if program._post_ra:
+        return Llc(toolchain or find_toolchain(), program.cpu, timeout)
+    if program.post_ra:
         raise IglError(
             f"{program.path} is from an LLVM newer than {LLVM_VERSION}, and Triton's back end "
             "cannot resume after register allocation",
             hint="give MIR from before the machine scheduler, or name that LLVM's llc with --llc",
         )
-    return TritonLlvm(program._first_cpu, timeout)
+    return TritonLlvm(program.cpu, timeout)
 
 
-def open_route(program: Program, backend: Backend) -> Route:
+def open_route(program: LoadedProgram, backend: Backend) -> Route:
     """Make the plain compile that the gate compares with. For IR, that includes the control.
 
     LLVM's schedulers are off on both sides, as they are for igl's orders. With `iglp_opt` they can
     take a minute, or crash.
     """
-    mir, _ = program._finish(Writer(program._as_given))
+    mir, _ = Writer(program.module_as_read).for_backend()
     if not program.from_ir:
-        plain = backend.compile_mir(mir, post_ra=program._post_ra)
+        plain = backend.compile_mir(mir, post_ra=program.post_ra)
         return Route(backend, _gate(program, backend, plain))
-    plain, resumed = backend.control(for_llc(program._ir, program.path), mir)
+    plain, resumed = backend.control(for_llc(program.ir, program.path), mir)
     if difference := first_difference(plain, resumed):
         raise RefusedCode(
             f"the trip through MIR changes the code of {program.path.removesuffix('(MIR)')} even "
@@ -85,47 +85,49 @@ def open_route(program: Program, backend: Backend) -> Route:
     return Route(backend, _gate(program, backend, plain))
 
 
-def _gate(program: Program, backend: Backend, plain: Build) -> Gate:
+def _gate(program: LoadedProgram, backend: Backend, plain: Build) -> Gate:
     """A bare barrier may be right only in the order that LLVM's schedulers choose."""
-    gate = Gate.against(plain, backend.cpu, program._module)
+    gate = Gate.against(plain, backend.cpu, program.module)
     if any(contract.leaves_lds_in_flight for contract in gate.contracts):
         with suppress(BackendError):
-            return Gate.against(plain, backend.cpu, program._module, llvm_default(program, backend))
+            return Gate.against(plain, backend.cpu, program.module, llvm_default(program, backend))
     return gate
 
 
-def llvm_default(program: Program, backend: Backend, flags: Sequence[str] = ()) -> Build:
+def llvm_default(program: LoadedProgram, backend: Backend, flags: Sequence[str] = ()) -> Build:
     """Compile a program with LLVM's own schedulers on, and IR in one go. No gate applies."""
-    if program.from_ir and program._module is program._as_given:
-        return backend.compile_ir(for_llc(program._ir, program.path), flags=flags)
-    return _with_schedulers(program, backend, program._unedited(), flags)
+    if program.from_ir and program.module is program.module_as_read:
+        return backend.compile_ir(for_llc(program.ir, program.path), flags=flags)
+    return _with_schedulers(program, backend, program.backend_mir(), flags)
 
 
 def _with_schedulers(
-    program: Program, backend: Backend, mir: str, flags: Sequence[str] = ()
+    program: LoadedProgram, backend: Backend, mir: str, flags: Sequence[str] = ()
 ) -> Build:
     """Where igl's edits to the MIR of some IR make no difference, give the compile in one go."""
     if program.from_ir and not flags:
-        plain, resumed = backend.control(for_llc(program._ir, program.path), mir, schedulers=True)
+        plain, resumed = backend.control(for_llc(program.ir, program.path), mir, schedulers=True)
         if not first_difference(plain, resumed):
             return plain
-    return backend.compile_mir(mir, post_ra=program._post_ra, schedulers=True, flags=flags)
+    return backend.compile_mir(mir, post_ra=program.post_ra, schedulers=True, flags=flags)
 
 
-def default_build(program: Program, route: Route, backend: Backend) -> tuple[Build, list[str]]:
+def default_build(
+    program: LoadedProgram, route: Route, backend: Backend
+) -> tuple[Build, list[str]]:
     """Return LLVM's default once it has passed the gate, and warnings. Its schedulers are kept
     from known misorders, and if they fail, the input's own order stands in."""
-    writer, at_stake = guarded(program._module)
+    writer, at_stake = guarded(program.module)
     try:
         own = llvm_default(program, backend)
-        build = _with_schedulers(program, backend, program._finish(writer)[0]) if at_stake else own
+        build = _with_schedulers(program, backend, writer.for_backend()[0]) if at_stake else own
         notes = [
-            f"{program._module.span(access)}: LLVM's schedulers may misorder this access and "
+            f"{program.module.span(access)}: LLVM's schedulers may misorder this access and "
             "another to the same bytes, so igl keeps their order in LLVM's default too"
             for access in at_stake[: build.assembly != own.assembly]
         ]
     except BackendError as error:
-        build = backend.compile_mir(program._unedited(), post_ra=program._post_ra)
+        build = backend.compile_mir(program.backend_mir(), post_ra=program.post_ra)
         reason = error.message.partition("\n")[0].rstrip(":")
         notes = [
             f"LLVM's own schedulers fail, so its default is taken to be the input's order: {reason}"
@@ -134,18 +136,18 @@ def default_build(program: Program, route: Route, backend: Backend) -> tuple[Bui
         return route.gate.admit(build), notes
 
 
-def llvm_order(program: Program, backend: Backend, *, enabled: bool = True) -> Program:
+def llvm_order(program: LoadedProgram, backend: Backend, *, enabled: bool = True) -> LoadedProgram:
     """Return the program as LLVM's next scheduler leaves it, with its registers renumbered.
 
     Unless it is `enabled`, they are only renumbered.
     """
-    mir = backend.run_scheduler(program._unedited(), post_ra=program._post_ra, enabled=enabled)
-    return Program(from_text(mir, f"{program.path}(LLVM's order)"), backend.cpu)
+    mir = backend.run_scheduler(program.backend_mir(), post_ra=program.post_ra, enabled=enabled)
+    return LoadedProgram(from_text(mir, f"{program.path}(LLVM's order)"), backend.cpu)
 
 
-def _require_frame_layout(program: Program) -> None:
+def _require_frame_layout(program: LoadedProgram) -> None:
     """llc resumes post-RA MIR at its second scheduler, past the passes that lay out the stack."""
-    for function in program._module.functions:
+    for function in program.module.functions:
         for instruction in function.instructions():
             slots = (
                 o.text for o in instruction.operands if o.text.startswith(("%stack.", "%fixed-"))
@@ -153,6 +155,6 @@ def _require_frame_layout(program: Program) -> None:
             if "debug" not in instruction.opcode.flags and (slot := next(slots, "")):
                 raise IglError(
                     "this MIR has its registers allocated, but its stack is not laid out yet",
-                    program._module.span(instruction, slot),
+                    program.module.span(instruction, slot),
                     "stop llc later: -stop-before=postmisched",
                 )

@@ -30,7 +30,7 @@ def explanation(
         "as_is": input_order,
         "met": not verdict.unmet,
         "unmet": verdict.unmet,
-        "warnings": [*run.program._module.warnings, *filter(None, stopped), *departures(run)],
+        "warnings": [*run.program.module.warnings, *filter(None, stopped), *departures(run)],
         "findings": [_head(finding) for finding in verdict.findings],
         "regions": [_RegionReport(region, verdict.places).data() for region in asked],
         "blocks": [block_data(block) for block in blocks],
@@ -50,7 +50,7 @@ def instruction_classes(run: Run, blocks: list[BlockOrders]) -> list[Json]:
     rows = []
     for block in blocks:
         nodes, cpu = block.before.instructions, block.regions[0].function.plan.cpu
-        classifier = Classifier(nodes, dialect_of(run.program._module, cpu))
+        classifier = Classifier(nodes, dialect_of(run.program.module, cpu))
         masks = {name: bit for name, bit in MASKS.items() if classifier.hint_mask(bit)}
         for at, node in enumerate(nodes):
             names = [name for name, bit in masks.items() if classifier.matching(bit)[at]]

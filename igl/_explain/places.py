@@ -9,7 +9,7 @@ from igl._base.errors import IglError
 from igl._base.files import decode
 from igl._formats.mir.model import HINT_OPCODES, Instruction
 from igl._igrouplp.groups.hints import immediates
-from igl._sched.program import Program
+from igl._sched.program import LoadedProgram
 
 _LOCATION = re.compile(r"debug-location (!\d+|!DILocation\(.*\))")
 _NODE = re.compile(r"^[ \t]*(?:- ')?(!\d+) = (?:distinct )?(!DI\w+\(.*)", re.MULTILINE)
@@ -22,7 +22,7 @@ _Call = tuple[list[int], int]  # A hint's operands, and its line in the IR.
 
 
 class Places:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: LoadedProgram) -> None:
         self._program = program
 
     def name(self, instruction: Instruction) -> str:
@@ -63,11 +63,11 @@ class Places:
         """The IR line of each hint. A run of hints is placed only where the operands all agree."""
         path = self._program.path.removesuffix("(MIR)")
         try:
-            calls = _hint_calls(decode(self._program._ir, path).lines)
+            calls = _hint_calls(decode(self._program.ir, path).lines)
         except IglError:  # Bitcode has no lines.
             return {}
         places: dict[Instruction, str] = {}
-        for function in self._program._module.functions:
+        for function in self._program.module.functions:
             theirs = calls.get(function.name, [])
             ours = [
                 [op for op in block.instructions if op.opcode.name in HINT_OPCODES]

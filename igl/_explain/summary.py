@@ -15,7 +15,7 @@ from igl._igrouplp.solver.mutation import Mutation
 from igl._igrouplp.strategy.strategy import Strategy
 from igl._sched.ordering import RegionSchedule
 from igl._sched.plan import FunctionPlan, Options
-from igl._sched.program import Program
+from igl._sched.program import LoadedProgram
 from igl._sched.run import Run
 
 if TYPE_CHECKING:
@@ -58,10 +58,10 @@ def departures(run: Run) -> list[str]:
 
 
 def find_warnings(
-    program: Program, strategy: Strategy | None, options: Options, plans: list[FunctionPlan]
+    program: LoadedProgram, strategy: Strategy | None, options: Options, plans: list[FunctionPlan]
 ) -> list[str]:
     """Return what was asked for and did not happen, after the reader's own warnings."""
-    warnings = list(program._module.warnings)
+    warnings = list(program.module.warnings)
     mutations = [mutation for plan in plans for mutation in plan.mutations]
     if nowhere := unmatched(strategy, options, mutations):
         warnings.append(nowhere)
@@ -76,7 +76,7 @@ def find_warnings(
         if stopped := stopped_solver(mutation):
             warnings.append(stopped)
         for hint, why in mutation.ignored:
-            warnings.append(f"{program._module.span(hint)}: {hint.opcode.name} is ignored: {why}")
+            warnings.append(f"{program.module.span(hint)}: {hint.opcode.name} is ignored: {why}")
     return warnings
 
 

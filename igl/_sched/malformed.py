@@ -5,12 +5,12 @@ from __future__ import annotations
 from igl._base.errors import IglError
 from igl._base.process import run
 from igl._base.toolchain import find_toolchain
-from igl._sched.program import Program
+from igl._sched.program import LoadedProgram
 
 _TIMEOUT = 60.0
 
 
-def require_well_formed(program: Program, function: str) -> None:
+def require_well_formed(program: LoadedProgram, function: str) -> None:
     """Raise if llc's verifier refuses the input. Without an llc that can read it, nothing does."""
     if program.from_triton or program.from_ir:
         return
@@ -18,15 +18,15 @@ def require_well_formed(program: Program, function: str) -> None:
         llc = find_toolchain().llc
     except IglError:
         return
-    functions = program._module.functions
+    functions = program.module.functions
     own = next((own for own in functions if own.name == function), functions[0])
     passes = "none" if own.post_ra else "liveintervals"
-    flags = ["-mtriple=amdgcn-amd-amdhsa", f"-mcpu={program._cpu(own, modelled=False)}"]
+    flags = ["-mtriple=amdgcn-amd-amdhsa", f"-mcpu={program.cpu_of(own, modelled=False)}"]
     flags += [f"-run-pass={passes}", "-verify-machineinstrs", "-x", "mir", "-o", "-"]
-    outcome = run([str(llc), *flags], program._unedited().encode(), timeout=_TIMEOUT)
+    outcome = run([str(llc), *flags], program.backend_mir().encode(), timeout=_TIMEOUT)
     if outcome.status:
         raise IglError(
             "this MIR is malformed, so igl can give it no right order",
-            program._module.source.span_of(own.line),
+            program.module.source.span_of(own.line),
             " ".join(outcome.describe("llc", _TIMEOUT).split()),
         )

@@ -22,7 +22,7 @@ from igl._igrouplp.solver.mutation import (
 )
 from igl._igrouplp.solver.options import SolverOptions
 from igl._igrouplp.strategy.strategy import Strategy
-from igl._sched.program import Program
+from igl._sched.program import LoadedProgram
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +67,7 @@ class FunctionPlan:
     untouched: list[Dag] = field(default_factory=list)  # The regions that keep their order.
 
 
-def plan(program: Program, strategy: Strategy | None, options: Options) -> list[FunctionPlan]:
+def plan(program: LoadedProgram, strategy: Strategy | None, options: Options) -> list[FunctionPlan]:
     check_selection(program, options)
     if strategy and strategy._final and strategy._orders is None:
         hint = "give `igl compile` the assembly or code object that was tuned"
@@ -75,8 +75,8 @@ def plan(program: Program, strategy: Strategy | None, options: Options) -> list[
     if strategy and strategy._orders:
         from igl._igrouplp.strategy.orders import require_functions
 
-        require_functions(strategy._orders, program._module, options.function)
-    return [_plan(program, function, strategy, options) for function in program._module.functions]
+        require_functions(strategy._orders, program.module, options.function)
+    return [_plan(program, function, strategy, options) for function in program.module.functions]
 
 
 def movable_regions(module: Module, function: Function, *, ignore_hints: bool) -> list[Region]:
@@ -90,8 +90,8 @@ def is_selected(region: Region, options: Options) -> bool:
     return options.function in (None, function) and options.block in (None, block)
 
 
-def check_selection(program: Program, options: Options) -> None:
-    functions = [f for f in program._module.functions if options.function in (None, f.name)]
+def check_selection(program: LoadedProgram, options: Options) -> None:
+    functions = [f for f in program.module.functions if options.function in (None, f.name)]
     if not functions:
         hint = suggest(options.function or "", program.functions)
         raise IglError(f"{program.path} has no function '{options.function}'", hint=hint)
@@ -102,9 +102,9 @@ def check_selection(program: Program, options: Options) -> None:
 
 
 def _plan(
-    program: Program, function: Function, strategy: Strategy | None, options: Options
+    program: LoadedProgram, function: Function, strategy: Strategy | None, options: Options
 ) -> FunctionPlan:
-    module, cpu = program._module, program._cpu(function, modelled=False)
+    module, cpu = program.module, program.cpu_of(function, modelled=False)
     check_hints(module, function)
     replays = strategy._orders if strategy else None
     saved = (

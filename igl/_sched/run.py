@@ -26,7 +26,7 @@ from igl._sched.fences import fenced_nodes
 from igl._sched.flags import repair_flags
 from igl._sched.ordering import RegionSchedule, order_regions
 from igl._sched.plan import FunctionPlan, Options, plan
-from igl._sched.program import Program
+from igl._sched.program import LoadedProgram
 
 
 class CheckError(Exception):
@@ -66,7 +66,7 @@ class Rewritten:
 class Run:
     """The record of one run."""
 
-    program: Program
+    program: LoadedProgram
     strategy: Strategy | None
     options: Options
     functions: list[FunctionRun]
@@ -76,8 +76,8 @@ class Run:
     trusted: tuple[Region, ...] = ()
 
 
-def run(program: Program, strategy: Strategy | None, options: Options) -> Run:
-    require_early(program._module)
+def run(program: LoadedProgram, strategy: Strategy | None, options: Options) -> Run:
+    require_early(program.module)
     plans = plan(program, strategy, options)
 
     def finish(functions: list[FunctionRun], *, trusts_llvm: bool = False) -> Run:
@@ -111,7 +111,7 @@ def with_orders(function: FunctionPlan, orders: Mapping[Region, Ints]) -> Functi
     return FunctionRun(function, liveness, chosen)
 
 
-def run_in_input_order(program: Program, strategy: Strategy | None, options: Options) -> Run:
+def run_in_input_order(program: LoadedProgram, strategy: Strategy | None, options: Options) -> Run:
     """Fill the groups as `run` does, so that the input's own order can be judged against them."""
     functions = [with_orders(planned, {}) for planned in plan(program, strategy, options)]
     return Run(program, strategy, options, functions, Rewritten(program.mir, 0, 0))
@@ -125,7 +125,7 @@ def order(function: FunctionPlan) -> FunctionRun:
 
 
 def rewrite(
-    program: Program,
+    program: LoadedProgram,
     functions: list[FunctionRun],
     orders: list[list[Ints]],
     *,
@@ -133,8 +133,8 @@ def rewrite(
 ) -> Rewritten:
     """Write the program with these orders of each function's regions, and check the text."""
     written = reordered(program, functions, orders)
-    after = parse_module(Source("<scheduled>", written.mir), program._module)
-    if found := violations(program._module, after, trusts_llvm=trusts_llvm):
+    after = parse_module(Source("<scheduled>", written.mir), program.module)
+    if found := violations(program.module, after, trusts_llvm=trusts_llvm):
         from igl._sched.malformed import require_well_formed
 
         require_well_formed(program, found[0].function)
@@ -143,10 +143,10 @@ def rewrite(
 
 
 def reordered(
-    program: Program, functions: list[FunctionRun], orders: list[list[Ints]]
+    program: LoadedProgram, functions: list[FunctionRun], orders: list[list[Ints]]
 ) -> Rewritten:
     """Like `rewrite`, without the check."""
-    writer, repaired = Writer(program._module), 0
+    writer, repaired = Writer(program.module), 0
     for function, own in zip(functions, orders, strict=True):
         planned = function.plan
         arranged = list(zip(planned.bases, own, strict=True))
@@ -166,5 +166,5 @@ def reordered(
             arranged += [(dag, np.arange(len(dag))) for dag in planned.untouched]
             fenced = [node for dag, nodes in arranged for node in fenced_nodes(dag, nodes)]
             writer.set_asm_fences(planned.function, fenced)
-    mir, dropped = program._finish(writer)
+    mir, dropped = writer.for_backend()
     return Rewritten(mir, repaired, dropped)

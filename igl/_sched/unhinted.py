@@ -9,36 +9,36 @@ from igl._base.files import decode, from_text
 from igl._dag.asm.guards import find_guards
 from igl._dag.regions import find_regions
 from igl._formats.mir.model import HINT_OPCODES, InlineAsm, Instruction, Module
-from igl._sched.program import Program
+from igl._sched.program import LoadedProgram
 
 _CALL = re.compile(
     r"^[ \t]*(?:\w+ )?call void @llvm\.amdgcn\.(?:sched\.(?:group\.)?barrier|iglp\.opt)\(.*", re.M
 )
 
 
-def without_hints(program: Program) -> Program:
+def without_hints(program: LoadedProgram) -> LoadedProgram:
     """Return the program itself if it has none.
 
     S_SETPRIO is code, and stays. So does a SCHED_BARRIER that guards a wait or nop in inline asm.
     """
-    guarding = _guarding_barriers(program._module)
+    guarding = _guarding_barriers(program.module)
     hints = {
         hint.line
-        for function in program._module.functions
+        for function in program.module.functions
         for hint in function.instructions()
         if hint.opcode.name in HINT_OPCODES and not hint.members and hint not in guarding
     }
     if not hints:
         return program
-    lines = program._module.source.lines
+    lines = program.module.source.lines
     mir = "\n".join(line for index, line in enumerate(lines) if index not in hints)
     # Without IR, LLVM resumes from the MIR. That is needed if only some of the calls may go, since
     # nothing says which is which, and for bitcode, which cannot be edited as text.
     try:
-        ir = b"" if guarding else _CALL.sub("", decode(program._ir, program.path).text).encode()
+        ir = b"" if guarding else _CALL.sub("", decode(program.ir, program.path).text).encode()
     except IglError:
         ir = b""
-    return Program(from_text(mir, program.path), program._given_cpu, ir=ir)
+    return LoadedProgram(from_text(mir, program.path), program.default_cpu, ir=ir)
 
 
 def may_guard_asm(module: Module) -> bool:

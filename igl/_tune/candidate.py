@@ -66,7 +66,7 @@ class MirRoute:
         except CheckError:
             if not candidate.unrefined.is_default:  # Only its order has not been checked before.
                 raise
-            return self.workspace.program._unedited()
+            return self.workspace.program.backend_mir()
 
     def stands_alone(self, build: Build) -> bool:
         """Say whether a build needs no mend beyond those of the input's order. MIR holds none."""
@@ -76,7 +76,7 @@ class MirRoute:
     def _input_mends(self) -> Counter[tuple[str, str]]:
         program = self.workspace.program
         try:
-            return _needed_mends(self.route.compile(program._unedited(), post_ra=program._post_ra))
+            return _needed_mends(self.route.compile(program.backend_mir(), post_ra=program.post_ra))
         except RefusedCode:
             return Counter()
 
@@ -124,7 +124,7 @@ class Tuning:
     def verified(self, candidate: Candidate) -> Build:
         """Return a candidate's code, once LLVM's machine verifier has passed the MIR behind it."""
         if self.source and not candidate.unrefined.is_default:
-            post_ra = self.source.workspace.program._post_ra
+            post_ra = self.source.workspace.program.post_ra
             build = self.source.route.compile(
                 self.source.mir(candidate), post_ra=post_ra, verify=True
             )

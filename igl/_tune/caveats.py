@@ -28,7 +28,7 @@ def judge_default_mir(
     It is only a reordering, whereas LLVM also rematerialises, and schedules a second time. If llc
     makes wrong code of it, the input's order stands in.
     """
-    workspace, post_ra = source.workspace, source.workspace.program._post_ra
+    workspace, post_ra = source.workspace, source.workspace.program.post_ra
     try:
         build = source.route.compile(source.mir(default), post_ra=post_ra)
         if not (is_kept := source.stands_alone(build)):

@@ -50,7 +50,7 @@ def run_chain(
         outcome.moves += moves
     began = time.monotonic()
     try:
-        build = route.compile(workspace.write(order), post_ra=workspace.program._post_ra)
+        build = route.compile(workspace.write(order), post_ra=workspace.program.post_ra)
         module = read_final(build.assembly, route.backend.cpu)
         figures = judge(tuned_loops(module, workspace.cpus, settings.launch))
         outcome.candidate = Candidate(chain.start.origin, order, build, figures)

@@ -14,7 +14,7 @@ from igl._dag.order import Order
 from igl._formats.asm.resources import Resources
 from igl._opt.search.annealing import Effort, order_cost, weights_for
 from igl._sched.budget import pressure_ceiling
-from igl._sched.program import Program
+from igl._sched.program import LoadedProgram
 from igl._target.subtarget import Subtarget
 from igl._tune.candidate import Candidate, MirRoute
 from igl._tune.chain import Chain, ChainResult, run_chain
@@ -48,8 +48,8 @@ def pressure_limit(
     return limit
 
 
-def chain_overhead(program: Program) -> float:
-    return 0.3 + _OVERHEAD_PER_LINE * len(program._module.source.lines)
+def chain_overhead(program: LoadedProgram) -> float:
+    return 0.3 + _OVERHEAD_PER_LINE * len(program.module.source.lines)
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ from igl._dag.order import Order
 from igl._opt.search.annealing import Effort
 from igl._opt.search.figures import LEAST_GAIN, judge, tuned_loops
 from igl._opt.search.warm_up import load_kernels
-from igl._sched.program import Program
+from igl._sched.program import LoadedProgram
 from igl._tune.candidate import DEFAULT, INPUT, Candidate, MirRoute, Tuning, vetoes
 from igl._tune.final_search import FinalSearch
 from igl._tune.mir_search import MirSearch, chain_overhead
@@ -37,7 +37,7 @@ _MOVES_PER_RECIPE = 5000  # With `steps`, this many earn the trial of one more s
 
 @waiting_for_code()
 def tune_program(
-    program: Program | FinalCode,
+    program: LoadedProgram | FinalCode,
     settings: Settings,
     executor: Executor | None = None,
     on_best: Callable[[Tuning], None] | None = None,
@@ -90,7 +90,7 @@ class _Search:
             self._search_final_code(final)
         self._conclude(final)
 
-    def from_mir(self, program: Program, backend: Backend | None) -> None:
+    def from_mir(self, program: LoadedProgram, backend: Backend | None) -> None:
         settings = self._settings
         toolchain = settings.toolchain or toolchain_for(program)
         # LLVM's schedulers may take longer than a candidate is given by default.
@@ -109,7 +109,7 @@ class _Search:
             default = self._default(DEFAULT, Order(), build, backend.cpu, workspace.cpus)
             starts = [start for part in found for start in part]
         llvm = next((start.order for start in starts if start.origin == LLVM_ORDER), Order())
-        notes += program._module.warnings
+        notes += program.module.warnings
         path, default = program.path.removesuffix("(MIR)"), replace(default, order=llvm)
         self._begin(Tuning(path, source, backend, default, notes=tuple(notes)))
         mir = MirSearch(source, default, starts, settings, self._tasks) if searched else None

@@ -85,7 +85,7 @@ def _strategy_order(workspace: Workspace, recipe: Recipe) -> Order:
     name, settings = recipe
     strategy = load_strategy(name, dict(settings)) if isinstance(name, str) and name else None
     strategy = name if isinstance(name, Strategy) else strategy
-    module, options, order = workspace.program._module, workspace.options, Order()
+    module, options, order = workspace.program.module, workspace.options, Order()
     for run in workspace.functions.values():
         plan, dags = run.plan, []
         selected = [base.region for base in plan.bases if is_selected(base.region, options)]
@@ -106,10 +106,10 @@ def _llvm_order(workspace: Workspace, backend: Backend) -> Order:
     and keeps the order, so it tells which instruction is which.
     """
     plain, scheduled = (
-        llvm_order(workspace.program, backend, enabled=on)._module for on in (False, True)
+        llvm_order(workspace.program, backend, enabled=on).module for on in (False, True)
     )
     rank: dict[Instruction, int] = {}
-    versions = (module.functions for module in (workspace.program._module, plain, scheduled))
+    versions = (module.functions for module in (workspace.program.module, plain, scheduled))
     for functions in zip(*versions, strict=False):
         for blocks in zip(*(function.blocks for function in functions), strict=False):
             rank |= _ranks(*map(_nodes, blocks))

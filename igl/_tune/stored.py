@@ -12,7 +12,7 @@ from igl._backend.gate import RefusedCode, faults_of, read_final, standing_fault
 from igl._base.errors import IglError
 from igl._dag.loop import asm_loops
 from igl._opt.search.figures import LEAST_GAIN
-from igl._sched.program import Program
+from igl._sched.program import LoadedProgram
 from igl._store.edits import edits_between, is_well_formed, with_edits
 from igl._store.folder import Entry, Verdict
 from igl._store.listing import KernelText, Listing
@@ -25,7 +25,7 @@ from igl._tune.search import tune_program
 from igl._tune.settings import Settings
 
 # Gives the MIR behind the compiler's output, and what compiles it if that is not llc.
-MirSource = Callable[[], tuple[Program, Backend | None]]
+MirSource = Callable[[], tuple[LoadedProgram, Backend | None]]
 
 
 def tune_kernel(kernel: KernelText, settings: Settings, mir: MirSource | None = None) -> Entry:

@@ -24,7 +24,7 @@ from igl._machine.timing.body import lower
 from igl._machine.timing.emission import Emitter
 from igl._opt.search.moves import SearchProblem, joined
 from igl._sched.plan import FunctionPlan, Options, check_selection, is_selected, movable_regions
-from igl._sched.program import Program
+from igl._sched.program import LoadedProgram
 from igl._sched.run import FunctionRun, rewrite
 from igl._target.subtarget import subtarget
 
@@ -32,15 +32,17 @@ from igl._target.subtarget import subtarget
 class Workspace:
     """All that the search knows of a program. It is made once, and pickled for other processes."""
 
-    def __init__(self, program: Program, options: Options, latency: int | None = None) -> None:
-        require_early(program._module)
+    def __init__(
+        self, program: LoadedProgram, options: Options, latency: int | None = None
+    ) -> None:
+        require_early(program.module)
         check_selection(program, options)
         self.program, self.options, self.latency = program, options, latency
         self.functions: dict[str, FunctionRun] = {}
-        for function in program._module.functions:
-            check_hints(program._module, function)
-            cpu = program._cpu(function)
-            regions = movable_regions(program._module, function, ignore_hints=options.ignore_hints)
+        for function in program.module.functions:
+            check_hints(program.module, function)
+            cpu = program.cpu_of(function)
+            regions = movable_regions(program.module, function, ignore_hints=options.ignore_hints)
             table, facts = tabulate(function, cpu), AliasFacts(function, options.alias)
             plan = FunctionPlan(function, cpu, table, facts, build_dags(regions, table, facts), [])
             self.functions[function.name] = FunctionRun(plan, analyse_liveness(function, table), [])
@@ -70,7 +72,7 @@ class Workspace:
         """Return a region's dependences, with what the hints that still hold add to them."""
         dag = base.copy()
         if base.having(["SCHED_BARRIER"]).any():
-            dialect = dialect_of(self.program._module, self.program._cpu(base.region.function))
+            dialect = dialect_of(self.program.module, self.program.cpu_of(base.region.function))
             keep = keep_guarding_barriers if self.options.ignore_hints else enforce_sched_barriers
             keep(dag, Classifier(dag.nodes, dialect))
         dag.add_edges(dag.hint_edges())

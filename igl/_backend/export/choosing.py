@@ -23,7 +23,7 @@ from igl._dag.loop import hottest_loop
 from igl._dag.regions import Region
 from igl._formats.ir.lower import print_ir
 from igl._sched.plan import Options, is_hot, is_selected
-from igl._sched.program import parse
+from igl._sched.program import parse_program
 from igl._sched.run import Run, run
 
 # LLVM's solver takes more than cubic time, and hints that hold a build up for long are of no use.
@@ -79,7 +79,7 @@ def choose_for_ir(record: Run, toolchain: Toolchain) -> HintSet:
     candidates = _candidates(record)
     regions = list(dict.fromkeys(region for hints in candidates for region in hints))
     cpu = record.functions[0].plan.cpu
-    ir = print_ir(program._ir, program.path, cpu)
+    ir = print_ir(program.ir, program.path, cpu)
     sites = find_sites(ir, program.path, regions, ignore_hints=ignore_hints)
     route = open_route(program, Llc(toolchain, cpu))
     scheduled = route.compile(record.output.mir, post_ra=False, verify=True)
@@ -92,7 +92,7 @@ def choose_for_ir(record: Run, toolchain: Toolchain) -> HintSet:
         if region not in sites
     )
     where = {r: sites[r].description if r in sites else _end_of(r) for r in regions}
-    waits = waits_for_hints(program._module, regions)
+    waits = waits_for_hints(program.module, regions)
     choices, failures, refusals = [], [], []
     for hints in candidates:
         placed = {sites[region]: groups for region, groups in hints.items() if region in sites}
@@ -150,13 +150,15 @@ def _costs(hinted: Build, default: Build, survival: Sequence[Survival]) -> Itera
 
 def choose_for_mir(record: Run) -> HintSet:
     """Judge each candidate by what igl's own IGroupLP and scheduler make of the MIR with it."""
-    module, cpu = record.program._module, record.functions[0].plan.cpu
+    module, cpu = record.program.module, record.functions[0].plan.cpu
     options = Options(alias=record.options.alias)
     wanted = _classes(record)
 
     def achieved(hints: Hints) -> float:
         patched = patch_mir(module, hints, ignore_hints=record.options.ignore_hints)
-        got = _classes(run(parse(patched, path=record.program.path, cpu=cpu), None, options))
+        got = _classes(
+            run(parse_program(patched, path=record.program.path, cpu=cpu), None, options)
+        )
         blocks = {(region.function.name, region.block.number) for region in hints}
         return sum(closeness(wanted[block], got.get(block, [])) for block in sorted(blocks))
 

@@ -13,14 +13,16 @@ from igl._formats.mir.stage import require_early
 from igl._igrouplp.strategy.strategy import Strategy
 from igl._sched.llvm.scheduler import schedule_with_llvm
 from igl._sched.plan import Options, plan
-from igl._sched.program import Program
+from igl._sched.program import LoadedProgram
 
 
-def as_lit_test(program: Program, strategy: Strategy | None, options: Options, number: int) -> str:
+def as_lit_test(
+    program: LoadedProgram, strategy: Strategy | None, options: Options, number: int
+) -> str:
     """The strategy's regions get `IGLP_OPT number`. The checks cover the blocks with a pipeline."""
     if any("\n" in name for name in program.functions):
         raise IglError("a CHECK line cannot hold a function's name with a line break in it")
-    require_early(program._module)
+    require_early(program.module)
     plans = plan(program, strategy, options)
     made = schedule_with_llvm(program, plans, options, iglp_opt=number)
     printed = parse_module(from_text(made.printed, "<LLVM's output>"))
@@ -34,8 +36,8 @@ def as_lit_test(program: Program, strategy: Strategy | None, options: Options, n
             "no region has a pipeline to test", hint="add -s, and --block if it has no loop"
         )
     triple, name = (
-        program._module.ir.triple or "amdgcn",
-        "postmisched" if program._post_ra else "machine-scheduler",
+        program.module.ir.triple or "amdgcn",
+        "postmisched" if program.post_ra else "machine-scheduler",
     )
     flags = f"-mtriple={triple} -mcpu={plans[0].cpu} -run-pass={name}"
     flags += " -enable-aa-sched-mi=0" * (options.alias == "none")

@@ -146,5 +146,10 @@ class Module:
     unreadable: list[int] = field(default_factory=list)
     parsed: ParsedLines = field(default_factory=ParsedLines)
 
+    @property
+    def from_triton(self) -> bool:
+        """Whether the MIR is from an LLVM newer than 22, as Triton's dumps are."""
+        return self.ir.triple.startswith("amdgpu")
+
     def span(self, instruction: Instruction, word: str = "") -> Span:
         return self.source.span_of(instruction.line, word)

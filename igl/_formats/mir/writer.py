@@ -81,7 +81,12 @@ class Writer:
             instruction.end - instruction.line
         )
 
-    def drop_mmra(self) -> int:
+    def for_backend(self) -> tuple[str, int]:
+        """Return the MIR as its back end can read it, and how many `mmra` tags that cost."""
+        dropped = 0 if self._module.from_triton else self._drop_mmra()
+        return self.text(), dropped
+
+    def _drop_mmra(self) -> int:
         """Remove the `mmra !N` tags, which llc 22 prints and cannot read. Return their number.
 
         A tag only narrows a fence, so doing without it is safe.

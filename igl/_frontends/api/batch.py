@@ -20,7 +20,7 @@ from igl._frontends.api.checking import check
 from igl._frontends.api.replaying import load
 from igl._frontends.api.scheduling import plain_llc_warnings
 from igl._frontends.api.tuning import Tuned, conclude, launch_for
-from igl._sched.program import Program, parse
+from igl._sched.program import LoadedProgram, parse_program
 from igl._sched.run import CheckError
 from igl._tune.batch import record
 from igl._tune.batch.cluster import Cluster
@@ -183,18 +183,18 @@ class Batch:
         if self._request.format != "mir":
             return False
         try:
-            before = parse(content, path=files.input, cpu=self._request.cpu)
-            return not check(before, parse(read_bytes(files.output), cpu=self._request.cpu))
+            before = parse_program(content, path=files.input, cpu=self._request.cpu)
+            return not check(before, parse_program(read_bytes(files.output), cpu=self._request.cpu))
         except IglError:
             return False
 
-    def _load(self, path: str, content: bytes) -> tuple[Program | FinalCode, Settings]:
+    def _load(self, path: str, content: bytes) -> tuple[LoadedProgram | FinalCode, Settings]:
         request, name = self._request, "<stdin>" if path == "-" else path
         program, links = (
             load(content, name, request.cpu, self._llc, self._lld),
             request.measure or request.format == "hsaco",
         )
-        if isinstance(program, Program):
+        if isinstance(program, LoadedProgram):
             toolchain = toolchain_for(program, self._llc, self._lld)
         elif request.format == "mir":
             hint = "end the output in .s, .o or .hsaco, or give --format"

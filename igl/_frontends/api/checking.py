@@ -10,6 +10,6 @@ from igl._sched.program import Input, as_program
 
 def check(before: Input, after: Input) -> list[Violation]:
     """Return what keeps `after` from being a legal reordering of `before`; empty if it is one."""
-    given = as_program(before)._module
+    given = as_program(before).module
     require_early(given)
-    return violations(given, as_program(after)._module)
+    return violations(given, as_program(after).module)

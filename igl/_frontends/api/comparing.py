@@ -21,7 +21,7 @@ from igl._igrouplp.strategy.extensions import PythonMutation
 from igl._igrouplp.strategy.strategy import Strategy
 from igl._machine.launch import Launch
 from igl._sched.plan import Options
-from igl._sched.program import Input, Program, as_program
+from igl._sched.program import Input, LoadedProgram, Program, as_program
 from igl._sched.unhinted import without_hints
 
 _StrategyInput = Strategy | PythonMutation | str | os.PathLike[str]
@@ -106,7 +106,7 @@ def compare(
             mca = None
         own = with_tritons_lds(launch or Launch(), program.path.removesuffix("(MIR)"))
         rows += _rows(program, contenders, options or Options(), own, mca)
-        warnings += program._module.warnings
+        warnings += program.module.warnings
     return Comparison(rows, tuple(dict.fromkeys(warnings)))
 
 
@@ -121,16 +121,19 @@ def kernels_in(given: Input) -> list[Input]:
 
 
 def _contenders(
-    program: Program, strategies: Sequence[Strategy], options: Options, toolchain: Toolchain | None
+    program: LoadedProgram,
+    strategies: Sequence[Strategy],
+    options: Options,
+    toolchain: Toolchain | None,
 ) -> Iterator[_Contender]:
     route = open_route(program, backend_for(program, toolchain))
 
-    def llvm(name: str, source: Program) -> _Contender:
+    def llvm(name: str, source: LoadedProgram) -> _Contender:
         return _Contender(name, partial(llvm_default, source, route.backend))
 
     def ours(name: str, strategy: Strategy | None, chosen: Options) -> _Contender:
         made = schedule(program, strategy, chosen)
-        build = partial(route.compile, made.mir, post_ra=program._post_ra)
+        build = partial(route.compile, made.mir, post_ra=program.post_ra)
         return _Contender(name, build, judge(made._run))
 
     yield llvm("llvm-default", program)
@@ -145,7 +148,7 @@ def _contenders(
 
 
 def _rows(
-    program: Program,
+    program: LoadedProgram,
     contenders: list[_Contender],
     options: Options,
     launch: Launch,
@@ -162,7 +165,7 @@ def _rows(
     if len(failures) == len(results):
         raise failures[0]
     rows = []
-    for function in program._module.functions:
+    for function in program.module.functions:
         if options.function not in (None, function.name):
             continue
         for contender, result in zip(contenders, results, strict=True):
@@ -172,7 +175,7 @@ def _rows(
             if not isinstance(result, Build):
                 row["note"] = " ".join(result.message.split("\n")[:2])
             else:
-                row |= measure(result, function.name, program._cpu(function), launch, mca)
+                row |= measure(result, function.name, program.cpu_of(function), launch, mca)
             row["met"], row["why_not"] = _met(contender.verdict, function.name)
             rows.append(row)
     return rows

@@ -27,7 +27,7 @@ from igl._frontends.api.replaying import as_input, with_saved_loops
 from igl._frontends.api.scheduling import Schedule, StrategyInput, as_strategy, schedule
 from igl._igrouplp.strategy.strategy import Strategy
 from igl._sched.plan import Options
-from igl._sched.program import Input, Program
+from igl._sched.program import Input, LoadedProgram
 
 if TYPE_CHECKING:
     from igl._backend.final_code import FinalCode
@@ -83,7 +83,7 @@ def compile(
 
 
 def compile_input(
-    program: Program | FinalCode,
+    program: LoadedProgram | FinalCode,
     strategy: Strategy | None,
     options: Options | None,
     kind: Kind,
@@ -91,7 +91,7 @@ def compile_input(
     lld: str | os.PathLike[str] | None,
 ) -> Compiled:
     saved = strategy._final if strategy else None
-    if not isinstance(program, Program):
+    if not isinstance(program, LoadedProgram):
         if strategy and (not saved or saved.from_orders):
             hint = "only a result that `igl tune` saved for this code applies to it"
             raise IglError(
@@ -112,8 +112,8 @@ def compile_input(
         made = schedule(program, strategy, options)
         mir, warnings = made.mir, list(made.warnings)
     else:
-        mir, dropped = program._finish(Writer(program._module))
-        warnings = program._module.warnings + mmra_note(dropped)
+        mir, dropped = Writer(program.module).for_backend()
+        warnings = program.module.warnings + mmra_note(dropped)
         if options not in (None, Options()):
             warnings.append("MIR is compiled in its own order unless a strategy is given")
     route = open_route(program, backend)
@@ -121,7 +121,7 @@ def compile_input(
         if saved and not saved.from_orders:
             build, _ = default_build(program, route, backend)
         else:
-            build = route.compile(mir, post_ra=program._post_ra, verify=True)
+            build = route.compile(mir, post_ra=program.post_ra, verify=True)
     build = with_saved_loops(build, backend.cpu, saved) if saved else build
     return finish(program, route, build, kind, made, warnings)
 
@@ -132,7 +132,7 @@ def require_kind(kind: str) -> None:
 
 
 def finish(
-    program: Program,
+    program: LoadedProgram,
     route: Route,
     build: Build,
     kind: Kind,
@@ -145,7 +145,7 @@ def finish(
     if kind == "hsaco" and "\namdhsa.kernels:\n" not in build.assembly:
         # The runtime finds kernels in that list.
         warnings.append("the code object holds no amdgpu_kernel function to launch")
-    elif kind == "hsaco" and not program._module.ir.functions:
+    elif kind == "hsaco" and not program.module.ir.functions:
         warnings.append("the MIR has no IR, so the code object declares no kernel arguments")
     data = route.backend.encode(build.assembly, kind)
     return Compiled(data, build.assembly, build.resources, made, tuple(warnings))

@@ -114,8 +114,8 @@ def _compiled(
     toolchain = toolchain_for(program, llc) if llc else None
     try:
         backend = backend_for(program, toolchain or toolchain_for(program))
-        mir = program._unedited() if data["as_is"] else record.output.mir
-        build = backend.compile_mir(mir, post_ra=program._post_ra)
+        mir = program.backend_mir() if data["as_is"] else record.output.mir
+        build = backend.compile_mir(mir, post_ra=program.post_ra)
         return mended(build, read_compiled(build.assembly))[1]
     except (IglError, RefusedCode) as error:
         data["no_final"] = error.message.partition("\n")[0].rstrip(":")

@@ -22,7 +22,7 @@ from igl._igrouplp.solver.mutation import IGLP_STRATEGIES
 from igl._igrouplp.strategy.library import load_strategy
 from igl._igrouplp.strategy.strategy import Strategy
 from igl._sched.plan import Options
-from igl._sched.program import Input, Program, as_program, parse
+from igl._sched.program import Input, LoadedProgram, Program, as_program, parse_program
 from igl._sched.unhinted import may_guard_asm
 from igl._target.op import Wait
 
@@ -77,7 +77,7 @@ def export(
     if not program.from_ir:
         _require_no_hidden_dependences(program)
     notes = []
-    if options and options.ignore_hints and may_guard_asm(program._module):
+    if options and options.ignore_hints and may_guard_asm(program.module):
         options = replace(options, ignore_hints=False)
         notes.append("a sched_barrier may guard inline asm, so the kernel's hints are not ignored")
     made = schedule(program, strategy, options)
@@ -85,7 +85,7 @@ def export(
     replaced = "sched_group_barrier and iglp_opt"
     if made._run.options.ignore_hints:
         replaced = f"sched_barrier, {replaced}"
-    waits = waits_for_hints(program._module, choice.hints)
+    waits = waits_for_hints(program.module, choice.hints)
     sections: list[tuple[Sequence[str], Pipeline | Wait]] = []
     regions: list[dict[str, object]] = []
     for region, pipeline in choice.hints.items():
@@ -106,9 +106,9 @@ def export(
     return Exported(render(sections, to), regions, choice.ir, choice.survival, warnings)
 
 
-def _require_no_hidden_dependences(program: Program) -> None:
+def _require_no_hidden_dependences(program: LoadedProgram) -> None:
     """With other hints, LLVM may move the user of an asm result above its wait or its nops."""
-    module = program._module
+    module = program.module
     wholes = (whole for function in module.functions for whole in function.instructions())
     for part in (part for whole in wholes for part in whole.with_members()):
         results = (op for op in (part.asm.ops if part.asm else ()) if op.defs)
@@ -131,8 +131,8 @@ def pin(result: Schedule | Tuned | Program | str) -> str:
         result: A `Schedule` or anything else with the attribute `mir`, or the text of MIR.
     """
     mir = result if isinstance(result, str) else result.mir
-    program = parse(mir, path="<scheduled>")
-    return as_output(fence_each_instruction(program._module), program)
+    program = parse_program(mir, path="<scheduled>")
+    return as_output(fence_each_instruction(program.module), program)
 
 
 def export_cpp(strategy: StrategyInput, *, iglp_opt: int | None = None) -> str:

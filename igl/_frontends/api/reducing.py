@@ -27,10 +27,10 @@ from igl._frontends.api.scheduling import StrategyInput, as_strategy
 from igl._igrouplp.strategy.strategy import Strategy
 from igl._sched import run as scheduling
 from igl._sched.plan import Options, check_selection
-from igl._sched.program import Input, Program, as_program, parse
+from igl._sched.program import Input, LoadedProgram, as_program, parse_program
 
 # Gives what it finds: by a key that stays the same as the code shrinks, a description.
-_Finder = Callable[[Program, Options], dict[str, str]]
+_Finder = Callable[[LoadedProgram, Options], dict[str, str]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +98,10 @@ def reduce(
         raise IglError(
             f"there is nothing to reduce: {f'no finding has {match!r} in it' if match else wanted}"
         )
-    key, source = found[0][0], parse(given._unedited(), path=given.path, cpu=given._given_cpu)
+    key, source = (
+        found[0][0],
+        parse_program(given.backend_mir(), path=given.path, cpu=given.default_cpu),
+    )
     for function, block in _blocks(source, options):
         for bare in (True, False):
             if reduced := _Reducer(source, function, block, options, find, key, bare).reduce():
@@ -109,9 +112,9 @@ def reduce(
     raise IglError(f"no one block keeps this finding: {found[0][1]}", hint=hint)
 
 
-def _blocks(program: Program, options: Options) -> Iterator[tuple[Function, Block]]:
+def _blocks(program: LoadedProgram, options: Options) -> Iterator[tuple[Function, Block]]:
     """Those in loops come first, and the longest of them first."""
-    for function in program._module.functions:
+    for function in program.module.functions:
         looping = blocks_in_loops(function)
         for block in sorted(
             function.blocks, key=lambda own: (own.number not in looping, -len(own.instructions))
@@ -122,7 +125,7 @@ def _blocks(program: Program, options: Options) -> Iterator[tuple[Function, Bloc
 
 @dataclass(frozen=True)
 class _Reducer:
-    program: Program
+    program: LoadedProgram
     function: Function
     block: Block
     options: Options
@@ -140,21 +143,23 @@ class _Reducer:
 
     def _text(self, kept: list[Instruction]) -> str:
         cpu, loops = (
-            self.program._cpu(self.function, modelled=False),
+            self.program.cpu_of(self.function, modelled=False),
             self.block.number in blocks_in_loops(self.function),
         )
-        return excerpt(self.program._module, self.function, cpu, kept, loops=loops, bare=self.bare)
+        return excerpt(self.program.module, self.function, cpu, kept, loops=loops, bare=self.bare)
 
     def _finding(self, kept: list[Instruction]) -> str | None:
         is_selected = self.options.function or self.options.block is not None
         options = replace(self.options, function=None, block=1 if is_selected else None)
         with suppress(IglError, scheduling.CheckError, RefusedCode):
-            small = parse(self._text(kept), path="reduced.mir", cpu=self.program._given_cpu)
+            small = parse_program(
+                self._text(kept), path="reduced.mir", cpu=self.program.default_cpu
+            )
             return self.find(small, options).get(self.key)
         return None
 
 
-def _unmet(strategy: Strategy | None, program: Program, options: Options) -> dict[str, str]:
+def _unmet(strategy: Strategy | None, program: LoadedProgram, options: Options) -> dict[str, str]:
     found: dict[str, str] = {}
     for region in judge(scheduling.run(program, strategy, options)).regions:
         for own in (own for own in region.findings if own.fails):
@@ -166,14 +171,16 @@ def _unmet(strategy: Strategy | None, program: Program, options: Options) -> dic
 def _faults(
     strategy: Strategy | None,
     llc: str | os.PathLike[str] | None,
-    program: Program,
+    program: LoadedProgram,
     options: Options,
 ) -> dict[str, str]:
     backend = backend_for(program, toolchain_for(program, llc))
-    mir = scheduling.run(program, strategy, options).output.mir if strategy else program._unedited()
+    mir = (
+        scheduling.run(program, strategy, options).output.mir if strategy else program.backend_mir()
+    )
     try:
         build = backend.compile_mir(
-            mir, post_ra=program._post_ra, schedulers=not strategy, verify=True
+            mir, post_ra=program.post_ra, schedulers=not strategy, verify=True
         )
     except BackendError as error:
         said = re.search(
@@ -187,20 +194,20 @@ def _faults(
     return {own.rule: f"{own.message} [{own.rule}]" for own in reversed(faults)}
 
 
-def _succeeds(words: list[str], program: Program, _: Options) -> dict[str, str]:
+def _succeeds(words: list[str], program: LoadedProgram, _: Options) -> dict[str, str]:
     with tempfile.TemporaryDirectory(prefix="igl-") as folder:
-        (path := Path(folder, "reduced.mir")).write_text(program._unedited(), encoding="utf-8")
+        (path := Path(folder, "reduced.mir")).write_text(program.backend_mir(), encoding="utf-8")
         status = run([word.replace("{}", str(path)) for word in words], timeout=TIMEOUT).status
     return {"": "the command exits with 0"} if status == 0 else {}
 
 
 def _by_llvm_reduce(
-    program: Program, words: list[str], llc: str | os.PathLike[str] | None
+    program: LoadedProgram, words: list[str], llc: str | os.PathLike[str] | None
 ) -> Reduced:
     content, suffix = (
-        (program._ir, ".ll") if program.from_ir else (program._unedited().encode(), ".mir")
+        (program.ir, ".ll") if program.from_ir else (program.backend_mir().encode(), ".mir")
     )
-    cpu = program._cpu(program._module.functions[0], modelled=False)
+    cpu = program.cpu_of(program.module.functions[0], modelled=False)
     flags = ["-x=ir"] if program.from_ir else ["-mtriple=amdgcn-amd-amdhsa", f"-mcpu={cpu}"]
     text = llvm_reduce(content, suffix, words, find_toolchain(llc), flags)
     return Reduced(text, "the command exits with 0", content.count(b"\n"), text.count("\n"), True)

@@ -15,7 +15,7 @@ from igl._base.toolchain import find_toolchain
 from igl._formats.asm.reader import is_final_code
 from igl._formats.compiler_files import final_code_beside, one_shipped_code
 from igl._igrouplp.strategy.final import SavedFinal
-from igl._sched.program import Input, Program, as_program, parse
+from igl._sched.program import Input, LoadedProgram, as_program, parse_program
 
 if TYPE_CHECKING:
     from igl._backend.final_code import FinalCode
@@ -25,11 +25,11 @@ _Path = str | os.PathLike[str]
 
 def load(
     content: bytes, path: str, cpu: str | None, llc: _Path | None, lld: _Path | None
-) -> Program | FinalCode:
+) -> LoadedProgram | FinalCode:
     notes = []
     if not is_final_code(content, path):
         try:
-            return parse(content, path=path, cpu=cpu)
+            return parse_program(content, path=path, cpu=cpu)
         except IglError:
             if not (beside := final_code_beside(path)):
                 raise
@@ -43,7 +43,7 @@ def load(
 
 def as_input(
     given: Input, cpu: str | None, llc: _Path | None, lld: _Path | None
-) -> Program | FinalCode:
+) -> LoadedProgram | FinalCode:
     if isinstance(given, str | os.PathLike) and os.path.exists(given):  # noqa: PTH110
         given = one_shipped_code(os.fspath(given))
         return load(read_bytes(Path(given)), os.fspath(given), cpu, llc, lld)

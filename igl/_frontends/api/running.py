@@ -17,7 +17,7 @@ from igl._base.errors import IglError, suggest
 from igl._base.files import decode, read_bytes
 from igl._formats.ir.detect import is_ir
 from igl._machine.execution.faults import KernelFault
-from igl._sched.program import Input, Program, parse
+from igl._sched.program import Input, LoadedProgram, Program, as_program, parse_program
 
 if TYPE_CHECKING:
     from igl._formats.asm.model import AsmModule
@@ -91,7 +91,10 @@ def run(
         IglError: The input or the launch is bad, or an instruction is not supported.
     """
     return run_kernel(
-        load_kernel(program if isinstance(program, Program) else read_runnable(program), function),
+        load_kernel(
+            as_program(program) if isinstance(program, Program) else read_runnable(program),
+            function,
+        ),
         arguments,
         grid=grid,
         workgroup=workgroup,
@@ -102,28 +105,30 @@ def run(
     )
 
 
-def read_runnable(path: str | os.PathLike[str], cpu: str | None = None) -> Program | AsmModule:
+def read_runnable(
+    path: str | os.PathLike[str], cpu: str | None = None
+) -> LoadedProgram | AsmModule:
     return parse_runnable(read_bytes(path), os.fspath(path), cpu)
 
 
-def parse_runnable(data: bytes, path: str, cpu: str | None) -> Program | AsmModule:
+def parse_runnable(data: bytes, path: str, cpu: str | None) -> LoadedProgram | AsmModule:
     """Final code is told by ELF's magic number, by its suffix, or by a kernel's descriptor."""
     from igl._formats.asm.reader import read_code
 
     is_final = data.startswith(b"\x7fELF") or Path(path).suffix.lower() in _FINAL_SUFFIXES
     if is_final or (not is_ir(data, path) and _DESCRIPTOR.search(decode(data, path).text)):
         return read_code(data, path, cpu)
-    return parse(data, path=path, cpu=cpu)
+    return parse_program(data, path=path, cpu=cpu)
 
 
-def load_kernel(program: Program | AsmModule, function: str | None = None) -> LoadedKernel:
+def load_kernel(program: LoadedProgram | AsmModule, function: str | None = None) -> LoadedKernel:
     from igl._machine.execution.from_asm import asm_kernel
     from igl._machine.execution.from_mir import mir_kernel
 
-    if isinstance(program, Program):
-        functions = program._module.functions
+    if isinstance(program, LoadedProgram):
+        functions = program.module.functions
         chosen = functions[_select(program.path, [f.name for f in functions], function)]
-        return mir_kernel(program._module, chosen, program._cpu(chosen))
+        return mir_kernel(program.module, chosen, program.cpu_of(chosen))
     kernels = [f for f in program.functions if f.descriptor or f.name == function]
     if not kernels:
         hint = "only a function with an .amdhsa_kernel descriptor can be run"

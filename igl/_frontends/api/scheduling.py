@@ -13,7 +13,7 @@ from igl._formats.mir.defects import defects
 from igl._igrouplp.strategy.extensions import PythonMutation
 from igl._igrouplp.strategy.strategy import Strategy
 from igl._sched.plan import Options
-from igl._sched.program import Input, Program, as_program
+from igl._sched.program import Input, LoadedProgram, as_program
 from igl._sched.run import Run, run
 
 StrategyInput = Strategy | PythonMutation | str | os.PathLike[str] | None
@@ -68,7 +68,7 @@ def schedule(
         CheckError: The result failed the check.
     """
     loaded, program = as_strategy(strategy), as_program(program)
-    for defect in defects(program._module, silent_only=True):
+    for defect in defects(program.module, silent_only=True):
         raise defect
     record = run(program, loaded, options or Options())
     summary = summarise(record)
@@ -77,12 +77,12 @@ def schedule(
     )
 
 
-def as_output(mir: str, program: Program) -> str:
+def as_output(mir: str, program: LoadedProgram) -> str:
     """Return a reordering of a program with what plain llc needs to compile it."""
-    return mir if program.from_triton else for_plain_llc(mir, post_ra=program._post_ra)
+    return mir if program.from_triton else for_plain_llc(mir, post_ra=program.post_ra)
 
 
-def plain_llc_warnings(program: Program) -> list[str]:
+def plain_llc_warnings(program: LoadedProgram) -> list[str]:
     warning = (
         "compile this MIR with `igl compile`: on its own, llc would refuse a stack slot that two "
         "debug variables share"

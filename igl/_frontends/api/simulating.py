@@ -22,7 +22,7 @@ from igl._formats.trace.rocprof import is_trace, read_trace
 from igl._machine.launch import Launch
 from igl._machine.traced import fit_latency, traced_loop
 from igl._machine.workload import KernelLoop, kernel_loop
-from igl._sched.program import Program, parse
+from igl._sched.program import Program, as_program, parse_program
 
 _Path = str | os.PathLike[str]
 _MOST_INSTRUCTIONS = 50_000
@@ -102,11 +102,13 @@ def final_code(code: Program | bytes, path: str, cpu: str | None, llc: _Path | N
     if isinstance(code, bytes):
         if is_final_code(code, path) or not (is_ir(code, path) or is_mir(code, path)):
             return read_code(code, path, cpu, excerpt=True)
-        code = parse(code, path=path, cpu=cpu)
-    backend = backend_for(code, toolchain_for(code, llc))
-    if code.from_ir:
-        return read_compiled(llvm_default(code, backend).assembly)
-    return read_compiled(backend.compile_mir(code._unedited(), post_ra=code._post_ra).assembly)
+        code = parse_program(code, path=path, cpu=cpu)
+    program = as_program(code)
+    backend = backend_for(program, toolchain_for(program, llc))
+    if program.from_ir:
+        return read_compiled(llvm_default(program, backend).assembly)
+    build = backend.compile_mir(program.backend_mir(), post_ra=program.post_ra)
+    return read_compiled(build.assembly)
 
 
 def hot_loop(module: AsmModule, function: str | None, launch: Launch) -> KernelLoop:

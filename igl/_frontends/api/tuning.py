@@ -20,7 +20,7 @@ from igl._igrouplp.strategy.library import parse_strategy
 from igl._igrouplp.strategy.strategy import Strategy
 from igl._machine.launch import Launch
 from igl._sched.plan import Options
-from igl._sched.program import Input, Program
+from igl._sched.program import Input, LoadedProgram
 from igl._tune.batch.measuring import Measure as Measure
 from igl._tune.settings import Settings
 
@@ -140,7 +140,7 @@ def tune(
         max_registers=max_registers,
         strategies=tuple(filter(None, map(as_strategy, starts))),
         refine=refine,
-        toolchain=toolchain_for(given, llc, lld) if isinstance(given, Program) else None,
+        toolchain=toolchain_for(given, llc, lld) if isinstance(given, LoadedProgram) else None,
     )
     with ExitStack() as stack:
         if executor is None and jobs > 1 and settings.repays_workers:
@@ -157,7 +157,7 @@ def with_latency(launch: Launch | None, latency: int | None) -> Launch:
     return launch if latency is None else replace(launch, latency=latency)
 
 
-def launch_for(given: Program | FinalCode, launch: Launch) -> Launch:
+def launch_for(given: LoadedProgram | FinalCode, launch: Launch) -> Launch:
     from igl._frontends.api.simulating import with_tritons_lds
 
     return with_tritons_lds(launch, given.path.removesuffix("(MIR)"))

@@ -19,7 +19,7 @@ from igl._store.listing import KernelText
 from igl._store.passing import Outcome, pass_through
 
 if TYPE_CHECKING:
-    from igl._sched.program import Program
+    from igl._sched.program import LoadedProgram
     from igl._tune.settings import Settings
 
 
@@ -101,7 +101,9 @@ def _names(signature: str) -> list[str]:
     return [signature, bare, instance, template, template.rpartition("::")[2]]
 
 
-def _search(settings: Settings, mir: Callable[[], Program] | None, kernel: KernelText) -> Entry:
+def _search(
+    settings: Settings, mir: Callable[[], LoadedProgram] | None, kernel: KernelText
+) -> Entry:
     from igl._tune.stored import tune_kernel
 
     return tune_kernel(kernel, settings, (lambda: (mir(), None)) if mir else None)
@@ -111,8 +113,8 @@ def _ir(job: Job, path: Path) -> str:
     return "" if job.writing("-emit-llvm", path).run(quiet=True) else path.read_text("latin-1")
 
 
-def _program(job: Job, path: Path) -> Program:
-    from igl._sched.program import read
+def _program(job: Job, path: Path) -> LoadedProgram:
+    from igl._sched.program import as_program
 
     job.writing("-emit-llvm", path).run(quiet=True)
-    return read(path)
+    return as_program(path)

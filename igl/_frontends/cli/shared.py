@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -18,6 +18,9 @@ from igl._base.errors import IglError, suggest
 from igl._base.files import encode, read_stream, staged
 from igl._frontends.cli.notices import report as report
 from igl._target.subtarget import CPUS
+
+if TYPE_CHECKING:
+    from igl._sched.program import LoadedProgram
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Decorator = Callable[[_Function], _Function]
@@ -130,7 +133,7 @@ job_arguments = together(click.argument("path", metavar="IN"), job_options)
 
 @dataclass(frozen=True)
 class Job:
-    program: igl.Program
+    program: LoadedProgram
     strategy: igl.Strategy | None
     options: igl.Options
 
@@ -237,11 +240,13 @@ def parse_settings(settings: Iterable[str]) -> dict[str, int]:
     return parameters
 
 
-def read_input(path: str, cpu: str | None = None, stdin: bytes | None = None) -> igl.Program:
+def read_input(path: str, cpu: str | None = None, stdin: bytes | None = None) -> LoadedProgram:
     """`stdin` is what it held, if it has been read already."""
+    from igl._sched.program import as_program, parse_program
+
     if path == "-":
-        return igl.parse(read_stdin() if stdin is None else stdin, path="<stdin>", cpu=cpu)
-    return igl.read(path, cpu=cpu)
+        return parse_program(read_stdin() if stdin is None else stdin, path="<stdin>", cpu=cpu)
+    return as_program(path, cpu)
 
 
 def read_stdin() -> bytes:

@@ -21,7 +21,7 @@ from igl._frontends.triton.hook import Kernel, Report
 from igl._igrouplp.strategy.library import parse_strategy
 from igl._igrouplp.strategy.strategy import Strategy
 from igl._sched.plan import Options
-from igl._sched.program import Program, parse
+from igl._sched.program import LoadedProgram, parse_program
 from igl._target.subtarget import CPUS
 
 _SOURCE_SUFFIXES = (".py", ".toml", ".tsv", ".yaml")
@@ -87,7 +87,7 @@ def _decide(recipe: Scheduling, kernel: Kernel) -> _Decision:
     if cpu not in CPUS:
         raise IglError(f"it is for {cpu}, and igl knows {', '.join(CPUS)}")
     codegen = kernel.codegen
-    program = parse(codegen.mir, path=f"{name}(MIR)", cpu=cpu)
+    program = parse_program(codegen.mir, path=f"{name}(MIR)", cpu=cpu)
     plain = Build(kernel.assembly, read_resources(kernel.assembly, program.mir, post_ra=False))
     unedited = codegen.compile_mir(codegen.mir)
     route = _open_route(codegen, plain, unedited, program)
@@ -107,7 +107,7 @@ def _decide(recipe: Scheduling, kernel: Kernel) -> _Decision:
     return _Decision(ours.assembly, warnings, figures)
 
 
-def _why_idle(made: Schedule, program: Program, options: Options) -> str | None:
+def _why_idle(made: Schedule, program: LoadedProgram, options: Options) -> str | None:
     """Say why a strategy gives just the order that an empty one does, if it does."""
     if made.mir != schedule(program, parse_strategy(_NO_GROUP), options).mir:
         return None
@@ -119,8 +119,10 @@ def _why_idle(made: Schedule, program: Program, options: Options) -> str | None:
     return reason
 
 
-def _open_route(codegen: TritonCodegen, plain: Build, unedited: Build, program: Program) -> Route:
+def _open_route(
+    codegen: TritonCodegen, plain: Build, unedited: Build, program: LoadedProgram
+) -> Route:
     """Run the control against the code that Triton has made in the user's own process."""
     if difference := first_difference(plain, codegen.compile_mir(codegen.mir, schedulers=True)):
         raise RefusedCode(f"the control differs, with no instruction moved: {difference}")
-    return Route(codegen, Gate.against(plain, codegen.cpu, program._module, unedited))
+    return Route(codegen, Gate.against(plain, codegen.cpu, program.module, unedited))

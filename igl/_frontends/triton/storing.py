@@ -86,7 +86,7 @@ class Storing:
 
     def _search(self, kernel: Kernel, figures: dict[str, Any], text: KernelText) -> Entry:
         from igl._frontends.triton.scheduling import figures_of
-        from igl._sched.program import parse
+        from igl._sched.program import parse_program
         from igl._tune.stored import tune_kernel
 
         def mir() -> Any:
@@ -94,7 +94,7 @@ class Storing:
             figures.update(
                 figures_of({"unedited": codegen.compile_mir(codegen.mir).assembly}, kernel)
             )
-            return parse(codegen.mir, path=f"{kernel.name}(MIR)", cpu=kernel.cpu), codegen
+            return parse_program(codegen.mir, path=f"{kernel.name}(MIR)", cpu=kernel.cpu), codegen
 
         assert self.settings
         launch = replace(self.settings.launch, dynamic_lds=kernel.dynamic_lds)

@@ -26,7 +26,7 @@ from igl._igrouplp.groups.masks import Classifier
 from igl._igrouplp.solver.mutation import Mutation, has_pipeline_hints, mutate
 from igl._sched.llvm.process import Message, run_child, shared_llvm
 from igl._sched.plan import FunctionPlan, Options
-from igl._sched.program import Program
+from igl._sched.program import LoadedProgram
 from igl._target.opcodes import Opcodes
 
 # LLVM's kinds of edge, and then its kinds of Order edge.
@@ -51,15 +51,19 @@ class LlvmSchedule:
 
 
 def schedule_with_llvm(
-    program: Program, plans: list[FunctionPlan], options: Options, *, iglp_opt: int | None = None
+    program: LoadedProgram,
+    plans: list[FunctionPlan],
+    options: Options,
+    *,
+    iglp_opt: int | None = None,
 ) -> LlvmSchedule:
     """With `iglp_opt`, that hint marks a strategy's regions, and LLVM prints its MIR."""
     if program.from_triton:
         raise IglError("LLVM 22 cannot read this MIR", hint="use igl's own scheduler")
     session = _Session(program, plans, options, iglp_opt or 0)
     job = {
-        **{"mir": session.mir, "triple": program._module.ir.triple or "amdgcn--"},
-        **{"cpu": plans[0].cpu, "post_ra": program._post_ra, "print": iglp_opt is not None},
+        **{"mir": session.mir, "triple": program.module.ir.triple or "amdgcn--"},
+        **{"cpu": plans[0].cpu, "post_ra": program.post_ra, "print": iglp_opt is not None},
         "flags": ["-enable-aa-sched-mi=0"] * (options.alias == "none"),
     }
     last, printed = run_child(shared_llvm(find_toolchain(options.llc)), job, session.mutate)
@@ -95,9 +99,9 @@ def _ranks(nodes: list[Instruction], rank: dict[Instruction, int]) -> Iterator[i
 
 class _Session:
     def __init__(
-        self, program: Program, plans: list[FunctionPlan], options: Options, iglp_opt: int
+        self, program: LoadedProgram, plans: list[FunctionPlan], options: Options, iglp_opt: int
     ) -> None:
-        self._module = program._module
+        self._module = program.module
         self._owners = {
             node: (plan, mutation)
             for plan in plans
@@ -124,7 +128,7 @@ class _Session:
         for plan in plans:
             writer.set_asm_fences(plan.function, [])
             writer.set_added_waits(plan.function, {})
-        self.mir = program._finish(writer)[0]
+        self.mir = writer.for_backend()[0]
         self.named: dict[_Name, Instruction] = {}
         self._marker = Instruction(Opcodes()["KILL"], (), (), (), "IGLP_OPT", 0, 0, 0)
         for number, plan in enumerate(plans):

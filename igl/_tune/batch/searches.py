@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from igl._backend.final_code import FinalCode
 from igl._opt.search.figures import LEAST_GAIN
-from igl._sched.program import Program
+from igl._sched.program import LoadedProgram
 from igl._tune.candidate import Tuning
 from igl._tune.search import tune_program
 from igl._tune.settings import Settings
@@ -37,7 +37,7 @@ class SearchState(NamedTuple):
 class Search:
     """One kernel's search. `best` is its state so far, and `ended` says that this is final."""
 
-    load: Callable[[], tuple[Program | FinalCode, Settings]]
+    load: Callable[[], tuple[LoadedProgram | FinalCode, Settings]]
     best: SearchState | None = None
     error: Exception | None = None
     ended: bool = False

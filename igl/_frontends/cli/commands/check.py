@@ -20,5 +20,5 @@ def command(before: str, after: str, mcpu: str | None) -> None:
     for violation in found:
         click.echo(str(violation), err=True)
     verdict = f"check failed: {counted(len(found), 'violation')}" if found else "check passed"
-    shared.report(programs[0]._module.warnings, [verdict])
+    shared.report(programs[0].module.warnings, [verdict])
     click.get_current_context().exit(1 if found else 0)

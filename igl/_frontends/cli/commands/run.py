@@ -19,7 +19,7 @@ from igl._frontends.api.running import (
     run_kernel,
 )
 from igl._frontends.cli import shared
-from igl._sched.program import Program
+from igl._sched.program import LoadedProgram
 
 if TYPE_CHECKING:
     from igl._formats.asm.model import AsmModule
@@ -168,7 +168,7 @@ def command(
         + f"changed {_listed(changed)}"
     )
     lines = (f"check {'passed' if passed else 'failed'}: {text}" for passed, text in verdicts)
-    warnings = program._module.warnings if isinstance(program, Program) else []
+    warnings = program.module.warnings if isinstance(program, LoadedProgram) else []
     if varying := _varying(result):
         warnings = [
             *warnings,
@@ -179,7 +179,7 @@ def command(
     click.get_current_context().exit(0 if all(passed for passed, _ in verdicts) else 1)
 
 
-def _read(path: str, cpu: str | None) -> Program | AsmModule:
+def _read(path: str, cpu: str | None) -> LoadedProgram | AsmModule:
     if path == "-":
         return parse_runnable(shared.read_stdin(), "<stdin>", cpu)
     return read_runnable(path, cpu)

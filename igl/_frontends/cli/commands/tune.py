@@ -175,7 +175,7 @@ def _fitted_latency(trace: str, cpu: str | None, path: str) -> int | None:
         from igl._frontends.api.replaying import as_input
 
         given = as_input(path, None, None, None)
-        cpu = given._first_cpu if isinstance(given, igl.Program) else given.cpu
+        cpu = given.cpu
     latency: int | None = igl.simulate(trace, cpu=cpu).data["fitted_latency"]
     if latency:
         shared.report([], [f"{trace} fits a memory latency of {latency} clocks"])

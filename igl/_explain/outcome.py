@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from igl._dag.regions import Region
 from igl._igrouplp.solver.mutation import Mutation
-from igl._igrouplp.strategy.strategy import Strategy
+from igl._igrouplp.strategy.strategy import LoadedStrategy
 from igl._sched.plan import Options
 
 
@@ -31,7 +31,7 @@ def outcome(mutation: Mutation) -> tuple[str, str]:
     return "matched nothing", f"it finds no {' or '.join(labels)} instruction to take"
 
 
-def unmatched(strategy: Strategy | None, options: Options, mutations: list[Mutation]) -> str:
+def unmatched(strategy: LoadedStrategy | None, options: Options, mutations: list[Mutation]) -> str:
     """Say why a strategy was applied to no region, if it was not."""
     if not strategy or any(mutation.strategy is strategy for mutation in mutations):
         return ""

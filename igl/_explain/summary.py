@@ -12,7 +12,7 @@ from igl._dag.operands import SGPR, VECTOR
 from igl._explain.outcome import outcome, region_name, stopped_solver, unmatched
 from igl._explain.verdict import judge
 from igl._igrouplp.solver.mutation import Mutation
-from igl._igrouplp.strategy.strategy import Strategy
+from igl._igrouplp.strategy.strategy import LoadedStrategy
 from igl._sched.ordering import RegionSchedule
 from igl._sched.plan import FunctionPlan, Options
 from igl._sched.program import LoadedProgram
@@ -58,7 +58,10 @@ def departures(run: Run) -> list[str]:
 
 
 def find_warnings(
-    program: LoadedProgram, strategy: Strategy | None, options: Options, plans: list[FunctionPlan]
+    program: LoadedProgram,
+    strategy: LoadedStrategy | None,
+    options: Options,
+    plans: list[FunctionPlan],
 ) -> list[str]:
     """Return what was asked for and did not happen, after the reader's own warnings."""
     warnings = list(program.module.warnings)

@@ -21,7 +21,7 @@ from igl._igrouplp.solver.mutation import (
     mutate,
 )
 from igl._igrouplp.solver.options import SolverOptions
-from igl._igrouplp.strategy.strategy import Strategy
+from igl._igrouplp.strategy.strategy import LoadedStrategy
 from igl._sched.program import LoadedProgram
 
 
@@ -67,15 +67,17 @@ class FunctionPlan:
     untouched: list[Dag] = field(default_factory=list)  # The regions that keep their order.
 
 
-def plan(program: LoadedProgram, strategy: Strategy | None, options: Options) -> list[FunctionPlan]:
+def plan(
+    program: LoadedProgram, strategy: LoadedStrategy | None, options: Options
+) -> list[FunctionPlan]:
     check_selection(program, options)
-    if strategy and strategy._final and strategy._orders is None:
+    if strategy and strategy.final and strategy.orders is None:
         hint = "give `igl compile` the assembly or code object that was tuned"
-        raise IglError("this saved result is for final code", strategy._final.value.span, hint)
-    if strategy and strategy._orders:
+        raise IglError("this saved result is for final code", strategy.final.value.span, hint)
+    if strategy and strategy.orders:
         from igl._igrouplp.strategy.orders import require_functions
 
-        require_functions(strategy._orders, program.module, options.function)
+        require_functions(strategy.orders, program.module, options.function)
     return [_plan(program, function, strategy, options) for function in program.module.functions]
 
 
@@ -102,11 +104,11 @@ def check_selection(program: LoadedProgram, options: Options) -> None:
 
 
 def _plan(
-    program: LoadedProgram, function: Function, strategy: Strategy | None, options: Options
+    program: LoadedProgram, function: Function, strategy: LoadedStrategy | None, options: Options
 ) -> FunctionPlan:
     module, cpu = program.module, program.cpu_of(function, modelled=False)
     check_hints(module, function)
-    replays = strategy._orders if strategy else None
+    replays = strategy.orders if strategy else None
     saved = (
         (replays or {}).get(function.name) if options.function in (None, function.name) else None
     )

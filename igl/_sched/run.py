@@ -20,7 +20,7 @@ from igl._formats.mir.ops import has_inline_asm
 from igl._formats.mir.reader import parse_module
 from igl._formats.mir.stage import require_early
 from igl._formats.mir.writer import Writer
-from igl._igrouplp.strategy.strategy import Strategy
+from igl._igrouplp.strategy.strategy import LoadedStrategy
 from igl._sched.completions import needed_waits
 from igl._sched.fences import fenced_nodes
 from igl._sched.flags import repair_flags
@@ -67,7 +67,7 @@ class Run:
     """The record of one run."""
 
     program: LoadedProgram
-    strategy: Strategy | None
+    strategy: LoadedStrategy | None
     options: Options
     functions: list[FunctionRun]
     output: Rewritten
@@ -76,7 +76,7 @@ class Run:
     trusted: tuple[Region, ...] = ()
 
 
-def run(program: LoadedProgram, strategy: Strategy | None, options: Options) -> Run:
+def run(program: LoadedProgram, strategy: LoadedStrategy | None, options: Options) -> Run:
     require_early(program.module)
     plans = plan(program, strategy, options)
 
@@ -111,7 +111,9 @@ def with_orders(function: FunctionPlan, orders: Mapping[Region, Ints]) -> Functi
     return FunctionRun(function, liveness, chosen)
 
 
-def run_in_input_order(program: LoadedProgram, strategy: Strategy | None, options: Options) -> Run:
+def run_in_input_order(
+    program: LoadedProgram, strategy: LoadedStrategy | None, options: Options
+) -> Run:
     """Fill the groups as `run` does, so that the input's own order can be judged against them."""
     functions = [with_orders(planned, {}) for planned in plan(program, strategy, options)]
     return Run(program, strategy, options, functions, Rewritten(program.mir, 0, 0))

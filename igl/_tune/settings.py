@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from igl._base.errors import IglError
 from igl._base.toolchain import Toolchain
-from igl._igrouplp.strategy.strategy import Strategy
+from igl._igrouplp.strategy.strategy import LoadedStrategy
 from igl._machine.launch import Launch
 from igl._opt.search.attempt import RewriteSettings
 from igl._sched.plan import Options
@@ -58,7 +58,7 @@ class Settings:
     rename: bool = True
     rotate: bool = True
     priorities: bool = True
-    strategies: tuple[Strategy, ...] = ()
+    strategies: tuple[LoadedStrategy, ...] = ()
 
     def __post_init__(self) -> None:
         for name in ("budget", "steps", "jobs", "finalists", "timeout", "max_registers"):

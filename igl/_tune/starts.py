@@ -16,15 +16,15 @@ from igl._dag.order import Order, nearest_legal
 from igl._dag.regions import is_debug
 from igl._formats.mir.model import Block, Instruction
 from igl._igrouplp.solver.mutation import MutationRequest, mutate
-from igl._igrouplp.strategy.library import list_strategies, load_strategy
-from igl._igrouplp.strategy.strategy import Strategy
+from igl._igrouplp.strategy.library import as_loaded, list_strategies, load_strategy
+from igl._igrouplp.strategy.strategy import LoadedStrategy
 from igl._opt.search.warm_up import load_kernels
 from igl._sched.ordering import order_regions
 from igl._sched.plan import is_selected, strategy_regions
 from igl._tune.workspace import Workspace
 
 # A user's strategy, or a shipped one's name or "", and its settings.
-Recipe = tuple[Strategy | str, tuple[tuple[str, int], ...]]
+Recipe = tuple[LoadedStrategy | str, tuple[tuple[str, int], ...]]
 LLVM_ORDER = "LLVM's order"
 
 
@@ -41,7 +41,7 @@ def find_starts(
     found, deadline = [], math.inf
     load_kernels()
     for recipe in wanted:
-        if recipe and isinstance(recipe[0], Strategy):
+        if recipe and isinstance(recipe[0], LoadedStrategy):
             found.append(Start(recipe[0].name, _strategy_order(workspace, recipe)))
             continue
         with suppress(IglError):  # A failure of llc, or a parameter out of range, costs one start.
@@ -83,8 +83,10 @@ def _label(recipe: Recipe) -> str:
 
 def _strategy_order(workspace: Workspace, recipe: Recipe) -> Order:
     name, settings = recipe
-    strategy = load_strategy(name, dict(settings)) if isinstance(name, str) and name else None
-    strategy = name if isinstance(name, Strategy) else strategy
+    strategy = (
+        as_loaded(load_strategy(name, dict(settings))) if isinstance(name, str) and name else None
+    )
+    strategy = name if isinstance(name, LoadedStrategy) else strategy
     module, options, order = workspace.program.module, workspace.options, Order()
     for run in workspace.functions.values():
         plan, dags = run.plan, []

@@ -17,7 +17,7 @@ from igl._igrouplp.strategy.classes import Selector
 from igl._igrouplp.strategy.compiler import SELECTOR_KEYS, Compiler, match_arguments
 from igl._igrouplp.strategy.document import YamlValue, read_yaml
 from igl._igrouplp.strategy.expressions import MEASURES, parse_expression
-from igl._igrouplp.strategy.strategy import Strategy
+from igl._igrouplp.strategy.strategy import LoadedStrategy
 
 _Names = Mapping[str, str]  # The C++ for each quantity in scope.
 
@@ -56,7 +56,7 @@ _RULES = {
 }
 
 
-def as_cpp(strategy: Strategy, number: int) -> str:
+def as_cpp(strategy: LoadedStrategy, number: int) -> str:
     """`number` is its iglp_opt.
 
     Raises:
@@ -64,7 +64,7 @@ def as_cpp(strategy: Strategy, number: int) -> str:
     """
     import jinja2
 
-    if strategy._mutation:
+    if strategy.mutation:
         raise IglError(f"{strategy.name} is Python code, which igl cannot turn into C++")
     writer = _Writer(strategy)
     body = list(writer.body())
@@ -99,9 +99,9 @@ def _camel(name: str) -> str:
 
 
 class _Writer:
-    def __init__(self, strategy: Strategy) -> None:
-        source, _, self._settings, self._extensions = strategy._arguments
-        self._document, self._classes = read_yaml(source), strategy._classes
+    def __init__(self, strategy: LoadedStrategy) -> None:
+        self._settings, self._extensions = strategy.settings, strategy.extensions
+        self._document, self._classes = read_yaml(strategy.source), strategy.classes
         self._compiler = Compiler(self._extensions)
         self._compiler.definitions = dict(self._classes)
         self._taken = set(re.findall(r"\b[A-Z]\w*", _template())) | {"Back", "Member"}

@@ -10,14 +10,14 @@ from igl._base.files import from_text
 from igl._formats.mir.model import Function
 from igl._formats.mir.reader import parse_module
 from igl._formats.mir.stage import require_early
-from igl._igrouplp.strategy.strategy import Strategy
+from igl._igrouplp.strategy.strategy import LoadedStrategy
 from igl._sched.llvm.scheduler import schedule_with_llvm
 from igl._sched.plan import Options, plan
 from igl._sched.program import LoadedProgram
 
 
 def as_lit_test(
-    program: LoadedProgram, strategy: Strategy | None, options: Options, number: int
+    program: LoadedProgram, strategy: LoadedStrategy | None, options: Options, number: int
 ) -> str:
     """The strategy's regions get `IGLP_OPT number`. The checks cover the blocks with a pipeline."""
     if any("\n" in name for name in program.functions):

@@ -159,7 +159,7 @@ class Batch:
         settings = self._request.settings
         request = asdict(replace(self._request, settings=replace(settings, strategies=())))
         defaults, own = asdict(Settings()), request["settings"]
-        own["strategies"] = tuple(strategy._key() for strategy in settings.strategies)
+        own["strategies"] = tuple(strategy.key() for strategy in settings.strategies)
         later = own["options"]  # These came later, and the search does not use them.
         del later["scheduler"], later["llc"], later["solver"]["optimal"]
         for name in _LATER_SETTINGS:

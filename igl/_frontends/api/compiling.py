@@ -25,7 +25,7 @@ from igl._formats.asm.resources import Resources
 from igl._formats.mir.writer import Writer
 from igl._frontends.api.replaying import as_input, with_saved_loops
 from igl._frontends.api.scheduling import Schedule, StrategyInput, as_strategy, schedule
-from igl._igrouplp.strategy.strategy import Strategy
+from igl._igrouplp.strategy.strategy import LoadedStrategy
 from igl._sched.plan import Options
 from igl._sched.program import Input, LoadedProgram
 
@@ -84,13 +84,13 @@ def compile(
 
 def compile_input(
     program: LoadedProgram | FinalCode,
-    strategy: Strategy | None,
+    strategy: LoadedStrategy | None,
     options: Options | None,
     kind: Kind,
     llc: str | os.PathLike[str] | None,
     lld: str | os.PathLike[str] | None,
 ) -> Compiled:
-    saved = strategy._final if strategy else None
+    saved = strategy.final if strategy else None
     if not isinstance(program, LoadedProgram):
         if strategy and (not saved or saved.from_orders):
             hint = "only a result that `igl tune` saved for this code applies to it"

@@ -19,8 +19,8 @@ from igl._frontends.api.scheduling import Schedule, StrategyInput, as_output, as
 from igl._frontends.api.tuning import Tuned
 from igl._igrouplp.groups.masks import mask_name
 from igl._igrouplp.solver.mutation import IGLP_STRATEGIES
-from igl._igrouplp.strategy.library import load_strategy
-from igl._igrouplp.strategy.strategy import Strategy
+from igl._igrouplp.strategy.library import as_loaded
+from igl._igrouplp.strategy.strategy import LoadedStrategy
 from igl._sched.plan import Options
 from igl._sched.program import Input, LoadedProgram, Program, as_program, parse_program
 from igl._sched.unhinted import may_guard_asm
@@ -174,13 +174,13 @@ def export_lit(
     )
 
 
-def _iglp_opt(strategy: Strategy | None, given: int | None) -> int:
+def _iglp_opt(strategy: LoadedStrategy | None, given: int | None) -> int:
     if given is not None and not 0 <= given < 1 << 31:
         raise IglError(f"{given} cannot be the number of an iglp_opt")
-    llvms = [load_strategy(name)._key() for name in IGLP_STRATEGIES] if strategy else []
+    llvms = [as_loaded(name).key() for name in IGLP_STRATEGIES] if strategy else []
     own = (
-        llvms.index(strategy._key())
-        if strategy and strategy._key() in llvms
+        llvms.index(strategy.key())
+        if strategy and strategy.key() in llvms
         else len(IGLP_STRATEGIES)
     )
     return own if given is None else given

@@ -24,7 +24,7 @@ from igl._dag.regions import blocks_in_loops, is_debug
 from igl._explain.verdict import judge
 from igl._formats.mir.model import Block, Function, Instruction
 from igl._frontends.api.scheduling import StrategyInput, as_strategy
-from igl._igrouplp.strategy.strategy import Strategy
+from igl._igrouplp.strategy.strategy import LoadedStrategy
 from igl._sched import run as scheduling
 from igl._sched.plan import Options, check_selection
 from igl._sched.program import Input, LoadedProgram, as_program, parse_program
@@ -159,7 +159,9 @@ class _Reducer:
         return None
 
 
-def _unmet(strategy: Strategy | None, program: LoadedProgram, options: Options) -> dict[str, str]:
+def _unmet(
+    strategy: LoadedStrategy | None, program: LoadedProgram, options: Options
+) -> dict[str, str]:
     found: dict[str, str] = {}
     for region in judge(scheduling.run(program, strategy, options)).regions:
         for own in (own for own in region.findings if own.fails):
@@ -169,7 +171,7 @@ def _unmet(strategy: Strategy | None, program: LoadedProgram, options: Options) 
 
 
 def _faults(
-    strategy: Strategy | None,
+    strategy: LoadedStrategy | None,
     llc: str | os.PathLike[str] | None,
     program: LoadedProgram,
     options: Options,

@@ -11,7 +11,8 @@ from igl._base.files import write_atomically
 from igl._explain.summary import summarise
 from igl._formats.mir.defects import defects
 from igl._igrouplp.strategy.extensions import PythonMutation
-from igl._igrouplp.strategy.strategy import Strategy
+from igl._igrouplp.strategy.library import as_loaded
+from igl._igrouplp.strategy.strategy import LoadedStrategy, Strategy
 from igl._sched.plan import Options
 from igl._sched.program import Input, LoadedProgram, as_program
 from igl._sched.run import Run, run
@@ -44,12 +45,8 @@ class Schedule:
         write_atomically(path, self.mir)
 
 
-def as_strategy(strategy: StrategyInput) -> Strategy | None:
-    if strategy is None or isinstance(strategy, Strategy):
-        return strategy
-    from igl._igrouplp.strategy.library import load_strategy
-
-    return load_strategy(strategy)
+def as_strategy(strategy: StrategyInput) -> LoadedStrategy | None:
+    return None if strategy is None else as_loaded(strategy)
 
 
 def schedule(

@@ -19,7 +19,7 @@ from igl._formats.asm.resources import read_resources
 from igl._frontends.api.scheduling import Schedule, schedule
 from igl._frontends.triton.hook import Kernel, Report
 from igl._igrouplp.strategy.library import parse_strategy
-from igl._igrouplp.strategy.strategy import Strategy
+from igl._igrouplp.strategy.strategy import LoadedStrategy
 from igl._sched.plan import Options
 from igl._sched.program import LoadedProgram, parse_program
 from igl._target.subtarget import CPUS
@@ -31,11 +31,11 @@ _OWN_CODE = "so this is Triton's own code"
 
 @dataclass(frozen=True)
 class Scheduling:
-    strategy: Strategy | None
+    strategy: LoadedStrategy | None
     options: Options
 
     def key(self) -> str:
-        return repr((self.options, source_digest(), self.strategy and self.strategy._key()))
+        return repr((self.options, source_digest(), self.strategy and self.strategy.key()))
 
     def build(self, kernel: Kernel, warn: Callable[[str], None]) -> tuple[str, Report]:
         try:

@@ -26,7 +26,7 @@ from igl._igrouplp.groups.hints import (
 )
 from igl._igrouplp.groups.masks import Classifier, dialect_of
 from igl._igrouplp.solver.options import SolverOptions
-from igl._igrouplp.strategy.strategy import Expansion, Strategy
+from igl._igrouplp.strategy.strategy import Expansion, LoadedStrategy
 
 if TYPE_CHECKING:
     from igl._igrouplp.groups.view import Graph
@@ -45,7 +45,7 @@ class Mutation:
 
     dag: Dag  # With the added edges.
     request: MutationRequest
-    strategy: Strategy | None = None  # The one given, or the one that an IGLP_OPT names.
+    strategy: LoadedStrategy | None = None  # The one given, or the one that an IGLP_OPT names.
     expansion: Expansion | None = None
     solution: Solution | None = None
     ignored: list[tuple[Instruction, str]] = field(default_factory=list)  # Hints, and why.
@@ -57,7 +57,7 @@ class Mutation:
 class MutationRequest:
     """What to do to one region."""
 
-    strategy: Strategy | None = None  # Replaces the group barriers and IGLP_OPT.
+    strategy: LoadedStrategy | None = None  # Replaces the group barriers and IGLP_OPT.
     ignore_hints: bool = False
     cluster: bool = True
     solver: SolverOptions = field(default_factory=SolverOptions)
@@ -121,7 +121,7 @@ def _igrouplp(
     # Hints mean what they mean to LLVM, which puts no asm in any class.
     own = Classifier(dag.nodes, dialect_of(module, cpu), asm_mfmas=True)
     graph = Graph(dag, own if request.strategy else classifier, cpu, request.origin)
-    if request.strategy and request.strategy._mutation:
+    if request.strategy and request.strategy.mutation:
         if hints:
             enforce_sched_barriers(dag, classifier)
         return _run_python(mutation, request.strategy, graph)
@@ -135,7 +135,7 @@ def _igrouplp(
     groups: list[SchedGroup] = []
     bottom_up = True
     if mutation.strategy:
-        mutation.expansion = mutation.strategy._expand(graph)
+        mutation.expansion = mutation.strategy.expand(graph)
         groups = mutation.expansion.groups
         # The direction holds even if the strategy then declines, unless its analysis does so
         # before register allocation.
@@ -150,14 +150,14 @@ def _igrouplp(
         mutation.solution = solve(dag, graph, lines, request.solver, bottom_up=bottom_up)
 
 
-def _run_python(mutation: Mutation, strategy: Strategy, graph: Graph) -> None:
+def _run_python(mutation: Mutation, strategy: LoadedStrategy, graph: Graph) -> None:
     dag, mutation.strategy = mutation.dag, strategy
     dag.add_edges(dag.hint_edges())
     untouched, rows = dag.copy(), list[tuple[int, ...]]()
     graph._added = rows
     graph._hidden = frozenset(np.flatnonzero(dag.having(_REPLACED)).tolist())
     try:
-        mutation.expansion = strategy._mutate(graph)
+        mutation.expansion = strategy.mutate(graph)
     finally:
         graph._added = None
     if mutation.expansion.declined:
@@ -168,11 +168,11 @@ def _run_python(mutation: Mutation, strategy: Strategy, graph: Graph) -> None:
 
 
 @cache
-def _iglp_strategy(number: int) -> Strategy:
+def _iglp_strategy(number: int) -> LoadedStrategy:
     """A strategy never changes, so all regions can share one."""
-    from igl._igrouplp.strategy.library import load_strategy
+    from igl._igrouplp.strategy.library import as_loaded
 
-    return load_strategy(IGLP_STRATEGIES[number])
+    return as_loaded(IGLP_STRATEGIES[number])
 
 
 def _active_iglp_opt(mutation: Mutation, hints: list[Instruction]) -> int | None:

@@ -59,13 +59,15 @@ class PythonMutation:
         with _blaming(self.function.__name__):
             self.function(graph, **parameters)
 
-    def _defaults(self) -> dict[str, int]:
-        defaults = {own.name: own.default for own in _named(self.function, 1)}
-        for name in (name for name, value in defaults.items() if not isinstance(value, int)):
-            code = self.function.__code__
-            message = f"the parameter '{name}' of {self.function.__name__} needs an integer default"
-            raise IglError(message, Span(code.co_filename, code.co_firstlineno))
-        return {name: int(value) for name, value in defaults.items()}
+
+def parameter_defaults(mutation: PythonMutation) -> dict[str, int]:
+    function = mutation.function
+    defaults = {own.name: own.default for own in _named(function, 1)}
+    for name in (name for name, value in defaults.items() if not isinstance(value, int)):
+        code = function.__code__
+        message = f"the parameter '{name}' of {function.__name__} needs an integer default"
+        raise IglError(message, Span(code.co_filename, code.co_firstlineno))
+    return {name: int(value) for name, value in defaults.items()}
 
 
 @dataclass(frozen=True)

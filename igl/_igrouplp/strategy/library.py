@@ -10,7 +10,7 @@ from pathlib import Path
 from igl._base.errors import IglError, suggest
 from igl._base.files import decode, from_text, read_bytes
 from igl._igrouplp.strategy.extensions import Plugin, PythonMutation, load_plugins
-from igl._igrouplp.strategy.strategy import MutationStrategy, Strategy
+from igl._igrouplp.strategy.strategy import LoadedStrategy, MutationStrategy, Strategy
 
 
 def load_strategy(
@@ -46,7 +46,14 @@ def load_strategy(
 
     source = decode(read_bytes(path, MAX_BYTES), label)
     # The tests validate the shipped files, which saves each run the import of the validator.
-    return Strategy(source, path.stem, parameters or {}, extensions, trusted=bool(found))
+    return LoadedStrategy(source, path.stem, parameters or {}, extensions, trusted=bool(found))
+
+
+def as_loaded(given: Strategy | PythonMutation | str | os.PathLike[str]) -> LoadedStrategy:
+    """Return what a caller of the API gave as a strategy, loading it if it is not one yet."""
+    strategy = given if isinstance(given, Strategy) else load_strategy(given)
+    assert isinstance(strategy, LoadedStrategy)
+    return strategy
 
 
 def only_mutation(plugins: Iterable[Plugin]) -> PythonMutation:
@@ -62,7 +69,7 @@ def parse_strategy(
     text: str, parameters: Mapping[str, int] | None = None, *, plugins: Iterable[Plugin] = ()
 ) -> Strategy:
     """Like `load_strategy`, for YAML that is already in a string."""
-    return Strategy(
+    return LoadedStrategy(
         from_text(text, "<strategy>"), "custom", parameters or {}, load_plugins(plugins)
     )
 

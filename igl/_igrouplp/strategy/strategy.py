@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING
 from igl._base.errors import IglError, suggest
 from igl._base.files import Source, from_text
 from igl._igrouplp.groups.group import SchedGroup
-from igl._igrouplp.strategy.extensions import Analysis, Decline, Extensions, PythonMutation
+from igl._igrouplp.strategy.extensions import (
+    Analysis,
+    Decline,
+    Extensions,
+    PythonMutation,
+    parameter_defaults,
+)
 
 # The language is imported where it is used, since a run with no strategy needs none of it.
 if TYPE_CHECKING:
@@ -42,6 +48,19 @@ class Strategy:
         text: The YAML.
     """
 
+    name: str
+    aliases: tuple[str, ...]
+    description: str
+    parameters: dict[str, int | str]
+    text: str
+
+    def __repr__(self) -> str:
+        return f"<Strategy {self.name}>"
+
+
+class LoadedStrategy(Strategy):
+    """What every `Strategy` is, with the parts that igl works on and the API does not show."""
+
     def __init__(
         self,
         source: Source,
@@ -56,7 +75,7 @@ class Strategy:
         from igl._igrouplp.strategy.final import read_final_key
         from igl._igrouplp.strategy.orders import read_orders
 
-        self._mutation: PythonMutation | None = None
+        self.mutation: PythonMutation | None = None
         document = read_yaml(source)
         _require_version(document)
         if not trusted:
@@ -64,14 +83,14 @@ class Strategy:
 
             validate(document)
         keys = document.entries
-        self.name: str = document.data.get("name", name)
+        self.name = document.data.get("name", name)
         self.aliases = (
             tuple(str(a.data) for a in keys["aliases"].one_or_many()) if "aliases" in keys else ()
         )
-        self.description: str = " ".join(document.data.get("description", "").split())
-        self.parameters: dict[str, int | str] = {**document.data.get("params", {})}
+        self.description = " ".join(document.data.get("description", "").split())
+        self.parameters = {**document.data.get("params", {})}
         self.text = source.text
-        self._arguments = (source, name, dict(settings), extensions)
+        self.source, self.settings, self.extensions = source, dict(settings), extensions
         for setting in settings:
             if setting not in self.parameters:
                 hint = suggest(setting, self.parameters)
@@ -81,7 +100,7 @@ class Strategy:
         compiler = Compiler(extensions)
         if "classes" in keys:
             compiler.define_classes(keys["classes"])
-        self._classes = compiler.definitions
+        self.classes = compiler.definitions
         self._spare_groups: bool = document.data.get("spare_groups", False)
         self._analysis = (
             _find_analysis(keys["analysis"], extensions) if "analysis" in keys else None
@@ -104,40 +123,37 @@ class Strategy:
         self._require = [_requirement(compiler, condition, names) for condition in requirements]
         self._let, names = compiler.bindings(keys.get("let"), names)
         self._steps = compiler.steps(keys.get("groups", YamlValue([], document.span)), names)
-        self._orders = read_orders(keys["orders"]) if "orders" in keys else None
-        has_orders = self._orders is not None
-        self._final = (
+        self.orders = read_orders(keys["orders"]) if "orders" in keys else None
+        has_orders = self.orders is not None
+        self.final = (
             read_final_key(keys["final"], has_orders=has_orders) if "final" in keys else None
         )
 
-    def __repr__(self) -> str:
-        return f"<Strategy {self.name}>"
-
     def __reduce__(self) -> tuple[type[Strategy], tuple[object, ...]]:
-        return Strategy, self._arguments
+        return LoadedStrategy, (self.source, self.name, self.settings, self.extensions)
 
-    def _key(self) -> str:
+    def key(self) -> str:
         """Python code can depend on anything, so what it has made is never used again."""
-        _, _, settings, plugins = self._arguments
+        plugins = self.extensions
         has_code = plugins.rules or plugins.analyses or plugins.mutations
-        return repr((self.text, sorted(settings.items()), has_code and os.urandom(16)))
+        return repr((self.text, sorted(self.settings.items()), has_code and os.urandom(16)))
 
-    def _mutate(self, graph: Graph) -> Expansion:
-        assert self._mutation
+    def mutate(self, graph: Graph) -> Expansion:
+        assert self.mutation
         parameters = {name: int(value) for name, value in self.parameters.items()}
         try:
-            self._mutation(graph, **parameters)
+            self.mutation(graph, **parameters)
         except Decline as reason:
             return Expansion([], parameters, str(reason) or "it gives no reason")
         return Expansion([], parameters)
 
-    def _expand(self, graph: Graph) -> Expansion:
+    def expand(self, graph: Graph) -> Expansion:
         from igl._igrouplp.strategy.classes import Classes
         from igl._igrouplp.strategy.expressions import Scope
         from igl._igrouplp.strategy.steps import Expander, bind
 
         nodes = graph._dag.nodes
-        classes = Classes(nodes, graph._classifier, self._classes, graph.cpu)
+        classes = Classes(nodes, graph._classifier, self.classes, graph.cpu)
         names: dict[str, Quantity] = {"nodes": len(nodes)}
         names |= {"pre_ra": int(not graph.post_ra), "post_ra": int(graph.post_ra)}
         try:
@@ -147,30 +163,30 @@ class Strategy:
         scope = bind(Scope(names, classes.measure), self._params)
         for holds, explain in self._require:
             if not holds(scope):
-                return Expansion([], _own(scope), explain(scope))
+                return Expansion([], _quantities(scope), explain(scope))
         scope = bind(scope, self._let)
         expander = Expander(classes)
         expander.expand(self._steps, scope, 0)
-        return Expansion(expander.groups, _own(scope), spare_groups=self._spare_groups)
+        return Expansion(expander.groups, _quantities(scope), spare_groups=self._spare_groups)
 
 
-class MutationStrategy(Strategy):
+class MutationStrategy(LoadedStrategy):
     """A mutation written in Python, in a strategy's place. It has no groups, and no text."""
 
     def __init__(self, mutation: PythonMutation, settings: Mapping[str, int]) -> None:
         import json
 
         name, description = mutation.function.__name__, mutation.function.__doc__ or ""
-        outline = json.dumps({"description": description, "params": mutation._defaults()})
+        outline = json.dumps({"description": description, "params": parameter_defaults(mutation)})
         extensions = Extensions(mutations={name: mutation})
         super().__init__(from_text(outline, name), name, settings, extensions, trusted=True)
-        self._mutation, self.text = mutation, ""
+        self.mutation, self.text = mutation, ""
 
     def __reduce__(self) -> tuple[type[Strategy], tuple[object, ...]]:
-        return MutationStrategy, (self._mutation, self._arguments[2])
+        return MutationStrategy, (self.mutation, self.settings)
 
 
-def _own(scope: Scope) -> dict[str, Quantity]:
+def _quantities(scope: Scope) -> dict[str, Quantity]:
     return {name: value for name, value in scope.names.items() if name not in _BUILT_IN}
 
 

@@ -39,6 +39,7 @@ def command(
     from igl._formats.asm.reader import is_final_code
     from igl._frontends.api.compiling import compile_input
     from igl._frontends.api.replaying import load
+    from igl._frontends.api.scheduling import as_strategy
 
     suffix = ".s" if output == "-" else Path(output).suffix.lower()
     kind = next((kind for kind in KINDS if suffix == f".{kind}"), None)
@@ -54,7 +55,7 @@ def command(
         )
         code = load(content, "<stdin>" if path == "-" else path, arguments["mcpu"], llc, lld)
         _write(
-            compile_input(code, saved, None, kind, llc, lld),
+            compile_input(code, as_strategy(saved), None, kind, llc, lld),
             {"input": code.path},
             output,
             json_path,

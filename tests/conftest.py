@@ -1,5 +1,4 @@
 import functools
-import gc
 from dataclasses import dataclass
 
 import pytest
@@ -10,10 +9,6 @@ from igl._base.toolchain import find_toolchain
 from igl._formats.ir.lower import ir_to_mir
 from igl._frontends.cli import cli
 from tools import corpus
-
-
-def pytest_configure():
-    gc.set_threshold(200_000, 20, 20)  # As the command line does.
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,16 +1,12 @@
 """How a numba kernel comes to be machine code, and what happens while it is not."""
 
-import ctypes
 import os
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-import llvmlite.binding as llvm
 import pytest
-
-from igl._base.jit import engine
 
 ROOT = Path(__file__).parents[1]
 KERNELS = """
@@ -88,16 +84,3 @@ def test_python_and_machine_code_give_the_same_bytes():
         subprocess.check_output(words, env=os.environ | {"NUMBA_DISABLE_JIT": off}) for off in "01"
     )
     assert compiled == plain
-
-
-def test_the_engine_calls_llvmlite_as_its_binding_does():
-    def plain(kind):
-        is_handle = kind.__name__.startswith("LP_LLVM")
-        return ctypes.c_void_p if is_handle else kind
-
-    for name, prototype in engine.PROTOTYPES.items():
-        theirs = getattr(llvm.ffi.lib, f"LLVMPY_{name}")
-        assert prototype == tuple(map(plain, (theirs.restype, *(theirs.argtypes or ())))), name
-    cpu, features = engine.host_cpu()
-    assert cpu == llvm.get_host_cpu_name()
-    assert sorted(features.split(",")) == sorted(llvm.get_host_cpu_features().flatten().split(","))

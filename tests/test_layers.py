@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -71,9 +72,18 @@ def test_the_checkers_share_only_the_readers_and_the_tables():
     assert reachable(imports(), "_check") == {"_base", "_target", "_formats"}
 
 
-def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "igl", "--help"]
+def test_schedule_imports_only_what_it_uses():
+    kernel = PACKAGE.with_name("fixtures") / "golden" / "gemm_gfx90a.pre.mir"
+    command = [sys.executable, "-X", "importtime", "-m", "igl", "schedule", kernel, "-s", "iglp0"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     modules = {line.rpartition("|")[2].strip() for line in done.stderr.split("\n")}
-    assert "schedule" in done.stdout and "igl" in modules
-    assert modules.isdisjoint({"click", "numpy", "llvmlite", "jsonschema", "jinja2", "triton"})
+    unused = {"jinja2", "jsonschema", "rich", "triton", "elftools", "igl._opt", "igl._tune"}
+    assert "numpy" in modules and not modules & unused
+
+
+def test_help_lists_every_command_and_imports_none():
+    command = [sys.executable, "-X", "importtime", "-m", "igl", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    modules = (PACKAGE / "_frontends" / "cli" / "commands").glob("[a-z]*.py")
+    assert set(re.findall(r"^  ([a-z]+)  ", done.stdout, re.M)) == {path.stem for path in modules}
+    assert "click" in done.stderr and "numpy" not in done.stderr

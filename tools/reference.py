@@ -8,10 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import MISSING, fields
 from pathlib import Path
 
-import click
-
 import igl
-from igl._frontends.cli import cli
 from igl._igrouplp.groups.masks import MASKS
 from igl._igrouplp.groups.rules import RULES
 from igl._igrouplp.strategy.analyses import ANALYSES
@@ -113,21 +110,8 @@ def _api_reference() -> str:
     return "\n\n".join(["# Python reference", _NOTICE, intro, *entries]) + "\n"
 
 
-def _help_text() -> str:
-    text = cli.get_help(
-        click.Context(cli, info_name="igl", terminal_width=98, **cli.context_settings)
-    )
-    return f'''"""What `igl --help` prints. `python -m tools.reference` writes this file."""
-
-TEXT = """\\
-{text}
-"""
-'''
-
-
 def pages() -> dict[Path, str]:
     return {
-        DOCS.with_name("igl") / "_frontends" / "help_text.py": _help_text(),
         DOCS / "reference/strategies.md": _strategy_reference(),
         DOCS / "reference/python.md": _api_reference(),
         DOCS / "strategy.schema.json": json.dumps(strategy_schema(), indent=2) + "\n",

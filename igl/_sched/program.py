@@ -216,4 +216,4 @@ def _lowered(ir: bytes, path: str, cpu: str | None) -> LoadedProgram:
 def _import_scheduler() -> None:
     """What comes after reading takes about as long to import as LLVM takes to lower the IR."""
     importlib.import_module("igl._sched.run")
-    importlib.import_module("igl._base.jit.supply").host_cpu()  # This loads llvmlite's library.
+    importlib.import_module("igl._base.jit.supply")

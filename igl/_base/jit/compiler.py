@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.np import arrayobj, numpy_support
 
-from igl._base.jit.engine import host_cpu
+from igl._base.jit.engine import host_machine
 from igl._base.jit.loader import RESULT_WORDS
 from igl._base.jit.marshalling import Signature
 
@@ -66,7 +66,7 @@ def compile_kernel(dispatcher: Any, signature: Signature, name: str) -> tuple[by
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and not value.name.startswith(name):
             value.linkage = "internal"
-    machine = _host_machine()
+    machine = host_machine()
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
     passes = llvm.create_new_module_pass_manager()
     passes.add_global_dead_code_eliminate_pass()
@@ -75,14 +75,6 @@ def compile_kernel(dispatcher: Any, signature: Signature, name: str) -> tuple[by
         if value.is_declaration and not value.name.startswith(_FROM_THE_C_LIBRARY):
             raise TypeError(f"{dispatcher.__name__} needs {value.name} from numba's runtime")
     return machine.emit_object(module), _plain_type(compiled.signature.return_type)
-
-
-def _host_machine() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    cpu, features = host_cpu()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(cpu=cpu, features=features, opt=3, jit=True)
 
 
 def _numba_type(kind: Signature) -> Any:
@@ -108,7 +100,7 @@ def _plain_type(own: Any) -> Signature:
 def _entry_points(compiled: Any, name: str) -> Any:
     context, signature = compiled.target_context, compiled.signature
     module, words = ir.Module(), _WORD.as_pointer()
-    module.triple, module.data_layout = _host_machine().triple, str(_host_machine().target_data)
+    module.triple, module.data_layout = host_machine().triple, str(host_machine().target_data)
     release = ir.Function(module, ir.FunctionType(ir.VoidType(), [_BYTES]), f"{name}_release")
     builder = ir.IRBuilder(release.append_basic_block())
     builder.call(ir.Function(module, release.ftype, "NRT_decref"), release.args)

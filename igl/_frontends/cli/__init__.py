@@ -2,54 +2,73 @@
 
 from __future__ import annotations
 
-import importlib.util
+import errno
 import io
 import logging
+import os
+import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from copy import copy
+from importlib import import_module
+from inspect import cleandoc
 
 import click
 
 import igl
 from igl._base.errors import IglError
-from igl._frontends.cli import commands
+from igl._frontends.cli.commands import SUMMARIES
+
+
+@contextmanager
+def _exit_statuses() -> Iterator[None]:
+    """click would give a closed pipe and Ctrl-C the status 1, which here means a failed check."""
+    try:
+        yield
+    except click.exceptions.Exit:  # Spares `igl cc` the imports behind the next line.
+        raise
+    except (IglError, igl.CheckError) as error:
+        click.echo(str(error), err=True)
+        sys.exit(1 if isinstance(error, igl.CheckError) else 2)
+    except MemoryError:
+        click.echo(str(IglError("out of memory", hint="split the input")), err=True)
+        sys.exit(2)
+    except BrokenPipeError:
+        sys.exit(2)
+    except KeyboardInterrupt:
+        click.echo("igl: interrupted", err=True)
+        sys.exit(130)
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        import pkgutil
-
-        return [module.name for module in pkgutil.iter_modules(commands.__path__)]
+        return list(SUMMARIES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        module = f"{commands.__name__}.{cmd_name}"
-        if not cmd_name.isalpha() or not importlib.util.find_spec(module):
+        if cmd_name not in SUMMARIES:
             return None
-        command: click.Command = importlib.import_module(module).command
+        command: click.Command = copy(import_module(f"{__name__}.commands.{cmd_name}").command)
+        command.help = f"{SUMMARIES[cmd_name]}\n\n{cleandoc(command.help or '')}"
         return command
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(SUMMARIES.items())
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _exit_statuses():
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> object:
-        try:
+        with _exit_statuses():
             return super().invoke(ctx)
-        except click.exceptions.Exit:  # Spares `igl cc` the imports behind the next line.
-            raise
-        except (IglError, igl.CheckError) as error:
-            click.echo(str(error), err=True)
-            ctx.exit(1 if isinstance(error, igl.CheckError) else 2)
-        except MemoryError:
-            click.echo(str(IglError("out of memory", hint="split the input")), err=True)
-            ctx.exit(2)
-        # click would give these two the status 1, which here means a failed check.
-        except BrokenPipeError:
-            from igl._frontends.cli.shared import discard_stdout
-
-            discard_stdout()
-            ctx.exit(2)
-        except KeyboardInterrupt:
-            click.echo("igl: interrupted", err=True)
-            ctx.exit(130)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="igl-amdgpu", prog_name="igl")
 def cli() -> None:
     """Schedule AMDGPU machine code with LLVM's IGroupLP, driven by YAML strategies.
@@ -71,10 +90,43 @@ class _Notices(logging.Handler):
             click.echo(f"igl: {record.getMessage()}", err=True)
 
 
+class _Stopped(BaseException):
+    """Unwinds a command on SIGTERM or SIGHUP, so that it kills the programs that it has started."""
+
+
+def _stop(number: int, _: object) -> None:
+    signal.signal(number, signal.SIG_DFL)
+    raise _Stopped(number)
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a character of a table.
         sys.stdout.reconfigure(errors="replace")
     logger = logging.getLogger("igl")
     logger.addHandler(_Notices())
     logger.setLevel(logging.INFO)
-    cli(sys.argv[1:], prog_name="igl")
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # nohup ignores one.
+            signal.signal(number, _stop)
+    try:
+        cli(prog_name="igl")
+    except _Stopped as stop:
+        signal.raise_signal(stop.args[0])
+    except OSError as error:  # stdout or stderr has refused what click printed.
+        if error.filename or error.errno not in (errno.EPIPE, errno.ENOSPC, errno.EBADF):
+            raise
+        with suppress(OSError):
+            click.echo(f"igl: error: cannot write: {error.strerror}", err=True)
+        sys.exit(2)
+    finally:
+        _close_output()
+
+
+def _close_output() -> None:
+    """At its exit Python would try again what could not be written, and change the status."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.stdout = sys.stderr  # What a plugin's exit handlers print is no part of the output.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import os
 import shutil
 import sys
@@ -271,8 +272,6 @@ def write_json(path: str | None, data: object) -> None:
 
 
 def as_json(data: object) -> str:
-    import json
-
     return json.dumps(data) + "\n"
 
 
@@ -300,13 +299,5 @@ def _print(content: bytes) -> None:
     except BrokenPipeError:
         raise
     except OSError as error:
-        discard_stdout()
         hint = "name a file with -o"
         raise IglError(f"cannot write to stdout: {error.strerror}", hint=hint) from None
-
-
-def discard_stdout() -> None:
-    """Keep the interpreter from trying again, at its exit, to write what could not be written."""
-    null = os.open(os.devnull, os.O_WRONLY)
-    os.dup2(null, _stdout().fileno())
-    os.close(null)

@@ -35,9 +35,7 @@ def command(
     patterns: tuple[str, ...],
     jobs: int,
 ) -> None:
-    """Run a HIP compiler, with tuned kernels in what it builds.
-
-    For example: igl cc --tune --store tuned clang++ -O3 --offload-arch=gfx942 -c gemm.hip
+    """For example: igl cc --tune --store tuned clang++ -O3 --offload-arch=gfx942 -c gemm.hip
 
     What igl does not handle is built unchanged. The exit status is the compiler's.
     """

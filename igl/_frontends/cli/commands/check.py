@@ -12,7 +12,6 @@ from igl._frontends.cli import shared
 @click.argument("after")
 @shared.cpu_option
 def command(before: str, after: str, mcpu: str | None) -> None:
-    """Check that AFTER is a legal reordering of BEFORE."""
     if before == after == "-":
         raise igl.IglError("BEFORE and AFTER cannot both be stdin", hint="name a file for one")
     programs = shared.read_input(before, mcpu), shared.read_input(after, mcpu)

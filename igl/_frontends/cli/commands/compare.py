@@ -37,10 +37,8 @@ def command(
     llc: str | None,
     **options: Any,
 ) -> None:
-    """Compare LLVM's schedule with igl's, after register allocation.
-
-    The rows are LLVM's default, igl with no hints, and igl with each strategy. An input with hints
-    also gets LLVM without them, and igl with them. --set reaches each strategy that has the
+    """The rows are LLVM's default, igl with no hints, and igl with each strategy. An input with
+    hints also gets LLVM without them, and igl with them. --set reaches each strategy that has the
     parameter. IN may be a folder. Several kernels also get wins, losses and a geometric mean.
     """
     from igl._explain.comparison import VERSION

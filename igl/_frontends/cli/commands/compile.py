@@ -31,10 +31,8 @@ def command(
     lld: str | None,
     **arguments: Any,
 ) -> None:
-    """Assemble MIR in exactly its order, with llc or for a Triton dump with Triton.
-
-    Given LLVM IR or a strategy, schedule it first. A result that `igl tune` saved gives the tuned
-    bytes again, from final code too.
+    """Given LLVM IR or a strategy, schedule it first. A result that `igl tune` saved gives the
+    tuned bytes again, from final code too.
     """
     from igl._formats.asm.reader import is_final_code
     from igl._frontends.api.compiling import compile_input

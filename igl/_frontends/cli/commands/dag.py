@@ -13,7 +13,6 @@ from igl._frontends.cli import shared
 @click.option("--format", "format_", type=click.Choice(["json", "dot"]), default="json")
 @click.option("-o", "--output", default="-", metavar="OUT", help="Where it goes [stdout].")
 def command(format_: str, output: str, **arguments: Any) -> None:
-    """Print each region's graph after the mutation."""
     job = shared.make_job(**arguments)
     graphs = igl.dag(job.program, job.strategy, job.options)
     if format_ == "json":

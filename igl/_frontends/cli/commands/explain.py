@@ -48,10 +48,9 @@ def command(
     llc: str | None,
     **arguments: Any,
 ) -> None:
-    """Say what bounds the hot loop, what would help, and whether each pipeline is met.
-
-    MIR and IR are scheduled just as by `igl schedule`. IN may also be final code. The exit status
-    is 0 whether or not the pipelines are met; for one that tells, use `igl schedule --strict`.
+    """MIR and IR are scheduled just as by `igl schedule`. IN may also be final code. The exit
+    status is 0 whether or not the pipelines are met; for one that tells, use `igl schedule
+    --strict`.
     """
     launch = shared.pop_launch(arguments)
     if not arguments["strategy"]:

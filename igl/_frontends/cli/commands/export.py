@@ -38,9 +38,7 @@ def command(
     llc: str | None,
     **arguments: Any,
 ) -> None:
-    """Write a schedule as hints for the source, or a strategy as C++ or a test for LLVM.
-
-    The hints are sched_group_barrier calls. Given LLVM IR, igl also compiles it with those, and
+    """The hints are sched_group_barrier calls. Given LLVM IR, igl also compiles it with those, and
     says how much of the schedule survives. --cpp takes no IN.
     """
     from igl._frontends.api.exporting import export

@@ -55,10 +55,7 @@ _compute_units = click.option(
 
 @click.group("gen", context_settings={"show_default": True})
 def command() -> None:
-    """Generate a GEMM, convolution or attention kernel as LLVM IR.
-
-    Prints the configuration that it chose. Every result is f32.
-    """
+    """Prints the configuration that it chose. Every result is f32."""
 
 
 @command.command()

@@ -18,10 +18,7 @@ from igl._frontends.cli import shared
 def command(
     fault: bool, test: str | None, match: str, output: str, llc: str | None, **arguments: Any
 ) -> None:
-    """Shrink a kernel to a small reproducer of a finding.
-
-    The finding is an unmet pipeline, unless --fault or --command is given.
-    """
+    """The finding is an unmet pipeline, unless --fault or --command is given."""
     job = shared.make_job(**arguments)
     result = igl.reduce(
         job.program, job.strategy, job.options, fault=fault, command=test, match=match, llc=llc

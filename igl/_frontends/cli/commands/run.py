@@ -97,9 +97,7 @@ def command(
     mcpu: str | None,
     **launch: Any,
 ) -> None:
-    """Execute a kernel on the CPU, from MIR, LLVM IR, assembly or a code object.
-
-    \b
+    """\b
     Give one ARGUMENT for each of the kernel's:
       a.npy              the bytes of an array
       a.npy:bf16         an array, converted: f16, bf16, f32, fp8, bf8, i8, u32...

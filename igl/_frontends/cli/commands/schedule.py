@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import click
@@ -18,13 +19,13 @@ from igl._frontends.cli.strict import enforce, strict_option
 def command(
     output: str, json_path: str | None, strict: bool, pinned: bool, **arguments: Any
 ) -> None:
-    """Reorder MIR or LLVM IR, and write MIR.
-
-    IN is MIR from before or after register allocation, a .ll or .bc file, or - for stdin. With no
-    strategy, its own hints decide, as in LLVM.
+    """IN is MIR from before or after register allocation, a .ll or .bc file, or - for stdin. With
+    no strategy, its own hints decide, as in LLVM.
     """
     if output == json_path == "-":
         raise igl.IglError("the MIR and the JSON cannot both go to stdout", hint="add -o FILE")
+    # Nothing here uses BLAS, whose idle threads would spin on every core for half of the run.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     job = shared.make_job(**arguments)
     from igl._explain.summary import summary_lines
     from igl._frontends.api.scheduling import plain_llc_warnings

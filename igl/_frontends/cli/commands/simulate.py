@@ -29,10 +29,8 @@ def command(
     llc: str | None,
     **launch: Any,
 ) -> None:
-    """Run a kernel's hot loop on a modelled compute unit.
-
-    FILE is assembly, a code object, a bare loop, MIR, LLVM IR, or the folder of a thread trace. The
-    launch figures come from the kernel, unless you give them.
+    """FILE is assembly, a code object, a bare loop, MIR, LLVM IR, or the folder of a thread trace.
+    The launch figures come from the kernel, unless you give them.
     """
     code = shared.read_stdin() if path == "-" else path
     result = igl.simulate(

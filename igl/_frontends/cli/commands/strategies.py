@@ -13,7 +13,6 @@ from igl._igrouplp.strategy.schema import strategy_schema
 @click.argument("name", required=False)
 @click.option("--schema", is_flag=True, help="Print the JSON Schema of strategy files.")
 def command(name: str | None, schema: bool) -> None:
-    """List the shipped strategies, or print one as YAML to copy."""
     if schema:
         shared.write_output("-", json.dumps(strategy_schema(), indent=2) + "\n")
     elif name is not None:

@@ -13,10 +13,7 @@ from igl._frontends.cli import shared
 @click.argument("folder", type=click.Path(path_type=Path))
 @click.option("--html", is_flag=True, help="Write FOLDER/index.html, with a report on each kernel.")
 def command(folder: Path, html: bool) -> None:
-    """List a program's kernels, each with its gain, bound and route.
-
-    FOLDER is what `igl cc` or `igl triton` was given as --report, or as --store.
-    """
+    """FOLDER is what `igl cc` or `igl triton` was given as --report, or as --store."""
     from igl._explain import program
     from igl._store.records import Record, read_records
 

@@ -37,9 +37,7 @@ def command(
     json_path: str | None,
     **options: Any,
 ) -> None:
-    """Run a Triton script with every AMD kernel scheduled by igl.
-
-    For example: igl triton --tune --store tuned -- python script.py
+    """For example: igl triton --tune --store tuned -- python script.py
 
     A kernel on which igl fails keeps Triton's own code. The exit status is the command's.
     """

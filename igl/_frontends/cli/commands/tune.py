@@ -117,9 +117,7 @@ def command(
     lld: str | None,
     **search: Any,
 ) -> None:
-    """Search for faster final code, as the simulator judges it.
-
-    IN is MIR or LLVM IR, or assembly or a code object from any compiler.
+    """IN is MIR or LLVM IR, or assembly or a code object from any compiler.
 
     With several inputs, -o and --save-strategy name folders, and a rerun skips the kernels that
     are done. Ctrl-C writes the best so far.

@@ -16,10 +16,7 @@ from igl._frontends.cli import shared
 @shared.json_option
 @click.option("--strict", is_flag=True, help="Fail on what igl cannot judge, too.")
 def command(path: str, mcpu: str | None, json_path: str | None, strict: bool) -> None:
-    """Check the waits, wait states and descriptors of final code.
-
-    FILE is assembly, an object file or a code object, from any compiler or written by hand.
-    """
+    """FILE is assembly, an object file or a code object, from any compiler or written by hand."""
     result = igl.verify(
         shared.read_stdin() if path == "-" else one_shipped_code(path), cpu=mcpu, path="<stdin>"
     )

@@ -116,6 +116,11 @@ def make_op(
     return Op(opcode, text, line, all_defs, all_uses, registers, immediates, wait, symbol)
 
 
+def bank_of(register: Register) -> str:
+    """Return "v", "a" or "s" for a register with a number, and nothing for one such as VCC."""
+    return register[0] if register[0] in "vas" and register[1].isdigit() else ""
+
+
 def is_vector(register: Register) -> bool:
     return register[0] in "va" and register[1].isdigit()
 

@@ -1,1 +1,1 @@
-"""Benchmarks. Run each as `python -m benchmarks.NAME` from the top of the checkout."""
+"""Benchmarks. Each prints Markdown, and docs/evidence/README.md says how that reaches the docs."""

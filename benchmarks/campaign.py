@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from benchmarks.tables import print_table
 from tools.hip_kernels.campaign import Outcome
 
 FINDINGS = {
@@ -22,16 +24,16 @@ def _print_findings(outcomes: Sequence[Outcome]) -> None:
     for outcome in outcomes:
         for field, verdict in FINDINGS.items():
             if reason := " ".join(getattr(outcome, field).split()):
-                print(f"seed {outcome.seed}, {outcome.route}, {verdict}: {reason}", flush=True)
+                print(f"seed {outcome.seed}, {outcome.route}, {verdict}: {reason}", file=sys.stderr)
 
 
-def print_table(outcomes: Sequence[Outcome], columns: Mapping[str, str]) -> None:
-    print(f"\n| route | kernels | {' | '.join(columns.values())} |")
-    print("|---|--:|" + "--:|" * len(columns))
+def print_counts(outcomes: Sequence[Outcome], columns: Mapping[str, str]) -> None:
+    rows = []
     for route in dict.fromkeys(outcome.route for outcome in outcomes):
-        own = [outcome for outcome in outcomes if outcome.route == route]
-        counts = (sum(bool(getattr(outcome, field)) for outcome in own) for field in columns)
-        print(f"| {route} | {len(own)} | {' | '.join(map(str, counts))} |")
+        of_route = [outcome for outcome in outcomes if outcome.route == route]
+        counts = (sum(bool(getattr(outcome, field)) for outcome in of_route) for field in columns)
+        rows.append((route, len(of_route), *counts))
+    print_table(("route", "kernels", *columns.values()), rows)
 
 
 def _read_log(log: Path) -> dict[int, list[Outcome]]:

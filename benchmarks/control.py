@@ -6,19 +6,20 @@ import sys
 
 import click
 
+from benchmarks.tables import print_table
 from tools import control, corpus
 
 
 @click.command(help=__doc__)
 def main() -> None:
-    print("| variant | exact with LLVM's schedulers on | exact with them off |\n|---|--:|--:|")
-    differences = []
+    rows, differences = [], []
     for name, make in control.VARIANTS.items():
         found = [control.differences(make(path.read_text())) for path in corpus.KERNELS]
         exact = [sum(not pair[side] for pair in found) for side in range(2)]
-        print(f"| {name} |", *(f"{count} of {len(found)} |" for count in exact), flush=True)
+        rows.append((name, *(f"{count} of {len(found)}" for count in exact)))
         for path, pair in zip(corpus.KERNELS, found, strict=True):
             differences += [f"{path.stem}, {name}: {text}" for text in pair if text]
+    print_table(("variant", "exact with LLVM's schedulers on", "exact with them off"), rows)
     print(*differences, sep="\n")
     sys.exit(bool(differences))
 

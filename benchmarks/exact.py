@@ -1,4 +1,4 @@
-"""igl's exact solver against llc's, wherever llc's takes over a second."""
+"""igl's exact solver against llc's, on pipelines that need a search."""
 
 from __future__ import annotations
 
@@ -34,9 +34,8 @@ def _cases(count: int) -> Iterator[tuple[str, str, int]]:
         ir = random_kernels.module([seed], hints, steps=12)
         if " asm " in ir:  # igl would keep more edges than LLVM.
             continue
-        fits = [
-            own["fit"] for own in igl.schedule(parse_program(ir), None, probe).summary["regions"]
-        ]
+        regions = igl.schedule(parse_program(ir), None, probe).summary["regions"]
+        fits = [region["fit"] for region in regions]
         if 200_000 < sum(fit["branches"] for fit in fits if fit) < probe.solver.max_branches:
             yield f"random pipelines, seed {seed}", ir, 0
             if (found := found + 1) == count:
@@ -52,9 +51,10 @@ def _row(name: str, ir: str, limit: int, path: Path) -> list[object]:
     llc = [str(find_toolchain().llc), *_ONE_SOLVE, str(path)]
     theirs = process([*llc, *parity.llvm_flags(solver)], 1).seconds - process(llc, 1).seconds
     ours = best_of(3, lambda: plan(program, None, options))
-    fits = [own.solution for own in plan(program, None, options)[0].mutations if own.solution]
+    mutations = plan(program, None, options)[0].mutations
+    fits = [mutation.solution for mutation in mutations if mutation.solution]
     same = "no" if parity.compare(ir, solver).differences else "yes"
-    branches = f"{sum(fit.branches for fit in fits)}{' (the limit)' * bool(limit)}"
+    branches = f"{sum(fit.branches for fit in fits)}{' (the limit)' if limit else ''}"
     return [name, branches, f"{theirs:.2f}", f"{ours:.3f}", f"{theirs / ours:.1f}", same]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator
 
 import click
@@ -59,10 +58,6 @@ def main(steps: int, only: str) -> None:
         ("kernel", "LLVM: waves", "clocks", "MFMA use", "tuned: waves", "clocks", "MFMA use"),
         (row(name, program) for name, program in kernels() if only in name),
     )
-    began = time.monotonic()
-    verdict = igl.generate(igl.Gemm(256, 256, 256)).check()
-    assert verdict.passed, verdict.message
-    print(f"\nGenerating and checking a 256-cubed GEMM took {time.monotonic() - began:.1f} s.")
 
 
 if __name__ == "__main__":

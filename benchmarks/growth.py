@@ -30,11 +30,12 @@ def _rows(folder: Path, shapes: list[str], commands: list[str]) -> Iterator[list
             {"in": folder / f"{size}.mir", "out": folder / f"{size}.out.mir"} for size in _SIZES
         ]
         for name in commands:
-            for size, own in zip(_SIZES, files, strict=True):
+            for size, paths in zip(_SIZES, files, strict=True):
                 text = SHAPES[shape](size * 4 // 5 if "iglp0" in name else size)
-                own["in"].write_text(text, encoding="utf-8")
+                paths["in"].write_text(text, encoding="utf-8")
             words = _COMMANDS[name].split()
-            runs = [process([*IGL, *(word.format_map(own) for word in words)], 2) for own in files]
+            lines = ([word.format_map(paths) for word in words] for paths in files)
+            runs = [process([*IGL, *arguments], 2) for arguments in lines]
             time = max(more.seconds / less.seconds for less, more in pairwise(runs))
             memory = max(more.megabytes / less.megabytes for less, more in pairwise(runs))
             seconds = (f"{run.seconds:.2f}" for run in runs)

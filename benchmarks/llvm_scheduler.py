@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
+from itertools import product
 
 import click
 
-from benchmarks.tables import print_table
 from igl._sched.plan import is_hot
 from igl._sched.program import parse_program
 from tools import corpus
@@ -17,24 +15,23 @@ from tools.scheduler_parity import differences
 @click.command(help=__doc__)
 @click.option("--only", default="", help="Only the kernels whose name has this in it.")
 def main(only: str) -> None:
-    totals = Counter[str]()
-
-    def rows() -> Iterator[list[str]]:
-        for path in (path for path in corpus.KERNELS if only in path.name):
-            cells = []
-            for variant in variants:
-                found = differences(parse_program(corpus.variant(path.read_text(), variant)))
-                if found is None:
-                    cells.append("llc fails")
-                    continue
-                hot = [own for region, own in found.items() if is_hot(region)]
-                totals.update(regions=len(hot), equal=sum(not own for own in hot))
-                cells.append("; ".join(filter(None, hot)) or f"{len(hot)} equal")
-            yield [path.stem, *cells]
-
     variants = [name for name in corpus.VARIANTS if name != "nohints"]
-    print_table(("kernel", *variants), rows())
-    print(f"\n{totals['equal']} of {totals['regions']} regions are equal.")
+    hot: list[str] = []  # How each hot region differs, which is "" if it does not.
+    for path, variant in product(corpus.KERNELS, variants):
+        if only not in path.name:
+            continue
+        found = differences(parse_program(corpus.variant(path.read_text(), variant)))
+        if found is None:
+            print(f"- {path.stem}, {variant}: llc fails")
+            continue
+        for difference in (text for region, text in found.items() if is_hot(region)):
+            hot.append(difference)
+            if difference:
+                print(f"- {path.stem}, {variant}: {difference}")
+    print(
+        f"\nWith `--scheduler llvm`, {hot.count('')} of {len(hot)} hot regions come out as llc "
+        "orders them, instruction for instruction."
+    )
 
 
 if __name__ == "__main__":

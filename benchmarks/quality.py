@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 import igl
+from benchmarks.llvm_settings import clocks_per_wave
 from benchmarks.tables import print_table
 from igl._backend.mca import mca_cycles
 from igl._base.toolchain import find_toolchain
@@ -24,12 +25,6 @@ def measure(path: Path, variant: str, strategy: str | None) -> tuple[float, igl.
     return cycles, compiled
 
 
-def clocks(code: str) -> float:
-    """Return the simulated clocks for each wave of a SIMD. IR gets LLVM's default."""
-    loop = igl.simulate(code.encode()).data
-    return float(loop["clocks"] / loop["waves"])
-
-
 @click.command(help=__doc__)
 @click.option("--variant", type=click.Choice(corpus.VARIANTS), default="default")
 @click.option("-s", "--strategy", help="Apply this to the variant.")
@@ -44,7 +39,7 @@ def main(variant: str, strategy: str | None, only: str) -> None:
         reference = float(theirs["mca_steady_cycles_per_iter"])
         ratios.append(cycles / reference)
         ir = corpus.variant(path.read_text(), variant)
-        simulated.append(clocks(compiled.assembly) / clocks(ir))
+        simulated.append(clocks_per_wave(compiled.assembly) / clocks_per_wave(ir))
         registers = int(theirs["vgprs"]) + int(theirs["agprs"])
         spills = int(theirs["vgpr_spills"]) + int(theirs["sgpr_spills"])
         rows.append(
@@ -57,7 +52,7 @@ def main(variant: str, strategy: str | None, only: str) -> None:
             )
         )
     means = (f"{statistics.geometric_mean(column):.3f}" for column in (ratios, simulated))
-    rows.append(("geometric mean", "", "", *means))
+    rows.append(("geometric mean", "", "", *means, "", "", ""))
     timing = ("llvm-mca cycles", "LLVM's", "ratio", "simulated ratio")
     print_table(("kernel", *timing, "registers", "spills", "occupancy"), rows)
 

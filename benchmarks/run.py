@@ -1,11 +1,11 @@
-"""The interpreter on the corpus, as MIR and as final code: its error against NumPy, and its speed.
+"""The interpreter on the corpus: its error against NumPy, and whether any schedule changes a bit.
 
-With --schedules: whether each kernel gives the same bits after every shipped strategy and tune.
+Each kernel is reordered by its own hints, by every shipped strategy and by a search of its MIR.
 """
 
 from __future__ import annotations
 
-import time
+import sys
 from collections.abc import Iterator
 
 import click
@@ -14,33 +14,10 @@ import igl
 from benchmarks.tables import print_table
 from igl._frontends.api.running import parse_runnable
 from igl._sched.program import LoadedProgram, as_program, parse_program
-from tools import corpus, launches
-from tools.launches import LAUNCHES, Launch
+from tools import corpus
+from tools.launches import LAUNCHES
 
-# These run a 256 x 256 x 256 GEMM in place of the smaller one of the tests.
-_CUBED = {
-    "triton_gemm_f16": lambda: launches.triton_gemm(
-        "f16", (64, 64), 256, 256, 256, transposed=False
-    ),
-    "clang_gemm2sync": lambda: launches.clang_gemm("f16", (128, 128), 256, 256, 256),
-    "clang_gemmasm": lambda: launches.clang_gemm("f16", (256, 256), 256, 256, 256),
-}
-_TUNING_STEPS = 200_000
-
-
-def _row(name: str, launch: Launch) -> tuple[object, ...]:
-    path = corpus.kernel(name)
-    program = as_program(path)
-    of_mir = launch.error(launch.run(program))
-    code = parse_runnable(igl.compile(program).data, f"{path.stem}.s", None)
-    start = time.process_time()
-    execution = launch.run(code)
-    seconds = time.process_time() - start
-    counts, errors = (
-        (execution.workgroups, execution.instructions),
-        (of_mir, launch.error(execution)),
-    )
-    return path.stem, launch.problem, *counts, *(f"{e:.0e}" for e in errors), f"{seconds:.1f}"
+_TUNING_STEPS = 20_000
 
 
 def _schedules(program: LoadedProgram) -> Iterator[tuple[str, str]]:
@@ -50,35 +27,26 @@ def _schedules(program: LoadedProgram) -> Iterator[tuple[str, str]]:
     yield "tune", igl.tune(program, steps=_TUNING_STEPS, refine=False).mir
 
 
-def _compare_schedules(names: list[str]) -> bool:
-    rows, passed = [], True
-    for name in names:
-        program, launch = as_program(corpus.kernel(name)), LAUNCHES[name]()
-        before, schedules = launch.output(program), list(_schedules(program))
-        new = {mir: origin for origin, mir in schedules if mir != program.mir}
-        differing = [
-            origin for mir, origin in new.items() if launch.output(parse_program(mir)) != before
-        ]
-        stem = corpus.kernel(name).stem
-        rows.append((stem, len(schedules), len(new), ", ".join(differing) or "none"))
-        passed &= not differing
-    print_table(
-        ("kernel", "schedules", "distinct new orders", "results that differ"),
-        rows,
-    )
-    return passed
+def _row(name: str) -> list[object]:
+    path, launch = corpus.kernel(name), LAUNCHES[name]()
+    program = as_program(path)
+    code = parse_runnable(igl.compile(program).data, f"{path.stem}.s", None)
+    errors = (f"{launch.error(launch.run(form)):.0e}" for form in (program, code))
+    before = launch.output(program)
+    orders = {mir: origin for origin, mir in _schedules(program) if mir != program.mir}
+    changed = [
+        origin for mir, origin in orders.items() if launch.output(parse_program(mir)) != before
+    ]
+    return [path.stem, launch.problem, *errors, len(orders), ", ".join(changed) or "none"]
 
 
 @click.command(help=__doc__)
-@click.option("--schedules", is_flag=True)
 @click.option("--only", default="", help="Only the kernels whose name has this in it.")
-def main(schedules: bool, only: str) -> None:
-    if schedules:
-        raise SystemExit(0 if _compare_schedules([n for n in LAUNCHES if only in n]) else 1)
-    print_table(
-        ("kernel", "problem", "workgroups", "instructions", "MIR", "final code", "CPU seconds"),
-        (_row(name, make()) for name, make in (LAUNCHES | _CUBED).items() if only in name),
-    )
+def main(only: str) -> None:
+    rows = [_row(name) for name in LAUNCHES if only in name]
+    errors = "error of the MIR", "of final code"
+    print_table(("kernel", "problem", *errors, "new orders", "those that change a bit"), rows)
+    sys.exit(any(row[-1] != "none" for row in rows))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,10 @@
-"""igl's time beside that of `llc -run-pass=machine-scheduler`, on the same MIR."""
+"""igl's CPU time beside that of `llc -run-pass=machine-scheduler`, on the same MIR."""
 
 from __future__ import annotations
 
 import statistics
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,25 +55,20 @@ def _cases(scratch: Path, only: str) -> Iterator[Case]:
                 yield Case(f"{path.stem} {variant}", theirs, core, whole.seconds)
 
 
-def _corpus(scratch: Path, only: str) -> None:
-    cases = sorted(_cases(scratch, only), key=lambda case: -case.llc)
-    header = ("case", "llc (s)", "igl in process (s)", "llc ÷ that", "igl whole (s)", "llc ÷ that")
-    print_table(header, map(Case.row, cases))
-    if ratios := [case.llc / case.core for case in cases if case.llc > _SLOW]:
-        print(
-            f"\nOver the {len(ratios)} cases where llc needs more than {_SLOW} s, llc ÷ igl in "
-            f"process is {statistics.geometric_mean(ratios):.1f} by geometric mean, and at least "
-            f"{min(ratios):.1f}."
-        )
+def _span(times: Sequence[float]) -> str:
+    return f"{min(times):.2f} to {max(times):.2f} s"
 
 
-def _from_ir(only: str) -> None:
-    kernels = [path for path in corpus.KERNELS if only in path.name]
-    times = [(process([*IGL, "schedule", k, "-s", "iglp0"], 2).seconds, k.stem) for k in kernels]
-    print(
-        "\nFrom IR with -s iglp0, the whole process takes {:.2f} s at most ({}).".format(
-            *max(times)
-        )
+def _verdict(cases: Sequence[Case]) -> str:
+    ordinary = [case for case in cases if case.name.endswith("default")]
+    slower = [case for case in ordinary if case.whole > case.llc]
+    times = statistics.median(case.whole / case.llc for case in ordinary)
+    slowest = max(cases, key=lambda case: case.llc)
+    return (
+        f"A whole `igl schedule` takes {_span([case.whole for case in cases])}. That is slower "
+        f"than llc's scheduler on {len(slower)} of {len(ordinary)} ordinary kernels, "
+        f"{times:.0f} times at the median. Where `iglp_opt` makes llc take {slowest.llc:.0f} s, "
+        f"igl is {slowest.llc / slowest.whole:.0f} times faster."
     )
 
 
@@ -81,9 +76,10 @@ def _from_ir(only: str) -> None:
 @click.option("--only", default="", help="Only the kernels whose name has this in it.")
 def main(only: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder, "input.mir")
-        _corpus(scratch, only)
-        _from_ir(only)
+        cases = sorted(_cases(Path(folder, "input.mir"), only), key=lambda case: -case.llc)
+    header = ("case", "llc (s)", "igl in process (s)", "llc ÷ that", "igl whole (s)", "llc ÷ that")
+    print_table(header, map(Case.row, cases))
+    print(f"\n{_verdict(cases)}")
 
 
 if __name__ == "__main__":

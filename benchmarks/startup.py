@@ -1,4 +1,4 @@
-"""Whole processes side by side: --help, an earlier igl, and the first run after `pip install`."""
+"""The CPU time of whole processes: small jobs, an earlier igl, and a fresh install's first run."""
 
 from __future__ import annotations
 
@@ -15,25 +15,24 @@ from pathlib import Path
 import click
 
 from benchmarks.tables import print_table
-from benchmarks.timing import IGL, process
+from benchmarks.timing import IGL, Command, process
 from igl._sched.program import as_program
 from tools import corpus
 
 _ROOT = Path(__file__).parents[1]
-_Command = Sequence[str | Path]
 _Row = tuple[str, float, float]
 
 
-def _in_turn(first: _Command, second: _Command, runs: int) -> tuple[float, float]:
+def _in_turn(first: Command, second: Command, runs: int) -> tuple[float, float]:
     pairs = [(process(first, 1).seconds, process(second, 1).seconds) for _ in range(runs)]
-    return min(own for own, _ in pairs), min(other for _, other in pairs)
+    return min(ours for ours, _ in pairs), min(theirs for _, theirs in pairs)
 
 
 def _against(checkout: Path, files: Sequence[Path], form: str) -> _Row:
-    for own in (_ROOT, checkout):  # As pip does.
-        compileall.compile_dir(own / "igl", quiet=1)
-    ours, theirs = (("env", "-C", own, f"PYTHONPATH={own}", *IGL) for own in (_ROOT, checkout))
-    pairs = [_in_turn([*ours, "schedule", own], [*theirs, "schedule", own], 5) for own in files]
+    for root in (_ROOT, checkout):  # As pip does.
+        compileall.compile_dir(root / "igl", quiet=1)
+    ours, theirs = (("env", "-C", root, f"PYTHONPATH={root}", *IGL) for root in (_ROOT, checkout))
+    pairs = [_in_turn([*ours, "schedule", file], [*theirs, "schedule", file], 5) for file in files]
     now, before = (statistics.geometric_mean(column) for column in zip(*pairs, strict=True))
     return f"A warm `schedule` of the corpus as {form}, beside the earlier igl", now, before
 
@@ -46,7 +45,7 @@ def _first_runs(folder: Path, files: list[Path]) -> Iterator[_Row]:
         pairs = []
         for path in files[::4]:
             shutil.rmtree(cache, ignore_errors=True)
-            command: _Command = [
+            command: Command = [
                 *("env", "-u", "PYTHONPATH", f"NUMBA_CACHE_DIR={cache}", programs / "igl"),
                 *(name, path, "-s", "iglp0"),
             ]
@@ -65,6 +64,11 @@ def main(against: Path | None, install: bool) -> None:
         files = [Path(folder, f"{path.stem}.mir") for path in corpus.KERNELS]
         for path, file in zip(corpus.KERNELS, files, strict=True):
             file.write_text(as_program(path).backend_mir(), encoding="utf-8")
+        for name in ("schedule", "explain"):
+            commands = ([*IGL, name, corpus.kernel("iree_matmul")], [*IGL, "--help"])
+            rows.append(
+                (f"A warm `{name}` of a GEMM's IR, beside `--help`", *_in_turn(*commands, 3))
+            )
         if against:
             rows += [_against(against, files, "MIR"), _against(against, corpus.KERNELS, "IR")]
         rows += _first_runs(Path(folder), files) if install else []

@@ -1,16 +1,12 @@
-"""Printing a benchmark's table in the form that the docs take."""
+"""Printing a benchmark's table as Markdown."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from igl._base.tables import table_lines
-
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A run that fails or is interrupted still prints the rows that it has."""
-    done: list[Sequence[object]] = []
-    try:
-        done.extend(rows)
-    finally:
-        print(*table_lines(header, done, markdown=True), sep="\n")
+    """Print each row as it comes. The first column is a label, and the others are figures."""
+    print(f"| {' | '.join(header)} |\n|---|{'--:|' * (len(header) - 1)}")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)

@@ -1,4 +1,4 @@
-"""The simulator against thread traces of real GPUs. The table is that of docs/guides/simulate.md.
+"""The simulator against thread traces of real GPUs.
 
 FOLDER has loops.csv, with a row for each loop: name, family, mcpu, waves, workgroup_waves,
 ping_pong, scratch_ops and median_clocks. NAME.csv has the loop's instructions as they ran, each
@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import csv
 import itertools
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -19,7 +18,8 @@ from statistics import fmean
 import click
 import numpy as np
 
-from igl._base.tables import table_lines
+from benchmarks.tables import print_table
+from benchmarks.timing import best_of
 from igl._formats.trace.model import Step, TracedLoop
 from igl._machine.launch import Launch
 from igl._machine.timing.sched_class import PASS
@@ -61,9 +61,9 @@ def read_samples(folder: Path) -> Iterator[Sample]:
 
     for row in rows("loops"):
         steps = tuple(
-            Step(own["instruction"], "", float(own["mean_clocks"]), median >= _TAKEN)
-            for own in rows(row["name"])
-            for median in [float(own["median_clocks"])]
+            Step(step["instruction"], "", float(step["mean_clocks"]), median >= _TAKEN)
+            for step in rows(row["name"])
+            for median in [float(step["median_clocks"])]
         )
         trace = TracedLoop(row["name"], "", steps, float(row["median_clocks"]), 0)
         launch = Launch(
@@ -87,9 +87,11 @@ def error(sample: Sample, figures: _Figures = ()) -> float:
 
 def fit(samples: Sequence[Sample], cpu: str) -> _Figures:
     """Return the figures with the least mean error on a GPU's loops without spills."""
-    own, free = [s for s in samples if s.cpu == cpu and not s.spills], _FREE.get(cpu, {})
+    loops, free = [s for s in samples if s.cpu == cpu and not s.spills], _FREE.get(cpu, {})
     grid = [tuple(zip(free, values, strict=True)) for values in itertools.product(*free.values())]
-    return min(grid, key=lambda figures: sum(abs(error(s, figures)) for s in own)) if own else ()
+    if not loops:
+        return ()
+    return min(grid, key=lambda figures: sum(abs(error(s, figures)) for s in loops))
 
 
 def stall_shares(sample: Sample) -> tuple[float, float]:
@@ -119,12 +121,7 @@ def ranking(samples: Sequence[Sample], *, spills: bool = False) -> str:
 def milliseconds(sample: Sample, size: int = 1000) -> float:
     """Time a loop repeated to a size, from its decoded instructions to its timeline."""
     code = list(itertools.islice(itertools.cycle(sample.workload.code), size))
-    workload, times = replace(sample.workload, code=code), []
-    for _ in range(7):
-        start = time.perf_counter()
-        workload.run()
-        times.append(time.perf_counter() - start)
-    return min(times) * 1000
+    return best_of(7, replace(sample.workload, code=code).run) * 1000
 
 
 @click.command(help=__doc__)
@@ -139,18 +136,19 @@ def main(folder: Path) -> None:
     header = ("loop", "GPU", "measured", "modelled", "error", "left out", "named", "overlap")
     rows = [
         (
-            *(s.name + " (spills)" * s.spills, s.cpu, f"{s.trace.clocks:.0f}", f"{clocks(s):.0f}"),
+            *(f"{s.name} (spills)" if s.spills else s.name, s.cpu),
+            *(f"{s.trace.clocks:.0f}", f"{clocks(s):.0f}"),
             *(f"{error(s):+.0%}", f"{left_out[s]:+.0%}", *(f"{share:.0%}" for share in shares[s])),
         )
         for s in samples
     ]
     cpus = sorted({sample.cpu for sample in samples})
     for cpu in (*cpus, "all"):
-        if own := [s for s in samples if cpu in (s.cpu, "all") and not s.spills]:
-            errors = (fmean(abs(error(s)) for s in own), fmean(abs(left_out[s]) for s in own))
-            means = (f"{share:.0%}" for share in np.mean([shares[s] for s in own], axis=0))
+        if loops := [s for s in samples if cpu in (s.cpu, "all") and not s.spills]:
+            errors = (fmean(abs(error(s)) for s in loops), fmean(abs(left_out[s]) for s in loops))
+            means = (f"{share:.0%}" for share in np.mean([shares[s] for s in loops], axis=0))
             rows.append(("mean without spills", cpu, "", "", *(f"{e:.1%}" for e in errors), *means))
-    print("\n".join(table_lines(header, rows, markdown=True)))
+    print_table(header, rows)
     print(f"\n- Pairs in one family that differ by over 5%: {ranking(samples)}.")
     print(f"- Those of them with spills: {ranking(samples, spills=True)}.")
     for cpu in cpus:
@@ -159,6 +157,12 @@ def main(folder: Path) -> None:
     times = list(map(milliseconds, samples))
     least, most = min(times), max(times)
     print(f"- Repeated to 1,000 instructions, a loop simulates in {least:.0f} to {most:.0f} ms.")
+    plain = [sample for sample in samples if not sample.spills]
+    print(
+        f"\nOn {len(plain)} traced loops without spills, the modelled clocks are "
+        f"{fmean(abs(error(s)) for s in plain):.0%} from the GPU's on average, and "
+        f"{fmean(abs(left_out[s]) for s in plain):.0%} for a family left out of the fit."
+    )
 
 
 if __name__ == "__main__":

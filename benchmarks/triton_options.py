@@ -101,8 +101,8 @@ def main(cases: Sequence[str], schedule: bool) -> None:
         os.environ["TRITON_CACHE_DIR"] = name
         for case, verdict in zip(cases, control(cases), strict=True):
             exact += verdict == "exact"
-            print(f"{case:40} {verdict}")
-        print(f"the control is exact in {exact} of {len(cases)}")
+            print(f"{case:40} {verdict}", file=sys.stderr)
+        print(f"The control is exact in {exact} of {len(cases)} cases.")
         if schedule:
             sys.exit(not _keeps_arithmetic(compile_both_ways(cases, Path(name))))
 
@@ -113,9 +113,9 @@ def _keeps_arithmetic(outcomes: dict[str, Outcome]) -> bool:
         same = arithmetic(outcome.plain) == arithmetic(outcome.ours)
         kept += same
         verdict = "scheduled" if outcome.scheduled else outcome.warnings[-1]
-        print(f"{case:40} {'same' if same else 'OTHER'} arithmetic; {verdict}")
+        print(f"{case:40} {'same' if same else 'OTHER'} arithmetic; {verdict}", file=sys.stderr)
     scheduled = sum(outcome.scheduled for outcome in outcomes.values())
-    print(f"of {len(outcomes)}, {scheduled} are scheduled and {kept} keep Triton's arithmetic")
+    print(f"Of them, {scheduled} are scheduled, and {kept} keep Triton's arithmetic.")
     return kept == len(outcomes)
 
 

@@ -3,57 +3,34 @@
 from __future__ import annotations
 
 import re
-import resource
-import subprocess
 import sys
 import tempfile
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
 import click
 
 import igl
-from benchmarks.tables import print_table
+from benchmarks.llvm_settings import SETTINGS, assembly_at
+from benchmarks.timing import IGL, process
 from igl._base.toolchain import find_toolchain
 from tools import corpus
 from tools.mutants import llc, retargeted
 
 # The GPU that each of the corpus's two is also compiled for.
 _OTHER_CPU = {"gfx90a": "gfx908", "gfx942": "gfx950"}
-_OTHER_GPUS = "default, for gfx908 or gfx950"
-_SETTINGS = (*corpus.VARIANTS, "max-ilp", _OTHER_GPUS)
 _LARGE = 10_000
 
 
-def builds(setting: str) -> Iterator[tuple[str, str]]:
-    """Yield the name and the assembly of each kernel."""
+def builds() -> Iterator[tuple[str, str]]:
+    """Yield a name and the assembly of each kernel at each setting, and for one other GPU."""
     for path in corpus.KERNELS:
-        ir, cpu = path.read_text(), corpus.cpu_of(path)
-        if setting == "max-ilp":
-            yield path.stem, llc(cpu, ir, "-amdgpu-sched-strategy=max-ilp")
-        elif setting != _OTHER_GPUS:
-            yield path.stem, llc(cpu, corpus.variant(ir, setting))
-        elif cpu != "gfx90a" or "bf16.1k" not in ir:  # gfx908 lacks these MFMAs.
-            yield path.stem, llc(_OTHER_CPU[cpu], retargeted(ir, _OTHER_CPU[cpu]))
-
-
-def _findings(diagnostics: list[igl.Diagnostic]) -> Iterator[Sequence[object]]:
-    for setting in _SETTINGS:
-        results = [
-            igl.verify(text.encode(), path=f"{n}.{setting}.s") for n, text in builds(setting)
-        ]
-        faults = [fault for result in results for fault in result.faults]
-        notes = [note for result in results for note in result.notes]
-        diagnostics += faults + notes
-        instructions = sum(result.instructions for result in results)
-        yield setting, len(results), instructions, _by_rule(faults), _by_rule(notes)
-
-
-def _by_rule(diagnostics: Sequence[igl.Diagnostic]) -> str:
-    counts = Counter(diagnostic.rule for diagnostic in diagnostics)
-    return ", ".join(f"{count} {rule}" for rule, count in counts.items()) or "none"
+        for setting in SETTINGS:
+            yield f"{path.stem}.{setting}.s", assembly_at(path, setting)
+        ir, other = path.read_text(), _OTHER_CPU[corpus.cpu_of(path)]
+        if other != "gfx908" or "bf16.1k" not in ir:  # gfx908 lacks these MFMAs.
+            yield f"{path.stem}.{other}.s", llc(other, retargeted(ir, other))
 
 
 def large_file() -> str:
@@ -71,38 +48,27 @@ def large_file() -> str:
     return text
 
 
-def _cpu_seconds(*command: str | Path) -> float:
-    """Return the least of three runs, with the programs that the command starts."""
-    times = []
-    for _ in range(3):
-        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        subprocess.run(command, capture_output=True, check=True)
-        times.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
-    return min(times)
-
-
-def _speed(folder: Path) -> Iterator[Sequence[object]]:
-    text, binary = folder / "large.s", folder / "large.o"
+def _speed(folder: Path) -> str:
+    text = folder / "large.s"
     text.write_text(large_file())
     flags = ("-triple=amdgcn-amd-amdhsa", "-mcpu=gfx942", "-filetype=obj")
-    theirs = _cpu_seconds(find_toolchain().mc(), *flags, text, "-o", binary)
-    for name, path in (("assembly", text), ("object file", binary)):
-        ours = _cpu_seconds(sys.executable, "-m", "igl", "verify", path)
-        count = igl.verify(path).instructions
-        yield name, count, f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.0f}"
+    theirs = process([find_toolchain().mc(), *flags, text, "-o", folder / "large.o"]).seconds
+    ours = process([*IGL, "verify", text]).seconds
+    return (
+        f"For {igl.verify(text).instructions:,} instructions the whole command takes {ours:.1f} s "
+        f"of CPU time, which is {ours / theirs:.0f} times what llvm-mc takes to assemble them."
+    )
 
 
 @click.command(help=__doc__)
-@click.option("--speed-only", is_flag=True)
-def main(speed_only: bool) -> None:
-    if not speed_only:
-        diagnostics: list[igl.Diagnostic] = []
-        header = ("setting", "kernels", "instructions", "faults", "notes")
-        print_table(header, _findings(diagnostics))
-        print(*diagnostics, "", sep="\n")
+def main() -> None:
+    results = [igl.verify(text.encode(), path=name) for name, text in builds()]
+    faults = [fault for result in results for fault in result.faults]
+    notes = [note for result in results for note in result.notes]
+    print(*faults, *notes, sep="\n", file=sys.stderr)
+    print(f"In {len(results)} builds, verify finds {len(faults)} faults and {len(notes)} notes.")
     with tempfile.TemporaryDirectory() as folder:
-        header = ("input", "instructions", "igl verify, CPU s", "llvm-mc, CPU s", "ratio")
-        print_table(header, _speed(Path(folder)))
+        print(_speed(Path(folder)))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.campaign import judge_seeds, print_table
+from benchmarks.campaign import judge_seeds, print_counts
 from tools.wave_kernels import maker
 from tools.wave_kernels.campaign import judge, other_igl
 
@@ -33,7 +33,7 @@ def main(
     with other_igl(other) if other else nullcontext(maker.make) as make:
         judge_seed = partial(judge, tries=tries, make=make)
         outcomes = judge_seeds(range(first, first + count), judge_seed, keep, log)
-    print_table(outcomes, _COLUMNS)
+    print_counts(outcomes, _COLUMNS)
     raise SystemExit(any(outcome.wrong for outcome in outcomes))
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.campaign import FINDINGS, judge_seeds, print_table
+from benchmarks.campaign import FINDINGS, judge_seeds, print_counts
 from tools.hip_kernels.campaign import Outcome, judge
 from tools.hip_kernels.generate import generate
 
@@ -35,7 +35,7 @@ def main(first: int, count: int, keep: Path | None, log: Path | None, command: s
         return judge(generate(seed), folder, shlex.split(command))
 
     outcomes = judge_seeds(range(first, first + count), judge_seed, keep, log)
-    print_table(outcomes, _COLUMNS)
+    print_counts(outcomes, _COLUMNS)
     raise SystemExit(any(o.wrong or o.unjudged for o in outcomes if o.route != "llc"))
 
 

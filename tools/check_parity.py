@@ -12,7 +12,7 @@ from functools import partial
 import click
 
 import igl
-from igl._base.tables import table_lines
+from benchmarks.tables import print_table
 from tools import corpus, random_kernels, random_loops
 from tools.parity import Comparison, compare, compare_with_alias_analysis
 
@@ -95,10 +95,15 @@ def main(jobs: int, only: str) -> None:
             total.differences += result.differences
     header = ("cases", "regions", "ordered pairs", "differences")
     rows = ((name, t.regions, t.pairs, len(t.differences)) for name, t in totals.items())
-    print(*table_lines(header, rows, markdown=True), sep="\n")
+    print_table(header, rows)
     totals.pop(_DEPARTURE, None)
     differences = [f"{name}: {line}" for name in totals for line in totals[name].differences]
     print(*differences, sep="\n")
+    regions = sum(total.regions for total in totals.values())
+    print(
+        f"In {regions:,} regions, igl and LLVM 22 differ on {len(differences)} ordered pairs of "
+        "instructions. That leaves out one known departure, in the exact solver's ties."
+    )
     raise SystemExit(bool(differences))
 
 

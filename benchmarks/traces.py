@@ -20,7 +20,7 @@ import numpy as np
 
 from benchmarks.tables import print_table
 from benchmarks.timing import best_of
-from igl._formats.trace.model import Step, TracedLoop
+from igl._formats.trace.model import TracedLoop, TracedStep
 from igl._machine.launch import Launch
 from igl._machine.timing.sched_class import PASS
 from igl._machine.traced import traced_loop
@@ -61,7 +61,7 @@ def read_samples(folder: Path) -> Iterator[Sample]:
 
     for row in rows("loops"):
         steps = tuple(
-            Step(step["instruction"], "", float(step["mean_clocks"]), median >= _TAKEN)
+            TracedStep(step["instruction"], "", float(step["mean_clocks"]), median >= _TAKEN)
             for step in rows(row["name"])
             for median in [float(step["median_clocks"])]
         )

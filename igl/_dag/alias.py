@@ -36,7 +36,7 @@ _LARGE = 1 << 40
 _DS_RANGE = 1 << 16
 
 
-class _Access(NamedTuple):
+class _AccessRow(NamedTuple):
     """In this and the next, equal numbers mean equal things, and 0 means unknown."""
 
     kind: int
@@ -63,7 +63,7 @@ class _Location(NamedTuple):
 
 
 class Accesses(NamedTuple):
-    rows: Records[_Access]
+    rows: Records[_AccessRow]
     operands: Records[_Location]
     objects_meet: Bools  # By two sets of underlying objects.
     scopes_exclude: Bools  # By one operand's !alias.scope and the other's !noalias.
@@ -98,19 +98,19 @@ class AliasFacts:
 
     def describe(self, instructions: list[Instruction]) -> Accesses:
         names, object_sets, lists = _Numbering(), _Numbering(), _Numbering()
-        rows: list[_Access] = []
+        rows: list[_AccessRow] = []
         operands: list[_Location] = []
         for instruction in instructions:
             first = len(operands)
             operands += (self._operand(access, names, lists) for access in footprints(instruction))
             objects = object_sets[self.objects(instruction) or ""]
             place = _place(instruction, names)
-            rows.append(_Access(_kind(instruction), *place, objects, first, len(operands)))
+            rows.append(_AccessRow(_kind(instruction), *place, objects, first, len(operands)))
         sets = [found if isinstance(found, frozenset) else None for found in object_sets]
         meet = [[a is None or b is None or not a.isdisjoint(b) for b in sets] for a in sets]
         exclude = [[self._excludes(str(a), str(b)) for b in lists] for a in lists]
         return Accesses(
-            records(_Access, rows),
+            records(_AccessRow, rows),
             records(_Location, operands),
             np.array(meet, np.bool_),
             np.array(exclude, np.bool_),
@@ -202,7 +202,7 @@ def may_alias(accesses: Accesses, earlier: int, later: int) -> bool:
 
 
 @kernel
-def _disjoint_by_opcode(upper: _Access, lower: _Access) -> bool:
+def _disjoint_by_opcode(upper: _AccessRow, lower: _AccessRow) -> bool:
     a, b = upper.kind, lower.kind
     if a == _OTHER or b == _OTHER:
         return False

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from igl._base.records import records
 from igl._base.rounding import ceil_div
 from igl._dag.addresses import BaseAndOffset, base_and_offset
-from igl._dag.edges import ANTI, ARTIFICIAL, CLUSTER, DATA, OUTPUT, Edge, ends
+from igl._dag.edges import ANTI, ARTIFICIAL, CLUSTER, DATA, OUTPUT, EdgeRow, ends
 from igl._dag.graph import Dag
 from igl._formats.mir.model import Instruction, Operand
 from igl._formats.mir.pointers import Pointers
@@ -60,7 +60,7 @@ class _Neighbours:
         return True
 
     def finish(self) -> None:
-        self.dag.record(records(Edge, list(self._new)))
+        self.dag.record(records(EdgeRow, list(self._new)))
 
     def _earlier(self, node: int, own: str, other: str) -> list[tuple[int, int]]:
         edges = self.dag.added

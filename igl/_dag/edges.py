@@ -10,18 +10,18 @@ DATA, ANTI, OUTPUT, MEMORY, BARRIER, ASM, ARTIFICIAL, CLUSTER = range(8)
 KIND_NAMES = ("Data", "Anti", "Output", "Memory", "Barrier", "Asm", "Artificial", "Cluster")
 
 
-class Edge:
+class EdgeRow:
     pred: int
     succ: int
     kind: int
     latency: int
 
 
-Edges = Records[Edge]
+Edges = Records[EdgeRow]
 
 
 def artificial(preds: Ints, succs: Ints) -> Edges:
-    edges = zeros(Edge, len(preds))
+    edges = zeros(EdgeRow, len(preds))
     edges["pred"][:], edges["succ"][:], edges["kind"][:] = preds, succs, ARTIFICIAL
     return edges
 

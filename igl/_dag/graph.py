@@ -13,7 +13,7 @@ from igl._base.jit import Bits, Bools, Ints
 from igl._base.records import concatenate, records, zeros
 from igl._dag.alias import AliasFacts
 from igl._dag.asm.guards import Guards, find_guards
-from igl._dag.edges import ASM, DATA, MEMORY, Edge, Edges, chain, ends
+from igl._dag.edges import ASM, DATA, MEMORY, EdgeRow, Edges, chain, ends
 from igl._dag.memory_edges import memory_edges
 from igl._dag.operands import OperandTable
 from igl._dag.reach import ABOVE, BELOW, add_each, add_edge, closure, essential_edges
@@ -39,8 +39,8 @@ class Dag:
         self.exit_edges = exit_edges  # To the boundary below, which is no node.
         self.reach = reach
         self.guards = Guards()
-        self.asm_edges = zeros(Edge, 0)
-        self.added = zeros(Edge, 0)
+        self.asm_edges = zeros(EdgeRow, 0)
+        self.added = zeros(EdgeRow, 0)
         self._scratch = np.empty(len(self.nodes) + 1, np.int64)
 
     def __len__(self) -> int:
@@ -133,7 +133,7 @@ def _guarded(dag: Dag, guards: Guards) -> Dag:
         certain = dag.dependences[dag.dependences["kind"] != MEMORY]
         dag.reach = closure(_by_descending_pred(certain), len(dag))
         new = [(*pair, ASM, 0) for pair in sorted(guards.reasons) if not dag.reaches(*pair)]
-        dag.asm_edges = records(Edge, new)
+        dag.asm_edges = records(EdgeRow, new)
         dag.reach = closure(_by_descending_pred(dag.edges()), len(dag))
     return dag
 

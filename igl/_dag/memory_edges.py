@@ -8,7 +8,7 @@ from igl._base.bits import has, include, insert, words_for
 from igl._base.jit import Bits, Bools, Ints, kernel
 from igl._base.records import zeros
 from igl._dag.alias import Accesses, AliasFacts, is_invariant_load, may_alias
-from igl._dag.edges import BARRIER, MEMORY, Edge, Edges
+from igl._dag.edges import BARRIER, MEMORY, EdgeRow, Edges
 from igl._formats.mir.effects import properties
 from igl._formats.mir.model import HINT_OPCODES, Instruction
 
@@ -34,7 +34,7 @@ def memory_edges(nodes: list[Instruction], facts: AliasFacts) -> Edges:
     crowded = accesses[np.bincount(stretch)[stretch] > _HUGE // 4]
     weight[crowded] = [max(1, len(facts.objects(nodes[node]))) for node in crowded]
     capacity = 4 * len(nodes) + len(compared) * min(len(compared), _HUGE)
-    edges = zeros(Edge, capacity)
+    edges = zeros(EdgeRow, capacity)
     described = facts.describe([nodes[node] for node in compared])
     edges = edges[: _walk(roles, index, weight, described, edges)]
     if len(edges) < _MOST_EDGES:

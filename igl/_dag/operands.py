@@ -34,7 +34,7 @@ Rows = Records[RegisterOperand]
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class RegionOperands:
     """The rows of one region, with its virtual registers and physical units numbered densely."""
 
     first: int  # Its first instruction, and its rows, in the whole table.
@@ -56,7 +56,7 @@ class OperandTable:
     banks: Ints  # For each virtual register and bank, 1 if it takes room there.
     whole: Ints  # For each virtual register, all its lanes.
 
-    def part(self, region: Region, *, with_exit: bool = False) -> Part:
+    def part(self, region: Region, *, with_exit: bool = False) -> RegionOperands:
         first = self.number[region.nodes[0]]
         count = len(region.nodes) + (with_exit and region.exit is not None)
         start = self.start[first : first + count + 1]
@@ -66,7 +66,7 @@ class OperandTable:
         virtual, slot = np.unique(rows["register"] * ~physical, return_inverse=True)
         slot[physical] = len(virtual) + rows["register"][physical]
         slots = int((slot + np.where(physical, rows["lanes"], 1)).max(initial=0))
-        return Part(first, span, rows, start - start[0], slot, slots)
+        return RegionOperands(first, span, rows, start - start[0], slot, slots)
 
 
 def tabulate(function: Function, cpu: str) -> OperandTable:

@@ -12,7 +12,7 @@ import numpy as np
 
 from igl._base.jit import Ints, kernel
 from igl._base.records import Int64, Records, zeros
-from igl._dag.edges import ANTI, DATA, OUTPUT, Edge, Edges
+from igl._dag.edges import ANTI, DATA, OUTPUT, EdgeRow, Edges
 from igl._dag.operands import (
     BUNDLED,
     DEAD,
@@ -27,7 +27,7 @@ from igl._dag.operands import (
 from igl._dag.regions import Region
 
 
-class _Entry:
+class _ListEntry:
     """Each virtual register and each physical unit has two linked lists in one pool: the uses that
     still await their def, and the nearest defs below. A list's head is an entry of the pool too."""
 
@@ -39,11 +39,11 @@ class _Entry:
 
 
 class _Found:
-    edge: Edge
+    edge: EdgeRow
     name: int  # The register, which tells parallel edges apart.
 
 
-_Pool = Records[_Entry]
+_Pool = Records[_ListEntry]
 _Edges = Records[_Found]
 
 
@@ -51,7 +51,7 @@ def register_edges(table: OperandTable, region: Region) -> Edges:
     """Return the edges by descending predecessor. The boundary below is node `len(nodes)`."""
     part = table.part(region, with_exit=True)
     entries = int(np.where(part.rows["state"] & PHYSICAL, part.rows["lanes"], 1).sum())
-    pool = zeros(_Entry, 2 * part.slots + entries + 1)
+    pool = zeros(_ListEntry, 2 * part.slots + entries + 1)
     capacity, count = 4 * len(pool) + 64, -1
     while count < 0:
         found, capacity = zeros(_Found, capacity), 4 * capacity

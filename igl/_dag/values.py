@@ -18,7 +18,7 @@ from igl._dag.operands import BANKS, DEF, PHYSICAL, OperandTable, Rows
 from igl._dag.regions import Region
 
 
-class _Value:
+class _ValueRow:
     maker: int  # -1 if it is live at the top.
     register: int
     dwords: int
@@ -26,7 +26,7 @@ class _Value:
     last_reader: int
 
 
-class _Read:
+class _ReadRow:
     node: Int64
     value: Int64
 
@@ -44,7 +44,7 @@ class Values(NamedTuple):
 def region_values(table: OperandTable, liveness: Liveness, region: Region) -> Values:
     part, nodes = table.part(region), len(region.nodes)
     before, after = liveness.before[part.span], liveness.after[part.span]
-    values, reads = zeros(_Value, 32 * len(part.rows)), zeros(_Read, 32 * len(part.rows))
+    values, reads = zeros(_ValueRow, 32 * len(part.rows)), zeros(_ReadRow, 32 * len(part.rows))
     count, pairs = _trace(
         part.rows, part.start, part.slot, part.slots, before, after, values, reads
     )
@@ -69,8 +69,8 @@ def _trace(
     registers: int,
     before: Ints,
     after: Ints,
-    values: Records[_Value],
-    reads: Records[_Read],
+    values: Records[_ValueRow],
+    reads: Records[_ReadRow],
 ) -> tuple[int, int]:
     """Fill in the values and their reads, and return how many there are of each."""
     cuts = np.zeros(registers, np.int64)  # Bit d: some operand begins or ends at dword d.

@@ -12,12 +12,12 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from igl._gen.builder import F32, I16, I32, Builder, Value
+from igl._gen.builder import F32, I16, I32, Builder, IrValue
 from igl._gen.config import batches
-from igl._gen.loop import Rows, emit_loop
+from igl._gen.loop import ValueGrid, emit_loop
 from igl._gen.mfma import RUN, widest
 from igl._gen.problems import Attention
-from igl._gen.reduction import Kind, combine, subgroup_reduce
+from igl._gen.reduction import ReductionKind, combine, subgroup_reduce
 from igl._gen.staging import StagedTile
 from igl._gen.tensors import Matrix, Window, store_results
 
@@ -59,7 +59,7 @@ class AttentionEmitter:
         first_row, first_column = (self._m, self._first_query), (self._n, builder.index(0))
         store_results(builder, buffer, first_row, first_column, results)
 
-    def _load_queries(self, depth: int) -> list[list[Value]]:
+    def _load_queries(self, depth: int) -> list[list[IrValue]]:
         """No other wave needs these, so they go straight to registers."""
         builder, problem, mfma = self._builder, self._problem, self._builder.mfma
         size, fragments = mfma.element_bytes, []
@@ -77,7 +77,7 @@ class AttentionEmitter:
             fragments.append(builder.operands(builder.join(loads, count)))
         return fragments
 
-    def _compute(self, state: Rows, ragged: bool) -> None:
+    def _compute(self, state: ValueGrid, ragged: bool) -> None:
         builder = self._builder
         *outputs, maxima, sums = state
         weights = []
@@ -97,7 +97,7 @@ class AttentionEmitter:
         """The key of a tile at which each run of scores in lane group 0 starts."""
         return range(0, self._builder.config.depth, self._builder.mfma.run_starts.step)
 
-    def _scores(self, ragged: bool) -> Rows:
+    def _scores(self, ragged: bool) -> ValueGrid:
         """Return the lane's scores for each tile of queries. A padding key scores -inf."""
         builder, config = self._builder, self._builder.config
         count = config.depth // builder.mfma.size
@@ -122,8 +122,8 @@ class AttentionEmitter:
         ]
 
     def _exponentials(
-        self, old: Value, new: Value, scores: list[Value]
-    ) -> tuple[Value, list[Value]]:
+        self, old: IrValue, new: IrValue, scores: list[IrValue]
+    ) -> tuple[IrValue, list[IrValue]]:
         """Return the factor that carries earlier sums over to a new maximum, and the weights."""
         builder = self._builder
         scale = math.log2(math.e) / math.sqrt(self._problem.head_dim)
@@ -134,7 +134,7 @@ class AttentionEmitter:
         decay, *weights = (builder.call("llvm.amdgcn.exp2.f32", F32, power) for power in powers)
         return decay, weights
 
-    def _narrow(self, weight: Value) -> Value:
+    def _narrow(self, weight: IrValue) -> IrValue:
         builder = self._builder.ir
         if self._problem.dtype == "f16":
             return builder.bitcast(builder.fptrunc(weight, ir.HalfType()), I16)
@@ -144,15 +144,15 @@ class AttentionEmitter:
             return builder.trunc(builder.lshr(bits, I32(16)), I16)
         return weight
 
-    def _scaled(self, tile: Value, factor: Value) -> list[Value]:
+    def _scaled(self, tile: IrValue, factor: IrValue) -> list[IrValue]:
         """One element at a time, since a packed f32 multiply cannot overlap an MFMA."""
         return [self._builder.ir.fmul(element, factor) for element in self._builder.elements(tile)]
 
-    def _fma(self, a: Value, b: Value, c: Value) -> Value:
+    def _fma(self, a: IrValue, b: IrValue, c: IrValue) -> IrValue:
         return self._builder.call("llvm.fma.f32", F32, a, b, c)
 
-    def _fold(self, kind: Kind, values: Sequence[Value]) -> Value:
+    def _fold(self, kind: ReductionKind, values: Sequence[IrValue]) -> IrValue:
         return functools.reduce(functools.partial(combine, self._builder.ir, kind), values)
 
-    def _across_lanes(self, kind: Kind, value: Value) -> Value:
+    def _across_lanes(self, kind: ReductionKind, value: IrValue) -> IrValue:
         return subgroup_reduce(self._builder.ir, kind, value, *self._builder.mfma.column_cluster)

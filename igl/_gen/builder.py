@@ -12,7 +12,7 @@ from igl._gen.config import Config
 from igl._gen.mfma import LANES
 from igl._gen.problems import BUFFER_LIMIT, Shape
 
-Value = Any  # llvmlite has no type annotations.
+IrValue = Any  # llvmlite has no type annotations.
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F32, VOID = ir.FloatType(), ir.VoidType()
 _GLOBAL, _LDS, _BUFFER = (ir.PointerType(addrspace=space) for space in (1, 3, 8))
@@ -35,11 +35,11 @@ class Index:
     """
 
     builder: Builder
-    variable: Value = None
+    variable: IrValue = None
     constant: int = 0
 
     @property
-    def value(self) -> Value:
+    def value(self) -> IrValue:
         constant = ir.Constant(I32, (self.constant + (1 << 31)) % (1 << 32) - (1 << 31))
         if self.variable is None:
             return constant
@@ -67,7 +67,7 @@ class Index:
         variable = None if divisor == 1 else self._apply("urem", divisor)
         return Index(self.builder, variable, self.constant % divisor)
 
-    def _apply(self, operation: str, operand: int) -> Value:
+    def _apply(self, operation: str, operand: int) -> IrValue:
         if self.variable is None or operand == 1:
             return self.variable
         return self.builder.pure(operation, self.variable, self.builder.index(operand).value)
@@ -80,11 +80,11 @@ class Index:
             rest //= radix
         return [rest if radices[0] > 1 else self.builder.index(0), *reversed(digits)]
 
-    def below(self, limit: int) -> Value:
+    def below(self, limit: int) -> IrValue:
         """Compare as unsigned, so that a negative index is not below any limit."""
         return self.builder.ir.icmp_unsigned("<", self.value, ir.Constant(I32, limit))
 
-    def only_if(self, conditions: Sequence[Value]) -> Index:
+    def only_if(self, conditions: Sequence[IrValue]) -> Index:
         """Return this offset, or one beyond every buffer: there loads give 0 and stores vanish."""
         if not conditions:
             return self
@@ -112,13 +112,13 @@ class Builder:
         self.module.triple = "amdgcn-amd-amdhsa"
         self.function = self._define(name)
         self.ir = ir.IRBuilder(self.function.append_basic_block("entry"))
-        self._known: dict[tuple[str, ...], Value] = {}
+        self._known: dict[tuple[str, ...], IrValue] = {}
         self.thread = Index(self, self.call("llvm.amdgcn.workitem.id.x", I32))
         self.workgroup = Index(self, self.call("llvm.amdgcn.workgroup.id.x", I32))
         self.wave, self.lane = self.thread // LANES, self.thread % LANES
         self.lane_group, self.lane_row = self.lane // self.mfma.size, self.lane % self.mfma.size
 
-    def _define(self, name: str) -> Value:
+    def _define(self, name: str) -> IrValue:
         config = self.config
         names = list(config.problem.shapes)
         function = ir.Function(self.module, ir.FunctionType(VOID, [_GLOBAL] * len(names)), name)
@@ -141,14 +141,16 @@ class Builder:
     def index(self, constant: int) -> Index:
         return Index(self, None, constant)
 
-    def pure(self, operation: str, *operands: Value) -> Value:
+    def pure(self, operation: str, *operands: IrValue) -> IrValue:
         """Emit an operation without side effects, unless its result is already at hand."""
         key = (operation, *(operand.get_reference() for operand in operands))
         if key not in self._known:
             self._known[key] = getattr(self.ir, operation)(*operands)
         return self._known[key]
 
-    def call(self, name: str, result: Value, *arguments: Value, flags: Sequence[str] = ()) -> Value:
+    def call(
+        self, name: str, result: IrValue, *arguments: IrValue, flags: Sequence[str] = ()
+    ) -> IrValue:
         return call(self.ir, name, result, *arguments, flags=flags)
 
     def barrier(self) -> None:
@@ -160,7 +162,7 @@ class Builder:
         """Tell schedulers that only MFMAs and scalar instructions may cross this point."""
         self.call("llvm.amdgcn.sched.barrier", VOID, I32(_SALU | _MFMA))
 
-    def buffer(self, argument: int, size: int, batch: Index) -> Value:
+    def buffer(self, argument: int, size: int, batch: Index) -> IrValue:
         """Return a descriptor of the `batch`th stretch of `size` bytes in an argument."""
         base = self.function.args[argument]
         if batch.variable is not None:
@@ -169,7 +171,7 @@ class Builder:
         name = "llvm.amdgcn.make.buffer.rsrc.p8.p1"
         return self.call(name, _BUFFER, base, I16(0), I64(size), I32(_RAW_BUFFER_FLAGS))
 
-    def load(self, buffer: Value, offset: Index, uniform: Index, count: int) -> Value:
+    def load(self, buffer: IrValue, offset: Index, uniform: Index, count: int) -> IrValue:
         """Load `count` elements as raw words. `uniform` adds an offset that costs no VALU work."""
         words = count * self.mfma.element_bytes // 4
         kind, suffix = {0: (I16, "i16"), 1: (I32, "i32")}.get(words) or (
@@ -179,46 +181,46 @@ class Builder:
         name = f"llvm.amdgcn.raw.ptr.buffer.load.{suffix}"
         return self.call(name, kind, buffer, offset.value, uniform.value, I32(0))
 
-    def store(self, buffer: Value, offset: Index, floats: Sequence[Value]) -> None:
+    def store(self, buffer: IrValue, offset: Index, floats: Sequence[IrValue]) -> None:
         data, suffix = floats[0], "f32"
         if len(floats) > 1:
             data, suffix = self.vector(floats), f"v{len(floats)}f32"
         name = f"llvm.amdgcn.raw.ptr.buffer.store.{suffix}"
         self.call(name, VOID, data, buffer, offset.value, I32(0), I32(0))
 
-    def allocate_lds(self, name: str, size: int) -> Value:
+    def allocate_lds(self, name: str, size: int) -> IrValue:
         variable = ir.GlobalVariable(self.module, ir.ArrayType(I8, size), name, addrspace=3)
         variable.linkage, variable.align, variable.type = "internal", 16, _LDS
         variable.initializer = ir.Constant(variable.value_type, ir.Undefined)
         return variable
 
-    def lds_address(self, variable: Value, offset: Index) -> Value:
+    def lds_address(self, variable: IrValue, offset: Index) -> IrValue:
         for part in (offset.variable, I32(offset.constant) if offset.constant else None):
             if part is not None:
                 variable = self.ir.gep(variable, [part], inbounds=True, source_etype=I8)
         return variable
 
-    def vector(self, elements: Sequence[Value]) -> Value:
+    def vector(self, elements: Sequence[IrValue]) -> IrValue:
         result = ir.Constant(ir.VectorType(elements[0].type, len(elements)), ir.Undefined)
         for position, element in enumerate(elements):
             result = self.ir.insert_element(result, element, I32(position))
         return result
 
-    def elements(self, vector: Value) -> list[Value]:
+    def elements(self, vector: IrValue) -> list[IrValue]:
         return [self.ir.extract_element(vector, I32(i)) for i in range(vector.type.count)]
 
-    def typed(self, raw: Value, count: int) -> Value:
+    def typed(self, raw: IrValue, count: int) -> IrValue:
         """View what `load` returned as a vector of elements."""
         return self.ir.bitcast(raw, ir.VectorType(self.element, count))
 
-    def join(self, loaded: Sequence[Value], count: int) -> Value:
+    def join(self, loaded: Sequence[IrValue], count: int) -> IrValue:
         """Make one vector of several loads of `count` elements each."""
         vectors = [self.typed(raw, count) for raw in loaded]
         if len(vectors) == 1:
             return vectors[0]
         return self.vector([element for vector in vectors for element in self.elements(vector)])
 
-    def operands(self, fragment: Value) -> list[Value]:
+    def operands(self, fragment: IrValue) -> list[IrValue]:
         """Cut a vector of elements into the operands of successive MFMAs."""
         if self.mfma.dtype == "f32":
             return self.elements(fragment)
@@ -233,10 +235,10 @@ class Builder:
             for start in range(0, count, step)
         ]
 
-    def zero_accumulator(self) -> Value:
+    def zero_accumulator(self) -> IrValue:
         return ir.Constant(ir.VectorType(F32, self.mfma.results), None)
 
-    def carried_zero(self) -> Value:
+    def carried_zero(self) -> IrValue:
         """Return a zero accumulator for the loop to carry.
 
         LLVM splits a vector phi that starts from a constant, and with AGPRs it then copies each
@@ -250,9 +252,9 @@ class Builder:
 
     def multiply(
         self,
-        firsts: Sequence[Sequence[Value]],
-        seconds: Sequence[Sequence[Value]],
-        accumulators: list[list[Value]],
+        firsts: Sequence[Sequence[IrValue]],
+        seconds: Sequence[Sequence[IrValue]],
+        accumulators: list[list[IrValue]],
     ) -> None:
         """Add the product of each pair of fragments to `accumulators[second][first]`.
 
@@ -266,8 +268,8 @@ class Builder:
 
 
 def call(
-    builder: Value, name: str, result: Value, *arguments: Value, flags: Sequence[str] = ()
-) -> Value:
+    builder: IrValue, name: str, result: IrValue, *arguments: IrValue, flags: Sequence[str] = ()
+) -> IrValue:
     """Call a function, and declare it if this is its first use."""
     function = builder.module.globals.get(name)
     if function is None:

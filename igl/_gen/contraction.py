@@ -6,7 +6,7 @@ from math import prod
 
 from igl._gen.builder import Builder
 from igl._gen.config import batches
-from igl._gen.loop import Rows, emit_loop
+from igl._gen.loop import ValueGrid, emit_loop
 from igl._gen.problems import Conv, Gemm
 from igl._gen.staging import StagedTile
 from igl._gen.tensors import Matrix, Patches, Tensor, Window, store_results
@@ -36,7 +36,7 @@ def emit_contraction(builder: Builder, problem: Gemm | Conv) -> None:
     first_row, first_column = m_wave * (m_tiles * mfma.size), n_wave * (n_tiles * mfma.size)
     fragment = mfma.fragment(config.depth)
 
-    def compute(accumulators: Rows, ragged: bool) -> None:
+    def compute(accumulators: ValueGrid, ragged: bool) -> None:
         for k in range(0, config.depth, fragment * mfma.groups):
             rows = a_tile.fragments(first_row, m_tiles, k, fragment)
             columns = b_tile.fragments(first_column, n_tiles, k, fragment)

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from igl._gen.builder import I32, Builder, Index, Value
+from igl._gen.builder import I32, Builder, Index, IrValue
 from igl._gen.pipeline import PipelineStep, plan_pipeline
 from igl._gen.staging import StagedTile
 
-Rows = list[list[Value]]
+ValueGrid = list[list[IrValue]]
 # Updates the state from the tiles in LDS. It is told whether they are the ragged end of K.
-Compute = Callable[[Rows, bool], None]
+Compute = Callable[[ValueGrid, bool], None]
 
 
-def emit_loop(builder: Builder, tiles: Sequence[StagedTile], state: Rows, compute: Compute) -> None:
+def emit_loop(
+    builder: Builder, tiles: Sequence[StagedTile], state: ValueGrid, compute: Compute
+) -> None:
     """Run `compute` on each tile along K, and leave the final values in `state`."""
     config, ir = builder.config, builder.ir
     has_padding = config.padded_k != config.k
     pipeline = plan_pipeline(config.stages, config.iterations, has_padding)
-    in_flight: Rows = [[] for _ in tiles]
+    in_flight: ValueGrid = [[] for _ in tiles]
     # LLVM would move the repacking up to the loads, and wait for them before the computation.
     holds = config.stages > 1 and any(copy.repacks for copy in config.copies)
 

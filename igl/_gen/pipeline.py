@@ -25,14 +25,14 @@ class PipelineStep:
 
 
 @dataclass(frozen=True)
-class Pipeline:
+class SoftwarePipeline:
     prologue: tuple[PipelineStep, ...]
     body: tuple[PipelineStep, ...]
     trips: int
     epilogue: tuple[PipelineStep, ...]
 
 
-def plan_pipeline(stages: int, tiles: int, ragged: bool) -> Pipeline:
+def plan_pipeline(stages: int, tiles: int, ragged: bool) -> SoftwarePipeline:
     """Order the work on `tiles` tiles, which pass through one set of registers and one LDS buffer.
 
     A `ragged` last tile needs masks, so it is kept out of the loop.
@@ -56,6 +56,6 @@ def plan_pipeline(stages: int, tiles: int, ragged: bool) -> Pipeline:
     end = tiles + stages - 1
     if len(loop) < 2:
         loop = range(0)
-        return Pipeline(rounds(0, end), (), 0, ())
+        return SoftwarePipeline(rounds(0, end), (), 0, ())
     body = rounds(loop.start, loop.start + 1)
-    return Pipeline(rounds(0, loop.start), body, len(loop), rounds(loop.stop, end))
+    return SoftwarePipeline(rounds(0, loop.start), body, len(loop), rounds(loop.stop, end))

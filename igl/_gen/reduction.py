@@ -6,10 +6,10 @@ from typing import Literal
 
 from llvmlite import ir
 
-from igl._gen.builder import F32, I32, Value, call
+from igl._gen.builder import F32, I32, IrValue, call
 from igl._gen.mfma import LANES
 
-Kind = Literal["max", "add"]
+ReductionKind = Literal["max", "add"]
 _PREFIX = "igl.subgroup.reduce."
 
 
@@ -22,19 +22,21 @@ def shuffle_masks(size: int, stride: int) -> list[int]:
     return [stride << bit for bit in range(size.bit_length() - 1)]
 
 
-def subgroup_reduce(builder: Value, kind: Kind, value: Value, size: int, stride: int) -> Value:
+def subgroup_reduce(
+    builder: IrValue, kind: ReductionKind, value: IrValue, size: int, stride: int
+) -> IrValue:
     """Give each lane the reduction of an f32 over its cluster: `size` lanes, `stride` apart."""
     return call(builder, _PREFIX + kind, F32, value, I32(size), I32(stride))
 
 
-def combine(builder: Value, kind: str, left: Value, right: Value) -> Value:
+def combine(builder: IrValue, kind: str, left: IrValue, right: IrValue) -> IrValue:
     if kind == "add":
         return builder.fadd(left, right)
     # Without nnan, LLVM spends an instruction on quieting each operand.
     return call(builder, "llvm.maxnum.f32", F32, left, right, flags=("nnan",))
 
 
-def expand_reductions(function: Value) -> None:
+def expand_reductions(function: IrValue) -> None:
     """Replace every `subgroup_reduce` in the module's only function with XOR shuffles."""
     instructions = [instruction for block in function.blocks for instruction in block.instructions]
     builder = ir.IRBuilder()

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from llvmlite import ir
 
-from igl._gen.builder import Builder, Index, Value
+from igl._gen.builder import Builder, Index, IrValue
 from igl._gen.copies import Copy
 from igl._gen.mfma import widest
-from igl._gen.tensors import Line, Tensor
+from igl._gen.tensors import Tensor, TileLine
 
 
 class StagedTile:
@@ -41,14 +41,14 @@ class StagedTile:
             return min(copy.load_elements, widest(self._builder.config.k, copy.element_bytes))
         return copy.load_elements
 
-    def _locate_loads(self, count: int) -> list[tuple[Line, Index]]:
+    def _locate_loads(self, count: int) -> list[tuple[TileLine, Index]]:
         copy, places = self._copy, []
         row_step, column_step = (count, 1) if copy.transposed else (1, count)
         for number, (top, left) in enumerate(self._corners):
             wanted = (
                 [top.below(copy.rows)] if copy.idle_threads and number == copy.passes - 1 else []
             )
-            lines: dict[Index, Line] = {}
+            lines: dict[Index, TileLine] = {}
             for down in range(0, copy.block_rows, row_step):
                 for across in range(0, copy.block_columns, column_step):
                     fixed, moving = top + down, left + across
@@ -59,7 +59,7 @@ class StagedTile:
                     places.append((lines[fixed], moving))
         return places
 
-    def read(self, start: Index, ragged: bool) -> list[Value]:
+    def read(self, start: Index, ragged: bool) -> list[IrValue]:
         """Load the thread's part of the tile that begins at `start`."""
         builder, count, loaded = self._builder, self._load_elements(ragged), []
         for line, moving in self._places[ragged]:
@@ -69,7 +69,7 @@ class StagedTile:
             loaded.append(builder.load(self._tensor.buffer, offset, uniform, count))
         return loaded
 
-    def write(self, loaded: list[Value], ragged: bool) -> None:
+    def write(self, loaded: list[IrValue], ragged: bool) -> None:
         builder, copy, count = self._builder, self._copy, self._load_elements(ragged)
         per_block = len(loaded) // copy.passes
         for number, (top, left) in enumerate(self._corners):
@@ -83,7 +83,9 @@ class StagedTile:
                 address = self._address(top + down, left)
                 builder.ir.store(row, address, align=self._alignment(copy.block_columns))
 
-    def fragments(self, first_row: Index, tiles: int, column: int, count: int) -> list[list[Value]]:
+    def fragments(
+        self, first_row: Index, tiles: int, column: int, count: int
+    ) -> list[list[IrValue]]:
         """Return, for each of `tiles` MFMA tiles, operands of `count` columns per lane group."""
         builder, fragments = self._builder, []
         kind = ir.VectorType(builder.element, count)
@@ -94,7 +96,7 @@ class StagedTile:
             fragments.append(builder.operands(fragment))
         return fragments
 
-    def _address(self, row: Index, column: Index) -> Value:
+    def _address(self, row: Index, column: Index) -> IrValue:
         offset = row * self._copy.pitch + column * self._copy.element_bytes
         return self._builder.lds_address(self._lds, offset)
 

@@ -1,7 +1,7 @@
 """Where the elements of a tile are in global memory, and which of them are padding.
 
 A tile has a fixed index, which the workgroup decides, and a moving one, which the loop advances.
-All that depends only on the fixed index is worked out once, as a `Line`.
+All that depends only on the fixed index is worked out once, as a `TileLine`.
 """
 
 from __future__ import annotations
@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from igl._gen.builder import Builder, Index, Value
+from igl._gen.builder import Builder, Index, IrValue
 from igl._gen.distribution import Axis
 from igl._gen.mfma import RUN, widest
 from igl._gen.problems import Conv
 
-Line = tuple[Index, ...]
+TileLine = tuple[Index, ...]
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Window:
     axis: Axis
     workgroup: Index
 
-    def locate(self, local: Index) -> tuple[list[Index], list[Value]]:
+    def locate(self, local: Index) -> tuple[list[Index], list[IrValue]]:
         """Return the coordinates of a local index, and the conditions for it not to be padding."""
         axis = self.axis
         starts = self.workgroup.digits(axis.workgroups)
@@ -39,14 +39,14 @@ class Window:
         limits = zip(place, axis.extents, axis.padded, strict=True)
         return place, [at.below(extent) for at, extent, padded in limits if padded != extent]
 
-    def flatten(self, local: Index) -> tuple[Index, list[Value]]:
+    def flatten(self, local: Index) -> tuple[Index, list[IrValue]]:
         """Like `locate`, with the coordinates as one row-major index."""
         (flat, *rest), inside = self.locate(local)
         for at, extent in zip(rest, self.axis.extents[1:], strict=True):
             flat = flat * extent + at
         return flat, inside
 
-    def column(self, local: Index, end: int) -> tuple[Index, list[Value]]:
+    def column(self, local: Index, end: int) -> tuple[Index, list[IrValue]]:
         """`flatten` for an axis of one dimension, and a local index known to be below `end`."""
         (at,), inside = self.locate(local)
         padding = self.axis.padded[0] - self.axis.extents[0]
@@ -55,12 +55,12 @@ class Window:
 
 class Tensor(Protocol):
     @property
-    def buffer(self) -> Value: ...
+    def buffer(self) -> IrValue: ...
 
-    def line(self, fixed: Index, wanted: Sequence[Value]) -> Line:
+    def line(self, fixed: Index, wanted: Sequence[IrValue]) -> TileLine:
         """Prepare a fixed index. It reads as zero unless all of `wanted` hold."""
 
-    def offsets(self, line: Line, start: Index, moving: Index) -> tuple[Index, Index]:
+    def offsets(self, line: TileLine, start: Index, moving: Index) -> tuple[Index, Index]:
         """Return an element's offset in bytes, as a part for each lane and a uniform part."""
 
 
@@ -68,16 +68,16 @@ class Tensor(Protocol):
 class Matrix:
     """Strides are in bytes."""
 
-    buffer: Value
+    buffer: IrValue
     window: Window
     fixed_stride: int
     moving_stride: int
 
-    def line(self, fixed: Index, wanted: Sequence[Value]) -> Line:
+    def line(self, fixed: Index, wanted: Sequence[IrValue]) -> TileLine:
         at, inside = self.window.flatten(fixed)
         return ((at * self.fixed_stride).only_if([*inside, *wanted]),)
 
-    def offsets(self, line: Line, start: Index, moving: Index) -> tuple[Index, Index]:
+    def offsets(self, line: TileLine, start: Index, moving: Index) -> tuple[Index, Index]:
         return line[0] + moving * self.moving_stride, start * self.moving_stride
 
 
@@ -86,11 +86,11 @@ class Patches:
     """A convolution's input, seen as a matrix with a row for each output pixel."""
 
     builder: Builder
-    buffer: Value
+    buffer: IrValue
     window: Window
     conv: Conv
 
-    def line(self, fixed: Index, wanted: Sequence[Value]) -> Line:
+    def line(self, fixed: Index, wanted: Sequence[IrValue]) -> TileLine:
         conv = self.conv
         (image, row, column), inside = self.window.locate(fixed)
         top, left = (at * conv.stride + -conv.padding for at in (row, column))
@@ -100,7 +100,7 @@ class Patches:
             return offset, top.only_if([*inside, *wanted]), left
         return (offset.only_if([*inside, *wanted]),)
 
-    def offsets(self, line: Line, start: Index, moving: Index) -> tuple[Index, Index]:
+    def offsets(self, line: TileLine, start: Index, moving: Index) -> tuple[Index, Index]:
         conv, zero = self.conv, self.builder.index(0)
         # A tile that never crosses from one tap to the next is located by scalar instructions.
         uniform = conv.channels % self.builder.config.depth == 0
@@ -121,10 +121,10 @@ class Patches:
 
 def store_results(
     builder: Builder,
-    buffer: Value,
+    buffer: IrValue,
     rows: tuple[Window, Index],
     columns: tuple[Window, Index],
-    results: Sequence[Sequence[Sequence[Value]]],
+    results: Sequence[Sequence[Sequence[IrValue]]],
 ) -> None:
     """Store `results[row tile][column tile][register]`, from the wave's first row and column on."""
     mfma, (m, first_row), (n, first_column) = builder.mfma, rows, columns

@@ -17,7 +17,7 @@ from igl._dag.operands import (
     PHYSICAL,
     UNDEF,
     OperandTable,
-    Part,
+    RegionOperands,
     Rows,
 )
 from igl._dag.regions import Region, is_debug
@@ -55,7 +55,7 @@ def repair_flags(
     return changes
 
 
-def _rings(region: Region, table: OperandTable, part: Part) -> Ints:
+def _rings(region: Region, table: OperandTable, part: RegionOperands) -> Ints:
     """Mark with 1 each slot whose value at the region's end comes round unchanged to its start."""
     rings, block = np.zeros(part.slots, np.int64), region.block
     if block.number in block.successors:

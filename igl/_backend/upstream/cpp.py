@@ -66,7 +66,7 @@ def as_cpp(strategy: LoadedStrategy, number: int) -> str:
 
     if strategy.mutation:
         raise IglError(f"{strategy.name} is Python code, which igl cannot turn into C++")
-    writer = _Writer(strategy)
+    writer = _CppWriter(strategy)
     body = list(writer.body())
     if writer.obstacles:
         parts = "; ".join(dict.fromkeys(what for what, _ in writer.obstacles))
@@ -98,7 +98,7 @@ def _camel(name: str) -> str:
     return word if word[:1].isalpha() else f"The{word}"
 
 
-class _Writer:
+class _CppWriter:
     def __init__(self, strategy: LoadedStrategy) -> None:
         self._settings, self._extensions = strategy.settings, strategy.extensions
         self._document, self._classes = read_yaml(strategy.source), strategy.classes

@@ -14,7 +14,7 @@ _ASM_FLAGS = ((1, "side_effects"), (8, "load"), (16, "store"))
 _EFFECTS = frozenset({"side_effects", "load", "store", "fp_exception"})
 
 
-class Path(Enum):
+class AccessPath(Enum):
     """The way an opcode reaches memory."""
 
     DS = auto()
@@ -28,7 +28,7 @@ class Path(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Extent:
+class ByteRange:
     """Bytes `start` up to `stop`, counted from a place that only compares as equal or not."""
 
     origin: object
@@ -42,8 +42,8 @@ class MemoryAccess:
 
     operand: MemOperand
     writes: bool
-    path: Path
-    extent: Extent | None  # From the instruction's address operands.
+    path: AccessPath
+    extent: ByteRange | None  # From the instruction's address operands.
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +81,7 @@ def _line_effects(line: Instruction, *, alone: bool) -> Effects | None:
         if not line.memory or any(operand.ordered for operand in line.memory):
             return Effects(ordered=True)
         if stores or not all(map(_never_changes, line.memory)):
-            path = _path(line) if alone else Path.ANY
+            path = _path(line) if alone else AccessPath.ANY
             extent = _extent(line, path)
             # If no operand is marked as the store, any may be.
             marked = any(operand.store for operand in line.memory)
@@ -98,35 +98,37 @@ def _never_changes(operand: MemOperand) -> bool:
     return not operand.store and (constant or (operand.invariant and operand.dereferenceable))
 
 
-def _path(line: Instruction) -> Path:
+def _path(line: Instruction) -> AccessPath:
     flags = line.opcode.flags
     if "ds" in flags:
-        return Path.DS
+        return AccessPath.DS
     if "LDS" in line.opcode.name.split("_"):
-        return Path.ANY
+        return AccessPath.ANY
     if "mubuf" in flags or "mtbuf" in flags:
-        return Path.BUFFER
+        return AccessPath.BUFFER
     if "smrd" in flags:
-        return Path.SCALAR
+        return AccessPath.SCALAR
     if "flat_scratch" in flags:
-        return Path.SCRATCH
+        return AccessPath.SCRATCH
     if "flat_global" in flags:
-        return Path.GLOBAL
-    return Path.GENERIC if "flat" in flags else Path.OTHER
+        return AccessPath.GLOBAL
+    return AccessPath.GENERIC if "flat" in flags else AccessPath.OTHER
 
 
-def _extent(line: Instruction, path: Path) -> Extent | None:
+def _extent(line: Instruction, path: AccessPath) -> ByteRange | None:
     """Place an access relative to its base operands.
 
     Equal names are enough. If a base were rewritten between two accesses, swapping them would
     change the value that one of them reads, which is a violation of its own.
     """
     addressing, size = line.opcode.addressing, footprints(line)[0].size
-    if addressing is None or size is None or len(line.memory) > 1 or path is Path.ANY:
+    if addressing is None or size is None or len(line.memory) > 1 or path is AccessPath.ANY:
         return None
     if "ST64" in line.opcode.name:  # The table has LLVM's stride, which may lack the factor 64.
         return None
-    if path is Path.SCALAR and "store" in line.opcode.flags:  # It may lack an offset register.
+    if (
+        path is AccessPath.SCALAR and "store" in line.opcode.flags
+    ):  # It may lack an offset register.
         return None
     start = 0
     for index, weight in addressing.offset:
@@ -140,7 +142,7 @@ def _extent(line: Instruction, path: Path) -> Extent | None:
             if line.operands[addressing.second_offset].value != value + 1:
                 return None
             size = max(size, 2 * weight)
-    family = Path.GENERIC if path in (Path.GLOBAL, Path.SCRATCH) else path
+    family = AccessPath.GENERIC if path in (AccessPath.GLOBAL, AccessPath.SCRATCH) else path
     base = tuple(line.operands[index].identity for index in addressing.base)
     is_index = "IDXEN" in line.opcode.name  # Under OFFEN, the same register is an offset.
-    return Extent((family, base, is_index), start, start + size)
+    return ByteRange((family, base, is_index), start, start + size)

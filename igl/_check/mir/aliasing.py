@@ -13,7 +13,7 @@ from itertools import accumulate
 from operator import or_
 from typing import TypeVar
 
-from igl._check.mir.accesses import Extent, MemoryAccess, Path
+from igl._check.mir.accesses import AccessPath, ByteRange, MemoryAccess
 from igl._formats.mir.memory import MemOperand
 from igl._formats.mir.model import Function
 from igl._formats.mir.pointers import Pointers
@@ -21,8 +21,14 @@ from igl._formats.mir.pointers import Pointers
 _Key = TypeVar("_Key", bound=Hashable)
 
 _SEPARATE_PATHS = (
-    *((Path.DS, path) for path in (Path.BUFFER, Path.SCALAR, Path.GLOBAL, Path.SCRATCH)),
-    *((Path.SCRATCH, path) for path in (Path.BUFFER, Path.SCALAR, Path.GLOBAL)),
+    *(
+        (AccessPath.DS, path)
+        for path in (AccessPath.BUFFER, AccessPath.SCALAR, AccessPath.GLOBAL, AccessPath.SCRATCH)
+    ),
+    *(
+        (AccessPath.SCRATCH, path)
+        for path in (AccessPath.BUFFER, AccessPath.SCALAR, AccessPath.GLOBAL)
+    ),
 )
 
 
@@ -95,9 +101,9 @@ class Aliasing:
         return others
 
     @cached_property
-    def _other_paths(self) -> dict[Path, int]:
+    def _other_paths(self) -> dict[AccessPath, int]:
         on_path = _sets(access.path for access in self._accesses)
-        apart = dict.fromkeys(Path, 0)
+        apart = dict.fromkeys(AccessPath, 0)
         for one, other in _SEPARATE_PATHS:
             apart[one] |= on_path[other]
             apart[other] |= on_path[one]
@@ -150,8 +156,8 @@ class Aliasing:
 class _Extents:
     """Finds the extents that share an origin with a given one and do not overlap it."""
 
-    def __init__(self, extents: Sequence[Extent | None]) -> None:
-        by_origin: defaultdict[object, list[tuple[int, Extent]]] = defaultdict(list)
+    def __init__(self, extents: Sequence[ByteRange | None]) -> None:
+        by_origin: defaultdict[object, list[tuple[int, ByteRange]]] = defaultdict(list)
         for index, extent in enumerate(extents):
             if extent:
                 by_origin[extent.origin].append((index, extent))
@@ -187,10 +193,10 @@ def _name(operand: MemOperand) -> str:
     return f"ir {operand.value}" if operand.value else operand.pseudo
 
 
-def _extent(operand: MemOperand, origin: object, offset: int) -> Extent | None:
+def _extent(operand: MemOperand, origin: object, offset: int) -> ByteRange | None:
     if not origin or operand.size is None:
         return None
-    return Extent(origin, offset + operand.offset, offset + operand.offset + operand.size)
+    return ByteRange(origin, offset + operand.offset, offset + operand.offset + operand.size)
 
 
 def _memory(operand: MemOperand) -> str:

@@ -46,12 +46,12 @@ def exposures(code: FunctionOps, orders: Orders, *, fences_wait: bool) -> dict[E
     if not code.in_asm and not any(any(wait.counts().values()) for wait in waits):
         return found  # Each wait is for everything, and llc sees every load.
     for name, flag in (("vmcnt", "vm_cnt"), ("lgkmcnt", "lgkm_cnt")):
-        for exposure in _Counter(code, name, flag, fences_wait).run(orders):
+        for exposure in _HandWrittenWaits(code, name, flag, fences_wait).run(orders):
             found[exposure] = found.get(exposure, 0) + 1
     return found
 
 
-class _Counter:
+class _HandWrittenWaits:
     def __init__(self, code: FunctionOps, name: str, flag: str, fences_wait: bool) -> None:
         self._code, self._name = code, name
         self._bits: dict[Op, int] = {}

@@ -17,7 +17,7 @@ from igl._base.errors import Span
 from igl._check.mir.boundaries import crossed_boundaries
 from igl._check.mir.completions import lost_completions
 from igl._check.mir.flags import missing_undefs, stale_flags
-from igl._check.mir.flow import Flow
+from igl._check.mir.flow import RegisterDataflow
 from igl._check.mir.frame import changed_classes, changed_frame
 from igl._check.mir.inline_asm import broken_asm
 from igl._check.mir.ordering import swapped_effects
@@ -59,7 +59,7 @@ def _function_violations(
     before: Module, after: Module, old: Function, new: Function, trusts_llvm: bool
 ) -> Iterator[Violation]:
     stepper = Stepper(old)
-    flow = Flow(before.source, old, stepper)
+    flow = RegisterDataflow(before.source, old, stepper)
     pointers = Pointers(old.ir)
     pairings: list[Pairing] = []
     is_sound = True

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from igl._check.mir.asm_waits import Orders
-from igl._check.mir.pairing import Pairing, Report
+from igl._check.mir.pairing import Pairing, ViolationReporter
 from igl._check.mir.violation import Violation
 from igl._formats.asm.flow import propagate
 from igl._formats.mir.fences import fences_cover_lds, releases
@@ -30,7 +30,7 @@ _SOMETHING, _UNORDERED = "something", "something unordered"
 
 
 @dataclass(slots=True, eq=False)
-class _Line:
+class _CounterOp:
     """An Op, as one counter sees it."""
 
     whole: Instruction
@@ -42,7 +42,7 @@ class _Line:
     limit: int | None = None  # Of the wait just above it.
 
 
-_Lines = dict[int, list[_Line]]  # By the number of their block.
+_CounterOps = dict[int, list[_CounterOp]]  # By the number of their block.
 
 
 def lost_completions(function: Function, pairings: list[Pairing]) -> Iterator[Violation]:
@@ -75,10 +75,10 @@ def _compare(
         waits.update(zip(pairing.old, (now.added_wait for now in pairing.new), strict=True))
     text = "{0} may now be in flight at {1}, where a wait or a use had completed it"
     for generous in (False, True):
-        llc = _Llc(function, counter, generous)
+        llc = _LlcWaits(function, counter, generous)
         old, new = llc.lines(before, given), llc.lines(after, waits)
         for access, signal in _trace(function, old, new, MAX_COUNT[counter], all_show):
-            yield Report(pairings).of("completion", text, access, signal)
+            yield ViolationReporter(pairings).of("completion", text, access, signal)
 
 
 def _effects(whole: Instruction) -> Iterator[_Effect]:
@@ -147,7 +147,7 @@ def _signals(part: Instruction, opcode: Opcode) -> bool:
     return {"atomic", "side_effects"} <= flags or any(operand.ordered for operand in part.memory)
 
 
-class _Llc:
+class _LlcWaits:
     """Where llc waits on one counter. If `generous`, it keeps each copy, waits at each fence, and
     waits for a DMA above an LDS access of the same alias scope."""
 
@@ -156,9 +156,9 @@ class _Llc:
         self._ops = decode_function(function).ops
         self._fences_wait = generous or fences_cover_lds(function)
 
-    def lines(self, orders: Orders, waits: AddedWaits) -> _Lines:
+    def lines(self, orders: Orders, waits: AddedWaits) -> _CounterOps:
         blocks = {block.number: block for block in orders}
-        found: _Lines = {}
+        found: _CounterOps = {}
 
         def transfer(number: int, entering: _Loading) -> _Loading:
             loading, found[number] = dict(entering), []
@@ -178,7 +178,7 @@ class _Llc:
         propagate(entry, lambda number: blocks[number].successors, transfer, join)
         return found
 
-    def _execute(self, whole: Instruction, op: Op, loading: _Loading) -> list[_Line]:
+    def _execute(self, whole: Instruction, op: Op, loading: _Loading) -> list[_CounterOp]:
         """Update `loading`, and return the Op's line if it matters."""
         flags = op.opcode.flags
         part = next((member for member in whole.members if member.line == op.line), whole)
@@ -200,7 +200,7 @@ class _Llc:
             loading.update(dict.fromkeys((*op.defs, *areas, *unordered, _SOMETHING), 0))
         is_signal = _signals(part, op.opcode)
         matters = counted or is_signal or limit is not None or "lds_dma" in flags
-        return [_Line(whole, part, op, counted, in_order, is_signal, limit)] if matters else []
+        return [_CounterOp(whole, part, op, counted, in_order, is_signal, limit)] if matters else []
 
     def _limit(self, part: Instruction, op: Op, in_order: bool, loading: _Loading) -> int | None:
         if op.wait:
@@ -226,10 +226,10 @@ class _Llc:
         return "" if tags.noalias and not tags.scopes else f"LDS {tags.scopes}"
 
 
-class _Course:
+class _BlockProgress:
     """What one order of a block does to an access. Its depth is how many have followed in order."""
 
-    def __init__(self, lines: list[_Line], deepest: int) -> None:
+    def __init__(self, lines: list[_CounterOp], deepest: int) -> None:
         self._deepest = deepest
         self.signals = [line for line in lines if line.is_signal]
         # For each Op: the signals up to it, its line, and the accesses up to it.
@@ -237,7 +237,9 @@ class _Course:
         # At each signal and at the end: the accesses so far, the last that a wait has covered, and
         # the line of the last wait for 0.
         self._stops: list[tuple[int, int, int]] = []
-        self.dmas: dict[Op, tuple[_Line, int, tuple[int, int, int]]] = {}  # With line and stop.
+        self.dmas: dict[
+            Op, tuple[_CounterOp, int, tuple[int, int, int]]
+        ] = {}  # With line and stop.
         issued, covered, drained = 0, -_DONE, -1
         for index, line in enumerate(lines):
             if line.limit is not None:
@@ -251,14 +253,14 @@ class _Course:
             self.issues[line.op] = len(self._stops), index, issued
         self._stops.append((issued, covered, drained))
 
-    def depths(self, access: _Line, entering: int | None) -> Iterator[int]:
+    def depths(self, access: _CounterOp, entering: int | None) -> Iterator[int]:
         """Yield its depth at each later signal and at the end. With None, it is issued here."""
         first, line, place = self.issues[access.op] if entering is None else (0, -1, -entering)
         for issued, covered, drained in self._stops[first:]:
             is_done = entering == _DONE or drained > line or (access.in_order and covered >= place)
             yield _DONE if is_done else min(issued - place, self._deepest) * access.in_order
 
-    def later_dmas(self, access: _Line, entering: int | None) -> dict[Op, bool]:
+    def later_dmas(self, access: _CounterOp, entering: int | None) -> dict[Op, bool]:
         """Say of each DMA below an access whether that is complete there."""
         _, line, place = self.issues[access.op] if entering is None else (0, -1, -entering)
         return {
@@ -269,10 +271,10 @@ class _Course:
 
 
 def _trace(
-    function: Function, old: _Lines, new: _Lines, deepest: int, all_show: bool
+    function: Function, old: _CounterOps, new: _CounterOps, deepest: int, all_show: bool
 ) -> Iterator[tuple[Instruction, Instruction]]:
     successors = {block.number: block.successors for block in function.blocks}
-    courses = {n: (_Course(old[n], deepest), _Course(new[n], deepest)) for n in new}
+    courses = {n: (_BlockProgress(old[n], deepest), _BlockProgress(new[n], deepest)) for n in new}
     seen: set[tuple[object, ...]] = set()
     overwrites = Overwrites(function)
     dmas = {op: own[0] for course, _ in courses.values() for op, own in course.dmas.items()}

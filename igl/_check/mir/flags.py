@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from igl._check.mir.flow import Flow
+from igl._check.mir.flow import RegisterDataflow
 from igl._check.mir.pairing import Pairing
-from igl._check.mir.steps import LaneSet, Program, Stepper
+from igl._check.mir.steps import BlockSteps, LaneSet, Stepper
 from igl._check.mir.violation import Violation
 from igl._formats.mir.model import Block, Operand
 
@@ -33,7 +33,7 @@ _Reader = tuple[int, int] | None  # Number and member; None for a later block.
 
 
 def stale_flags(
-    pairing: Pairing, after: Program, stepper: Stepper, flow: Flow
+    pairing: Pairing, after: BlockSteps, stepper: Stepper, flow: RegisterDataflow
 ) -> Iterator[Violation]:
     """Report each `killed` and `dead` whose value is still read, unless that was so in BEFORE."""
     broken = _broken(pairing.block, after, pairing.order, stepper, flow)
@@ -53,7 +53,11 @@ def stale_flags(
 
 
 def _broken(
-    block: Block, program: Program, order: Iterable[int], stepper: Stepper, flow: Flow
+    block: Block,
+    program: BlockSteps,
+    order: Iterable[int],
+    stepper: Stepper,
+    flow: RegisterDataflow,
 ) -> dict[_Promise, _Reader]:
     # A cell can be under several promises, such as a member's and its bundle header's.
     standing: dict[str, list[tuple[_Promise, ...]]] = {}
@@ -94,7 +98,7 @@ def _broken(
 
 
 def missing_undefs(
-    pairing: Pairing, after: Program, stepper: Stepper, flow: Flow
+    pairing: Pairing, after: BlockSteps, stepper: Stepper, flow: RegisterDataflow
 ) -> Iterator[Violation]:
     """Report each partial def that keeps the other lanes of a register that nothing has defined."""
     extended = _extended(after, pairing.order)
@@ -108,7 +112,7 @@ def missing_undefs(
             yield pairing.violation("undef", message, number, member, operand.text)
 
 
-def _extended(program: Program, order: Iterable[int]) -> dict[str, tuple[int, int, Operand]]:
+def _extended(program: BlockSteps, order: Iterable[int]) -> dict[str, tuple[int, int, Operand]]:
     """Return the registers whose first def in the block is partial and lacks `undef`."""
     defined: set[str] = set()
     extended = {}

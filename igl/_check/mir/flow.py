@@ -26,7 +26,7 @@ class _Summary:
     leaves: int = 0  # Cells written, and not cut off afterwards.
 
 
-class Flow:
+class RegisterDataflow:
     """Liveness and reaching definitions, from real reads and writes and not from flags."""
 
     def __init__(self, source: Source, function: Function, stepper: Stepper) -> None:

@@ -14,7 +14,7 @@ _YAML_WORD = re.compile(rf"""(?<!\S)#.*|{_QUOTED}|'[^']*'|[^\s"']+|\S""")
 _LLVM_WORD = re.compile(rf';.*|{_QUOTED}|[^\s";]+|\S')
 _MARKER = re.compile(r"(?:---|\.\.\.)\s*(?:#.*)?")
 
-_Line = tuple[int, str, str]  # Index, text, and the character that starts a comment there.
+_FrameLine = tuple[int, str, str]  # Index, text, and the character that starts a comment there.
 
 
 def changed_frame(before: Module, after: Module) -> Iterator[Violation]:
@@ -64,7 +64,7 @@ def _frame(module: Module) -> list[int]:
     return [index for index in indices if index not in skipped]
 
 
-def _content(module: Module, indices: list[int]) -> Iterator[_Line]:
+def _content(module: Module, indices: list[int]) -> Iterator[_FrameLine]:
     """Yield the lines that are more than a comment or a document marker."""
     comment = "#"
     for index in indices:
@@ -82,7 +82,7 @@ def _content(module: Module, indices: list[int]) -> Iterator[_Line]:
                 yield index, text, "#"
 
 
-def _words(line: _Line) -> list[str]:
+def _words(line: _FrameLine) -> list[str]:
     _, text, comment = line
     words = (_YAML_WORD if comment == "#" else _LLVM_WORD).findall(text)
     return words[:-1] if len(words) > 1 and words[-1][0] == comment else words

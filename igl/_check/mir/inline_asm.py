@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from igl._check.mir.accesses import effects
 from igl._check.mir.asm_waits import Orders, exposures
-from igl._check.mir.pairing import Pairing, Report
+from igl._check.mir.pairing import Pairing, ViolationReporter
 from igl._check.mir.violation import Violation
 from igl._formats.mir.model import Function, Instruction
 from igl._formats.mir.ops import FunctionOps, hand_written_ops, is_unreadable
@@ -22,7 +22,7 @@ def broken_asm(function: Function, pairings: list[Pairing]) -> Iterator[Violatio
         yield from _swapped_statements(code, pairing)
     before: Orders = {block: block.instructions for block in function.blocks}
     after = before | {p.block: [p.old[number] for number in p.order] for p in pairings}
-    report = Report(pairings)
+    report = ViolationReporter(pairings)
     for mays in (False, True):
         known = exposures(code, before, fences_wait=mays)
         for (access, other, counter), count in exposures(code, after, fences_wait=mays).items():

@@ -44,7 +44,7 @@ class Pairing:
         return Violation(kind, self.function.name, self.block.number, message, span)
 
 
-class Report:
+class ViolationReporter:
     """Names instructions of BEFORE by their place in AFTER, where their block has changed."""
 
     def __init__(self, pairings: list[Pairing]) -> None:

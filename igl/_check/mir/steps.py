@@ -38,7 +38,7 @@ class RegisterStep:
     dead: Sequence[LaneSet] = ()
 
 
-Program = list[tuple[RegisterStep, ...]]  # The steps of each instruction of a block, by number.
+BlockSteps = list[tuple[RegisterStep, ...]]  # The steps of each instruction of a block, by number.
 
 
 def runs(mask: int) -> Iterator[slice]:
@@ -56,20 +56,20 @@ class Stepper:
     def __init__(self, function: Function) -> None:
         self._function = function
         self._parts: dict[Operand, list[LaneSet]] = {}
-        self._programs: dict[Block, Program] = {}
+        self._programs: dict[Block, BlockSteps] = {}
         self._units = 0
 
     def width(self, register: str) -> int:
         """Return enough cells for every part of the register that was made so far."""
         return self._units if register == PHYSICAL else ALL_LANES.bit_length()
 
-    def before(self, block: Block) -> Program:
+    def before(self, block: Block) -> BlockSteps:
         if block not in self._programs:
             real = (instruction for instruction in block.instructions if not is_debug(instruction))
             self._programs[block] = [self._steps(instruction) for instruction in real]
         return self._programs[block]
 
-    def after(self, pairing: Pairing) -> Program:
+    def after(self, pairing: Pairing) -> BlockSteps:
         """Return AFTER's steps. Their reads and writes line up with BEFORE's; flags may differ."""
         rows = zip(self.before(pairing.block), pairing.old, pairing.new, strict=True)
         return [

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from igl._check.mir.flow import Flow
+from igl._check.mir.flow import RegisterDataflow
 from igl._check.mir.pairing import Pairing
-from igl._check.mir.steps import PHYSICAL, LaneSet, Program, Stepper, runs
+from igl._check.mir.steps import PHYSICAL, BlockSteps, LaneSet, Stepper, runs
 from igl._check.mir.violation import Violation
 
 # A cell holds _INCOMING, or n + 1 once instruction n wrote it, or -(n + 1) once n cut it off.
@@ -20,7 +20,7 @@ class _SymbolicRun:
     final: dict[str, list[int]]  # By register and cell.
 
 
-def _run(program: Program, order: Iterable[int], stepper: Stepper) -> _SymbolicRun:
+def _run(program: BlockSteps, order: Iterable[int], stepper: Stepper) -> _SymbolicRun:
     lanes = [_INCOMING] * stepper.width("%")
     held = {PHYSICAL: [_INCOMING] * stepper.width(PHYSICAL)}
     found: list[list[list[int]]] = [[] for _ in program]
@@ -41,7 +41,9 @@ def _run(program: Program, order: Iterable[int], stepper: Stepper) -> _SymbolicR
 class ValueCheck:
     """The two runs of one block."""
 
-    def __init__(self, pairing: Pairing, after: Program, stepper: Stepper, flow: Flow) -> None:
+    def __init__(
+        self, pairing: Pairing, after: BlockSteps, stepper: Stepper, flow: RegisterDataflow
+    ) -> None:
         self._pairing = pairing
         self._flow = flow
         self._before = stepper.before(pairing.block)

@@ -22,7 +22,7 @@ from igl._formats.mir.memory import MemOperand
 from igl._formats.mir.model import Function, Instruction, Module
 from igl._formats.mir.overwrites import Overwrites
 from igl._formats.mir.pointers import Pointers
-from igl._formats.mir.ranges import Extent
+from igl._formats.mir.ranges import PointerRange
 from igl._formats.mir.rings import MAX_STAGES, Ring
 from igl._target.op import Wait
 
@@ -170,7 +170,7 @@ class _Analysis:
         )
 
     def _are_in_other_stages(
-        self, written: Extent, accessed: Extent, block: int, flight: _Flight
+        self, written: PointerRange, accessed: PointerRange, block: int, flight: _Flight
     ) -> bool:
         # After register allocation, a copy of a loop's header may stand in the block above it.
         if flight.loop == _LOST or self._function.post_ra:
@@ -220,8 +220,8 @@ def _either(first: _Flights, second: _Flights) -> _Flights:
     return {**second, **lower}
 
 
-def _extent(operand: MemOperand) -> Extent:
-    return Extent(operand.value, operand.offset, operand.size or 0)
+def _extent(operand: MemOperand) -> PointerRange:
+    return PointerRange(operand.value, operand.offset, operand.size or 0)
 
 
 def _left_in_flight(part: Instruction, fences_wait: bool) -> int | None:

@@ -41,7 +41,7 @@ _ASM_WORDS |= {"mayload": 8, "maystore": 16, "isconvergent": 32, "unwind": 64}
 _LOOSE_REGISTER = re.compile(r"(?:[a-z][-a-z]*\s+)*[%$]")
 
 
-class Layout(NamedTuple):
+class LineLayout(NamedTuple):
     """Where the parts of an instruction stand in its line. Each is a (start, end) pair."""
 
     defs: tuple[int, int]
@@ -53,7 +53,7 @@ class Layout(NamedTuple):
     opens_bundle: bool
 
 
-def lay_out(line: str) -> Layout:
+def lay_out(line: str) -> LineLayout:
     plain = blank_strings(line).partition(";")[0].rstrip()
     end = len(plain)
     opens_bundle = plain.endswith("{")
@@ -70,7 +70,7 @@ def lay_out(line: str) -> Layout:
         raise BadSyntax("a bracket, quote or comment is left open", "", "was the line cut short?")
     memory = (len(head) + 2, len(plain)) if colons else None
     defs = found.span("defs") if found["defs"] else (0, 0)
-    return Layout(
+    return LineLayout(
         defs,
         found.span("flags"),
         found.span("opcode"),

@@ -6,7 +6,7 @@ from igl._formats.mir.effects import footprints
 from igl._formats.mir.memory import MemOperand
 from igl._formats.mir.model import Function, Instruction
 from igl._formats.mir.pointers import Pointers
-from igl._formats.mir.ranges import Extent, Ranges
+from igl._formats.mir.ranges import PointerRange, Ranges
 
 _LDS_SPACES = (0, 3)
 
@@ -46,7 +46,9 @@ class Overwrites:
         ours, theirs = (self._pointers.objects(own.value) for own in (written, other))
         if ours and theirs and set(ours).isdisjoint(theirs):
             return True
-        first, second = (Extent(own.value, own.offset, own.size or 0) for own in (written, other))
+        first, second = (
+            PointerRange(own.value, own.offset, own.size or 0) for own in (written, other)
+        )
         start, place = (self._pointers.address(own.value) for own in (written, other))
         if not is_old and start and place and start.origin == place.origin:
             gap = place.offset + second.offset - start.offset - first.offset

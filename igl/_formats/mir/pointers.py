@@ -28,7 +28,7 @@ _SCALAR_BYTES |= {"i64": 8, "double": 8}
 
 
 @dataclass(frozen=True)
-class Address:
+class DecomposedPointer:
     """A pointer as a base, plus variable indices times their strides, plus a constant.
 
     Two addresses with the same `origin` lie exactly the difference of their `offset`s apart.
@@ -39,7 +39,7 @@ class Address:
 
 
 @dataclass(frozen=True)
-class _Expression:
+class _IrExpression:
     opcode: str
     operands: list[str]
     text: str
@@ -50,7 +50,7 @@ class Pointers:
 
     def __init__(self, function: IRFunction) -> None:
         self._function = function
-        self._parsed: dict[str, _Expression] = {}
+        self._parsed: dict[str, _IrExpression] = {}
         self._objects: dict[str, tuple[str, ...] | None] = {}
 
     def underlying(self, value: str) -> str:
@@ -94,7 +94,7 @@ class Pointers:
                 return None
         return tuple(found)
 
-    def address(self, value: str) -> Address | None:
+    def address(self, value: str) -> DecomposedPointer | None:
         """Decompose a chain of getelementptrs. None if it is too long for LLVM to follow."""
         value, offset = _bare(value), 0
         terms: list[tuple[str, int]] = []
@@ -104,7 +104,9 @@ class Pointers:
             if strides is None:
                 # LLVM looks on through casts, and may meet its limit on one path alone.
                 exhausted = self._source(self.underlying(value)) is not None
-                return None if exhausted else Address((value, tuple(sorted(terms))), offset)
+                return (
+                    None if exhausted else DecomposedPointer((value, tuple(sorted(terms))), offset)
+                )
             for index, stride in strides:
                 if re.fullmatch(r"i\d+ -?\d{1,19}", index):
                     offset += int(index.split()[1]) * stride
@@ -127,14 +129,14 @@ class Pointers:
             return _bare(split_commas(bracketed(expression.text, call.end() - 1))[0])
         return None
 
-    def _expression(self, value: str) -> _Expression:
+    def _expression(self, value: str) -> _IrExpression:
         if value not in self._parsed:
             found = _EXPRESSION.fullmatch(self._function.values.get(value, value))
             opcode, text = found.groups() if found else ("", "")
             if text.startswith("("):  # A constant expression.
                 text = bracketed(text, 0)
             operands = [part.strip() for part in split_commas(text)]
-            self._parsed[value] = _Expression(opcode, [o for o in operands if o[:1] != "!"], text)
+            self._parsed[value] = _IrExpression(opcode, [o for o in operands if o[:1] != "!"], text)
         return self._parsed[value]
 
 
@@ -144,12 +146,12 @@ def _bare(operand: str) -> str:
     return found[1] if found else operand.strip()
 
 
-def _incoming(phi: _Expression) -> list[str]:
+def _incoming(phi: _IrExpression) -> list[str]:
     pairs = (bracketed(part, part.index("[")) for part in phi.operands if "[" in part)
     return [split_commas(pair)[0].strip() for pair in pairs] or ["undef"]
 
 
-def _strides(gep: _Expression) -> list[tuple[str, int]] | None:
+def _strides(gep: _IrExpression) -> list[tuple[str, int]] | None:
     """Pair each index with its stride in bytes. None for types that need the data layout."""
     if len(gep.operands) < 2:
         return None

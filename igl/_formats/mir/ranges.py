@@ -21,7 +21,7 @@ _NARROW = re.compile(r"zext (?:nneg )?i([12]?\d) ")
 _INCOMING = re.compile(r"\[ (\S+),")
 
 
-class Extent(NamedTuple):
+class PointerRange(NamedTuple):
     """The bytes from an IR pointer plus `offset`."""
 
     pointer: str
@@ -29,19 +29,19 @@ class Extent(NamedTuple):
     size: int
 
 
-class Bits(NamedTuple):
+class KnownBits(NamedTuple):
     """A number of which some bits are `unknown`. Those are 0 in `ones`."""
 
     ones: int
     unknown: int = 0
 
-    def __or__(self, other: Bits) -> Bits:
+    def __or__(self, other: KnownBits) -> KnownBits:
         """Return what holds of both."""
         unknown = self.unknown | other.unknown | self.ones ^ other.ones
-        return Bits(self.ones & ~unknown, unknown)
+        return KnownBits(self.ones & ~unknown, unknown)
 
 
-_ANY = Bits(0, _WORD)
+_ANY = KnownBits(0, _WORD)
 
 
 class Ranges:
@@ -49,12 +49,12 @@ class Ranges:
         self._values, self._pointers = function.values, Pointers(function)
         sizes = function.attributes.get("amdgpu-flat-work-group-size", "")
         most = int(found[1]) if (found := re.fullmatch(r"\d+,(\d{1,4})", sizes)) else 1024
-        self._work_item = Bits(0, (1 << (most - 1).bit_length()) - 1)
+        self._work_item = KnownBits(0, (1 << (most - 1).bit_length()) - 1)
 
-    def are_apart(self, first: Extent, second: Extent, *, same_values: bool) -> bool:
+    def are_apart(self, first: PointerRange, second: PointerRange, *, same_values: bool) -> bool:
         """With `same_values`, no value that both pointers use has been computed anew in between,
         so one of its bits, such as the parity of a counter, may choose a half for each."""
-        sources: dict[str, Bits] = {}
+        sources: dict[str, KnownBits] = {}
         if self._apart(first, second, sources):
             return True
         return same_values and any(
@@ -63,17 +63,21 @@ class Ranges:
             if bits.unknown
         )
 
-    def bits(self, value: str) -> Bits:
+    def bits(self, value: str) -> KnownBits:
         """Return what holds of a value whenever it is computed."""
         return self._bits(value, {}, _MAX_DEPTH)
 
-    def _apart(self, first: Extent, second: Extent, sources: dict[str, Bits]) -> bool:
+    def _apart(
+        self, first: PointerRange, second: PointerRange, sources: dict[str, KnownBits]
+    ) -> bool:
         one, other = self._bounds(first, sources), self._bounds(second, sources)
         if not one or not other or one[0] != other[0]:
             return False
         return one[2] <= other[1] or other[2] <= one[1]
 
-    def _bounds(self, extent: Extent, sources: dict[str, Bits]) -> tuple[str, int, int] | None:
+    def _bounds(
+        self, extent: PointerRange, sources: dict[str, KnownBits]
+    ) -> tuple[str, int, int] | None:
         """Return a variable, and the offsets in it between which the extent lies."""
         address = self._pointers.address(extent.pointer) if extent.pointer else None
         if address is None or not address.origin[0].startswith("@") or not extent.size:
@@ -84,11 +88,11 @@ class Ranges:
             low, high = low + bits.ones * stride, high + sum(bits) * stride
         return (address.origin[0], low, high + extent.size) if high < 1 << 31 else None
 
-    def _bits(self, value: str, sources: dict[str, Bits], depth: int) -> Bits:
+    def _bits(self, value: str, sources: dict[str, KnownBits], depth: int) -> KnownBits:
         """`sources` gains each phi, and each value whose making is not understood."""
         text = self._values.get(value, "")
         if re.fullmatch(r"-?\d{1,19}", value):
-            return Bits(int(value) & _WORD)
+            return KnownBits(int(value) & _WORD)
         if value in sources or depth <= 0:
             return sources.get(value, _ANY)
         if "@llvm.amdgcn.workitem.id." in text:
@@ -96,14 +100,14 @@ class Ranges:
         if same := _SAME.match(text):
             return self._bits(same[1], sources, depth - 1)
         if narrow := _NARROW.match(text):
-            return sources.setdefault(value, Bits(0, (1 << int(narrow[1])) - 1))
+            return sources.setdefault(value, KnownBits(0, (1 << int(narrow[1])) - 1))
         if binary := _BINARY.match(text):
             left, right = (self._bits(own, sources, depth - 1) for own in binary.groups()[1:])
             return apply(binary[1], left, right)
         sources[value] = self._phi(value, text, depth) if text.startswith("phi i32 ") else _ANY
         return sources[value]
 
-    def _phi(self, value: str, text: str, depth: int) -> Bits:
+    def _phi(self, value: str, text: str, depth: int) -> KnownBits:
         """Widen what a constant start gives until it holds of every later value."""
         incoming = _INCOMING.findall(text)
         starts = [own for own in incoming if not own.startswith("%")]
@@ -115,12 +119,12 @@ class Ranges:
         return bits
 
 
-def _cases(bits: Bits) -> Iterator[Bits]:
+def _cases(bits: KnownBits) -> Iterator[KnownBits]:
     lowest = bits.unknown & -bits.unknown
-    return (Bits(bits.ones | bit, bits.unknown - lowest) for bit in (0, lowest))
+    return (KnownBits(bits.ones | bit, bits.unknown - lowest) for bit in (0, lowest))
 
 
-def apply(opcode: str, left: Bits, right: Bits) -> Bits:
+def apply(opcode: str, left: KnownBits, right: KnownBits) -> KnownBits:
     unknown = left.unknown | right.unknown
     if opcode == "add":
         ones = left.ones + right.ones
@@ -141,4 +145,4 @@ def apply(opcode: str, left: Bits, right: Bits) -> Bits:
         ones, unknown = (part << (right.ones & 31) for part in left)
     else:
         ones, unknown = (part >> (right.ones & 31) for part in left)
-    return Bits(ones & ~unknown & _WORD, unknown & _WORD)
+    return KnownBits(ones & ~unknown & _WORD, unknown & _WORD)

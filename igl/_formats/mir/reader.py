@@ -43,7 +43,7 @@ class _Document:
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _YamlEntry:
     line: int
     value: str
     nested: range
@@ -80,7 +80,7 @@ def parse_module(source: Source, like: Module | None = None) -> Module:
 
 
 def _note_stale_scavenge_slot(
-    module: Module, function: Function, entries: dict[str, _Entry]
+    module: Module, function: Function, entries: dict[str, _YamlEntry]
 ) -> None:
     """llc numbers the stack slots anew on reading, but not the one that `scavengeFI` names."""
     setting = function.settings.get("machineFunctionInfo.scavengeFI", "")
@@ -132,12 +132,12 @@ def _documents(source: Source) -> list[_Document]:
     return [*documents, _Document(range(start, len(source.lines)), is_ir, closed=False)]
 
 
-def _entries(source: Source, lines: range) -> dict[str, _Entry]:
+def _entries(source: Source, lines: range) -> dict[str, _YamlEntry]:
     """Return a document's top-level keys."""
     nested = (" ", "#", "- ", "%")
     starts = [i for i in lines if (line := source.lines[i]) and not line.startswith(nested)]
     starts = [i for i in starts if not source.lines[i].lstrip().startswith("#")]
-    entries: dict[str, _Entry] = {}
+    entries: dict[str, _YamlEntry] = {}
     for index, following in zip(starts, [*starts[1:], lines.stop], strict=False):
         found = _KEY.match(source.lines[index][:MAX_LINE_LENGTH])
         if entries and source.lines[index][0].isspace():
@@ -148,16 +148,16 @@ def _entries(source: Source, lines: range) -> dict[str, _Entry]:
         if found[1] in entries:
             span = source.span_of(index, found[1])
             raise IglError(f"'{found[1]}' is given twice", span, "put '---' between functions")
-        entries[found[1]] = _Entry(index, scalar(found[2] or ""), range(index + 1, following))
+        entries[found[1]] = _YamlEntry(index, scalar(found[2] or ""), range(index + 1, following))
     return entries
 
 
-def _section(source: Source, entries: dict[str, _Entry], key: str) -> list[str]:
+def _section(source: Source, entries: dict[str, _YamlEntry], key: str) -> list[str]:
     return source.lines[entries[key].line : entries[key].nested.stop] if key in entries else []
 
 
 def _function(
-    module: Module, entries: dict[str, _Entry], parser: InstructionParser, registers: Registers
+    module: Module, entries: dict[str, _YamlEntry], parser: InstructionParser, registers: Registers
 ) -> Function:
     source = module.source
     for key in ("name", "body"):
@@ -196,7 +196,7 @@ def _function(
     )
 
 
-def _missing_key(source: Source, entries: dict[str, _Entry], key: str) -> IglError:
+def _missing_key(source: Source, entries: dict[str, _YamlEntry], key: str) -> IglError:
     for present, entry in entries.items():
         hint = suggest(present, [key])
         if hint.startswith("did"):

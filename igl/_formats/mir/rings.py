@@ -15,7 +15,7 @@ from typing import NamedTuple
 from igl._formats.asm.flow import reachable
 from igl._formats.mir.ir import IR_LABEL, NAME, IRFunction
 from igl._formats.mir.pointers import Pointers
-from igl._formats.mir.ranges import OPERAND, Bits, Extent, Ranges, apply
+from igl._formats.mir.ranges import OPERAND, KnownBits, PointerRange, Ranges, apply
 
 MAX_STAGES = 16
 _WRAP, _SIGN = 1 << 32, 1 << 31
@@ -32,7 +32,7 @@ _FIELD = re.compile(rf"extractvalue {{ i32, i1 }} {OPERAND}, ([01])")
 _BORROW = re.compile(rf".*@llvm\.usub\.with\.overflow\.i32\(i32 {OPERAND}, i32 {OPERAND}")
 
 
-class _Line(NamedTuple):
+class _Affine(NamedTuple):
     """`start`, plus `step` for each period, plus at most `spread`, in 32 bits."""
 
     start: int
@@ -45,20 +45,20 @@ class _Line(NamedTuple):
     def constant(self) -> int | None:
         return None if self.step or self.spread or self.base else self.start
 
-    def plus(self, other: _Line, factor: int = 1, *, may_wrap: bool = True) -> _Line:
+    def plus(self, other: _Affine, factor: int = 1, *, may_wrap: bool = True) -> _Affine:
         if other.base or (other.spread and factor < 0):
             return _ANY
         start, step = self.start + other.start * factor, self.step + other.step * factor
         may_wrap |= self.may_wrap or other.may_wrap or factor < 0 or max(start, step) >= _WRAP
         spread = min(self.spread + other.spread * factor, _WRAP)
-        return _Line(start % _WRAP, step % _WRAP, spread, may_wrap and step != 0, self.base)
+        return _Affine(start % _WRAP, step % _WRAP, spread, may_wrap and step != 0, self.base)
 
-    def covers(self, other: _Line) -> bool:
+    def covers(self, other: _Affine) -> bool:
         return self[:3] == other[:3] and self.base == other.base and self.may_wrap >= other.may_wrap
 
 
-_ZERO, _ANY = _Line(0), _Line(0, spread=_WRAP)
-_Values = dict[str, _Line]
+_ZERO, _ANY = _Affine(0), _Affine(0, spread=_WRAP)
+_Values = dict[str, _Affine]
 
 
 class Ring:
@@ -84,7 +84,9 @@ class Ring:
         self._opening = self._follow(self._first, MAX_STAGES)
         self._period = cache(self._find_period)
 
-    def are_apart(self, written: Extent, accessed: Extent, turns: int, *, at_entry: bool) -> bool:
+    def are_apart(
+        self, written: PointerRange, accessed: PointerRange, turns: int, *, at_entry: bool
+    ) -> bool:
         """The access comes `turns` iterations after the write, which may come before the first."""
         if at_entry:
             return self._apart(written, {}, accessed, self._opening[turns])
@@ -93,7 +95,9 @@ class Ring:
             for stages, period in enumerate(map(self._period, range(1, MAX_STAGES + 1)), 1)
         )
 
-    def _apart(self, first: Extent, earlier: _Values, second: Extent, later: _Values) -> bool:
+    def _apart(
+        self, first: PointerRange, earlier: _Values, second: PointerRange, later: _Values
+    ) -> bool:
         one, other = self._line(first.pointer, earlier), self._line(second.pointer, later)
         gap = (other.start + second.offset - one.start - first.offset) % _WRAP
         is_known = all((first.size, second.size, one.base == other.base != ""))
@@ -116,13 +120,13 @@ class Ring:
             found.append({name: self._line(to, found[-1]) for name, to in self._next.items()})
         return found
 
-    def _line(self, value: str, values: _Values, depth: int = _MAX_DEPTH) -> _Line:
+    def _line(self, value: str, values: _Values, depth: int = _MAX_DEPTH) -> _Affine:
         if value not in values and depth:
             values[value] = self._evaluate(value, values, depth - 1)
         return values.get(value, _ANY)
 
-    def _evaluate(self, value: str, values: _Values, depth: int) -> _Line:
-        def of(operand: str) -> _Line:
+    def _evaluate(self, value: str, values: _Values, depth: int) -> _Affine:
+        def of(operand: str) -> _Affine:
             return self._line(operand, values, depth)
 
         text, line = self._values.get(value, ""), None
@@ -139,17 +143,19 @@ class Ring:
             if line and line.spread < _SIGN:
                 return line
             bits = self._ranges.bits(value)
-            return _Line(bits.ones, spread=bits.unknown)
+            return _Affine(bits.ones, spread=bits.unknown)
         if not (address := self._pointers.address(value)):
             return _ANY
         base, terms = address.origin
-        line = _Line(0, base=base) if base.startswith("@") else of(base) if base != value else _ANY
+        line = (
+            _Affine(0, base=base) if base.startswith("@") else of(base) if base != value else _ANY
+        )
         for index, stride in (*terms, (str(address.offset), 1)):
             line = line.plus(of(index.removeprefix("i32 ")), stride)
         return line
 
 
-def _weakened(lines: _Values, end: _Values) -> Iterator[tuple[str, _Line]]:
+def _weakened(lines: _Values, end: _Values) -> Iterator[tuple[str, _Affine]]:
     for name, line in lines.items():
         start = line.start + line.step
         expected = line._replace(start=start % _WRAP if line.may_wrap else start)
@@ -157,7 +163,7 @@ def _weakened(lines: _Values, end: _Values) -> Iterator[tuple[str, _Line]]:
             yield name, _ANY if line.may_wrap else line._replace(may_wrap=True)
 
 
-def _combine(opcode: str, flags: list[str], left: _Line, right: _Line) -> _Line | None:
+def _combine(opcode: str, flags: list[str], left: _Affine, right: _Affine) -> _Affine | None:
     may_wrap, first, second = "nuw" not in flags, left.constant, right.constant
     if opcode in ("add", "sub") or "disjoint" in flags:
         return left.plus(right, -1 if opcode == "sub" else 1, may_wrap=may_wrap)
@@ -167,19 +173,21 @@ def _combine(opcode: str, flags: list[str], left: _Line, right: _Line) -> _Line 
         return _ZERO.plus(left, second if opcode == "mul" else 1 << second % 32, may_wrap=may_wrap)
     if first is not None and opcode == "icmp" and (test := "".join(flags[-1:]))[-2:] in _ORDERS:
         bias = _SIGN * test.startswith("s")
-        return _Line(int(_ORDERS[test[-2:]](first ^ bias, second ^ bias)))
+        return _Affine(int(_ORDERS[test[-2:]](first ^ bias, second ^ bias)))
     if left.spread or opcode == "icmp":
         return None
     # Low bits repeat even if the number wraps. A quotient does not.
     if opcode == "and" and left.step % (1 << second.bit_length()) == 0:
-        return _Line(left.start & second)
+        return _Affine(left.start & second)
     if opcode == "srem":
         is_positive = first is not None and first < _SIGN and 0 < second < _SIGN
-        return _Line(left.start % second) if is_positive else None
+        return _Affine(left.start % second) if is_positive else None
     if opcode in ("udiv", "urem", "lshr"):
         divisor = 1 << second % 32 if opcode == "lshr" else second
         if not divisor or left.step % divisor or left.may_wrap:
             return None
-        quotient = _Line(left.start // divisor, left.step // divisor)
-        return _Line(left.start % divisor) if opcode == "urem" else quotient
-    return None if first is None else _Line(apply(opcode, Bits(first), Bits(second)).ones)
+        quotient = _Affine(left.start // divisor, left.step // divisor)
+        return _Affine(left.start % divisor) if opcode == "urem" else quotient
+    return (
+        None if first is None else _Affine(apply(opcode, KnownBits(first), KnownBits(second)).ones)
+    )

@@ -52,7 +52,7 @@ def sunk_reads(module: Module, function: Function) -> Iterator[Instruction]:
     that nothing writes their memory after that barrier."""
     if len(function.blocks) < 2:
         return
-    code = _Code(module, function)
+    code = _BlocksWithIr(module, function)
     for block, index in code.last_barriers.items():
         if any(map(_stops_loads, block.instructions[index:])):
             continue
@@ -76,7 +76,7 @@ def may_have_sunk_in_ir(module: Module, function: Function) -> bool:
     has_scopes = any(_may_synchronise(line) for line in function.ir.body if _is_scoped_call(line))
     if len(function.blocks) < 2 or not (arguments or has_scopes):
         return False
-    code = _Code(module, function)
+    code = _BlocksWithIr(module, function)
     for block in code.meeting_places:
         has_fence = any(op.opcode.name == "ATOMIC_FENCE" for op in block.instructions)
         for other in code.dominated(block):
@@ -116,7 +116,7 @@ def with_loads_held(ir: str, functions: Collection[str], aliased: Collection[str
     return _DEFINITION.sub(hold, ir)
 
 
-class _Code:
+class _BlocksWithIr:
     """A function's blocks, each with the IR that it was made of."""
 
     def __init__(self, module: Module, function: Function) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 
-class Step(NamedTuple):
+class TracedStep(NamedTuple):
     """One instruction on the loop's most frequent path."""
 
     text: str
@@ -26,7 +26,7 @@ class TracedLoop:
 
     path: str
     kernel: str
-    steps: tuple[Step, ...]
+    steps: tuple[TracedStep, ...]
     clocks: float
     iterations: int
     waves: int | None = None

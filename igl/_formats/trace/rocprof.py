@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from igl._base.errors import IglError, Span
 from igl._base.files import decode, read_bytes
-from igl._formats.trace.model import Step, TracedLoop
+from igl._formats.trace.model import TracedLoop, TracedStep
 
 _SIMDS = 4
 _TOGETHER = 16  # Clocks. The waves of a workgroup leave a barrier within this time.
@@ -24,7 +24,7 @@ _COLUMNS = ("Instruction", "Hitcount", "Latency", "Idle")
 _HINT = "give a ui_output_* folder or a stats_*.csv file of rocprofv3 --att"
 
 
-class _Wave(NamedTuple):
+class _TracedWave(NamedTuple):
     simd: tuple[str, str]
     begin: int
     end: int
@@ -80,7 +80,7 @@ def _count(value: Any) -> int:
     return number
 
 
-def _read_waves(folder: Path, code: dict[int, tuple[str, str]]) -> Iterator[_Wave]:
+def _read_waves(folder: Path, code: dict[int, tuple[str, str]]) -> Iterator[_TracedWave]:
     with _json(folder / "filenames.json") as index:
         listed = [
             ((engine, simd), Path(name).name, int(begin), int(end))
@@ -90,7 +90,7 @@ def _read_waves(folder: Path, code: dict[int, tuple[str, str]]) -> Iterator[_Wav
             for name, begin, end in waves.values()
         ]
     for simd, name, begin, end in listed:
-        wave = _Wave(simd, begin, end, [], [])
+        wave = _TracedWave(simd, begin, end, [], [])
         if os.path.exists(folder / name):  # noqa: PTH110 (Path raises for a name too long.)
             with _json(folder / name) as data:
                 for row in data["wave"]["instructions"]:
@@ -100,7 +100,7 @@ def _read_waves(folder: Path, code: dict[int, tuple[str, str]]) -> Iterator[_Wav
         yield wave
 
 
-def _hot_loop(path: str, code: dict[int, tuple[str, str]], waves: list[_Wave]) -> TracedLoop:
+def _hot_loop(path: str, code: dict[int, tuple[str, str]], waves: list[_TracedWave]) -> TracedLoop:
     """The loop is the one of the MFMA, or else of the instruction, that ran most often."""
     hits = Counter(line for wave in waves for line in wave.lines)
     anchor = max(hits, key=lambda line: ("mfma" in code[line][0], hits[line]), default=-1)
@@ -110,7 +110,9 @@ def _hot_loop(path: str, code: dict[int, tuple[str, str]], waves: list[_Wave]) -
         raise IglError("no wave of this trace goes round a loop", Span(path))
     alike = [times for lines, times in iterations if lines == usual]
     steps = tuple(
-        Step(*code[line], fmean(times[at + 1] - times[at] for times in alike), after != line + 1)
+        TracedStep(
+            *code[line], fmean(times[at + 1] - times[at] for times in alike), after != line + 1
+        )
         for at, (line, after) in enumerate(pairwise((*usual, head)))
     )
     names = [text[2:] for line, (text, _) in code.items() if text[:2] == "; " and line < head]
@@ -122,7 +124,7 @@ def _hot_loop(path: str, code: dict[int, tuple[str, str]], waves: list[_Wave]) -
     )
 
 
-def _iterations(waves: list[_Wave], head: int) -> list[tuple[tuple[int, ...], list[int]]]:
+def _iterations(waves: list[_TracedWave], head: int) -> list[tuple[tuple[int, ...], list[int]]]:
     """Return the lines of each iteration, and their times with that of the next head."""
     return [
         (tuple(wave.lines[start:end]), wave.times[start : end + 1])
@@ -136,18 +138,18 @@ def _usual_path(iterations: list[tuple[tuple[int, ...], list[int]]]) -> tuple[in
     return max(counts, key=counts.__getitem__, default=())
 
 
-def _is_beside(wave: _Wave, other: _Wave) -> bool:
+def _is_beside(wave: _TracedWave, other: _TracedWave) -> bool:
     """Say whether `other` is on the same SIMD in the middle of a wave's life."""
     return other.simd == wave.simd and other.begin <= (wave.begin + wave.end) // 2 <= other.end
 
 
 def _workgroup(
-    code: dict[int, tuple[str, str]], waves: list[_Wave], resident: int
+    code: dict[int, tuple[str, str]], waves: list[_TracedWave], resident: int
 ) -> tuple[int | None, bool | None]:
     """Return its size, and whether it plays ping-pong. Its waves leave each barrier together, but
     in ping-pong they stand at different ones."""
 
-    def releases(wave: _Wave) -> list[tuple[int, int]]:
+    def releases(wave: _TracedWave) -> list[tuple[int, int]]:
         steps = zip(wave.times[1:], wave.lines, strict=False)
         return [(time, line) for time, line in steps if code[line][0].startswith("s_barrier")]
 
@@ -188,7 +190,7 @@ def _read_stats(path: str) -> TracedLoop:
     if not any("branch" in rows[at].text for at in hot):
         raise IglError("this trace shows no loop", Span(path), _HINT)
     steps = tuple(
-        Step(own.text, own.source, (own.busy + rows[after].idle) / laps, after != at + 1)
+        TracedStep(own.text, own.source, (own.busy + rows[after].idle) / laps, after != at + 1)
         for at, after in pairwise([*hot, hot[0]])
         for own in [rows[at]]
     )

@@ -20,12 +20,12 @@ from igl._igrouplp.groups.predicates import (
     SHARES_PRED,
     SHARES_SUCC,
 )
-from igl._igrouplp.solver.problem import NONE, FitProblem, State
+from igl._igrouplp.solver.problem import NONE, FitProblem, PartialFit
 from igl._igrouplp.solver.program import ACCEPT
 
 
 @inlined
-def admits(problem: FitProblem, state: State, item: int, group: int) -> bool:
+def admits(problem: FitProblem, state: PartialFit, item: int, group: int) -> bool:
     """Run a group's rules, and note the first row that ever refuses the item."""
     row = last = problem.groups[group].first_rule
     while row >= 0:
@@ -37,7 +37,7 @@ def admits(problem: FitProblem, state: State, item: int, group: int) -> bool:
 
 
 @lean
-def _holds(problem: FitProblem, state: State, item: int, group: int, row: int) -> bool:
+def _holds(problem: FitProblem, state: PartialFit, item: int, group: int, row: int) -> bool:
     node, test = problem.items[item].node, problem.rules[row].test
     nodes = problem.sets[problem.rules[row].node_set]
     if test == IN_SET:
@@ -72,7 +72,7 @@ def _holds(problem: FitProblem, state: State, item: int, group: int, row: int) -
 
 
 @lean
-def _in_chain(problem: FitProblem, state: State, row: int) -> int:
+def _in_chain(problem: FitProblem, state: PartialFit, row: int) -> int:
     """Follow each MFMA's first MFMA successor. Added edges can lengthen a chain that was short."""
     if problem.found_node[row] == NONE:
         mfma = problem.rules[row].seed
@@ -85,7 +85,7 @@ def _in_chain(problem: FitProblem, state: State, row: int) -> int:
 
 
 @lean
-def _shares_succ(problem: FitProblem, state: State, node: int, group: int, row: int) -> bool:
+def _shares_succ(problem: FitProblem, state: PartialFit, node: int, group: int, row: int) -> bool:
     found, wanted = problem.found_set[row], problem.sets[problem.rules[row].node_set]
     if state.members[group].count > 0:
         return intersects(state.succs[node], found)
@@ -96,7 +96,7 @@ def _shares_succ(problem: FitProblem, state: State, node: int, group: int, row: 
 
 
 @lean
-def _shares_pred(problem: FitProblem, state: State, node: int, other: int, row: int) -> bool:
+def _shares_pred(problem: FitProblem, state: PartialFit, node: int, other: int, row: int) -> bool:
     found, wanted = problem.found_set[row], problem.sets[problem.rules[row].node_set]
     if not intersects(found, found):
         member = state.members[other].head
@@ -111,7 +111,7 @@ def _shares_pred(problem: FitProblem, state: State, node: int, other: int, row: 
 
 
 @lean
-def _fits_bits(problem: FitProblem, state: State, node: int, group: int, row: int) -> bool:
+def _fits_bits(problem: FitProblem, state: PartialFit, node: int, group: int, row: int) -> bool:
     total, member = np.int64(0), state.members[group].head
     if member == NONE:
         return True

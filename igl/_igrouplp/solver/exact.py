@@ -18,7 +18,7 @@ from igl._base.jit import Ints, inlined, lean, waiting_for_code
 from igl._base.records import Int64, Records, records, zeros
 from igl._igrouplp.solver.admit import admits
 from igl._igrouplp.solver.options import SolverOptions
-from igl._igrouplp.solver.problem import FitProblem, GroupCost, State, copy_fit
+from igl._igrouplp.solver.problem import FitProblem, GroupCost, PartialFit, copy_fit
 from igl._igrouplp.solver.shortage import shortages
 from igl._igrouplp.solver.steps import ALL, assign, list_candidates
 
@@ -38,7 +38,7 @@ class _Level:
     logged: Int64  # The length of the log before its present choice.
 
 
-class _Progress:
+class _SearchProgress:
     depth: Int64
     best_cost: Int64
     branches: Int64
@@ -50,7 +50,7 @@ class _Progress:
 
 
 class _Tree(NamedTuple):
-    progress: Records[_Progress]
+    progress: Records[_SearchProgress]
     levels: Records[_Level]
     candidates: Records[GroupCost]  # For each level, room for every group.
     shortages: Ints
@@ -59,7 +59,7 @@ class _Tree(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ExactFit:
-    fit: State | None  # Only one that costs less than the bound.
+    fit: PartialFit | None  # Only one that costs less than the bound.
     cost: int
     branches: int
     stopped: str  # The limit that ended the search, if one did.
@@ -68,16 +68,16 @@ class ExactFit:
 @waiting_for_code()
 def solve_exactly(
     problem: FitProblem,
-    state: State,
+    state: PartialFit,
     options: SolverOptions,
     penalty: int,
     bound: int,
-    ask: Callable[[State, int], None] | None,
+    ask: Callable[[PartialFit, int], None] | None,
 ) -> ExactFit:
     """`ask` gets the answers of the rules written in Python for an item."""
     items, deadline = len(problem.items), time.monotonic() + options.time_limit
     settings = min(options.max_branches, 1 << 62), options.cost_heuristic, ask is not None
-    progress = records(_Progress, [(0, bound, 0, 0, penalty, *settings)])
+    progress = records(_SearchProgress, [(0, bound, 0, 0, penalty, *settings)])
     best, before = copy_fit(state), copy_fit(state)
     # Some rules remember what they first saw, so passing over a branch could change them.
     is_free = not options.max_branches and not len(problem.rules)
@@ -103,7 +103,7 @@ def solve_exactly(
 
 @lean
 def _search(
-    problem: FitProblem, state: State, before: State, tree: _Tree, log: Ints, steps: int
+    problem: FitProblem, state: PartialFit, before: PartialFit, tree: _Tree, log: Ints, steps: int
 ) -> int:
     """Walk on, depth first. `before` mirrors `state`, and `log` has the words that have changed."""
     now, width = tree.progress[0], len(problem.groups)
@@ -138,7 +138,9 @@ def _search(
 
 
 @inlined
-def _next_choice(problem: FitProblem, state: State, before: State, tree: _Tree, log: Ints) -> int:
+def _next_choice(
+    problem: FitProblem, state: PartialFit, before: PartialFit, tree: _Tree, log: Ints
+) -> int:
     """Take back an item's choice, and make its next one that can win. Return the cost, or -1."""
     now = tree.progress[0]
     item = now.depth

@@ -7,12 +7,12 @@ import numpy as np
 from igl._base.bits import has, include, insert, keep_common
 from igl._base.jit import Bits, Ints, kernel
 from igl._dag.reach import ABOVE, BELOW, add_edge, connect
-from igl._igrouplp.solver.problem import NONE, FitProblem, State
+from igl._igrouplp.solver.problem import NONE, FitProblem, PartialFit
 from igl._igrouplp.solver.steps import list_members
 
 
 @kernel
-def link(problem: FitProblem, state: State, reach: Bits, bottom_up: bool) -> None:
+def link(problem: FitProblem, state: PartialFit, reach: Bits, bottom_up: bool) -> None:
     """Order the groups' members in `reach`. An edge that would close a cycle is dropped, so the
     sequence matters: members to their own barriers first, then each group to all later ones."""
     size = reach.shape[1]

@@ -12,7 +12,7 @@ from igl._base.errors import IglError
 from igl._base.jit import Ints
 from igl._base.records import records
 from igl._dag.clustering import cluster_loads, fuse_conditions
-from igl._dag.edges import Edge, Edges
+from igl._dag.edges import EdgeRow, Edges
 from igl._dag.graph import Dag
 from igl._dag.regions import Region
 from igl._formats.mir.model import HINT_OPCODES, Function, Instruction, Module
@@ -163,7 +163,7 @@ def _run_python(mutation: Mutation, strategy: LoadedStrategy, graph: Graph) -> N
     if mutation.expansion.declined:
         mutation.dag = untouched
     else:
-        mutation.edges = records(Edge, rows)
+        mutation.edges = records(EdgeRow, rows)
         dag.record(mutation.edges)
 
 

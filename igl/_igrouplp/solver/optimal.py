@@ -16,7 +16,7 @@ from igl._base.errors import IglError
 from igl._dag.graph import Dag
 from igl._igrouplp.groups import predicates as p
 from igl._igrouplp.solver.admit import admits
-from igl._igrouplp.solver.problem import NONE, FitProblem, State, empty_fit, open_groups
+from igl._igrouplp.solver.problem import NONE, FitProblem, PartialFit, empty_fit, open_groups
 from igl._igrouplp.solver.program import RuleProgram
 from igl._igrouplp.solver.steps import assign
 
@@ -27,12 +27,19 @@ _FIXED = (p.IN_SET, p.IS_NODE, p.REACHES_SET, p.HAS_SUCC_IN_SET, p.IS_IN_CHAIN, 
 
 @dataclass(frozen=True, eq=False)
 class OptimalFit:
-    fit: State | None  # Only one that costs less than the greedy fit. Its `reach` has its edges.
+    fit: (
+        PartialFit | None
+    )  # Only one that costs less than the greedy fit. Its `reach` has its edges.
     lower_bound: int
 
 
 def solve_optimally(
-    dag: Dag, problem: FitProblem, program: RuleProgram, greedy: State, penalty: int, seconds: float
+    dag: Dag,
+    problem: FitProblem,
+    program: RuleProgram,
+    greedy: PartialFit,
+    penalty: int,
+    seconds: float,
 ) -> OptimalFit:
     try:
         from ortools.sat.python import cp_model
@@ -47,7 +54,7 @@ def solve_optimally(
     bound = int(greedy.assignments["cost"].sum()) + penalty * int((groups == NONE).sum())
     if not bound:
         return OptimalFit(None, 0)
-    model = _Model(cp_model.CpModel(), dag, problem, penalty)
+    model = _CpSatModel(cp_model.CpModel(), dag, problem, penalty)
     for (item, group), joins in model.joins.items():
         model.cp.add_hint(joins, groups[item] == group)
     solver = cp_model.CpSolver()
@@ -71,7 +78,7 @@ def _require_fixed_rules(problem: FitProblem, program: RuleProgram) -> None:
         raise IglError(message, hint="use --solver exact")
 
 
-class _Model:
+class _CpSatModel:
     def __init__(self, cp: Any, dag: Dag, problem: FitProblem, penalty: int) -> None:
         self.cp, self._dag, self._problem = cp, dag, problem
         self._items = problem.items.tolist()
@@ -113,7 +120,7 @@ class _Model:
         self.cp.add(self._group[one] >= self._group[other]).only_enforce_if([~b for b in unless])
         return missed
 
-    def fit(self, solver: Any) -> State:
+    def fit(self, solver: Any) -> PartialFit:
         fit, ordered = empty_fit(self._dag, self._problem), self._dag.copy()
         chosen = {item: group for (item, group), own in self.joins.items() if solver.value(own)}
         place = {node: (solver.value(own), node) for node, own in self._place.items()}

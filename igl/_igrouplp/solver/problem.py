@@ -75,7 +75,7 @@ class FitProblem(NamedTuple):
     spare_links: Ints
 
 
-class State(NamedTuple):
+class PartialFit(NamedTuple):
     """A partial fit. All arrays are views of `memory`, so one copy saves them all."""
 
     memory: Ints
@@ -126,7 +126,7 @@ def make_problem(dag: Dag, pipelines: list[list[SchedGroup]], program: RuleProgr
     )
 
 
-def empty_fit(dag: Dag, problem: FitProblem) -> State:
+def empty_fit(dag: Dag, problem: FitProblem) -> PartialFit:
     size = len(problem.is_mfma)
     edges = dag.edges() if size else dag.dependences[:0]
     next_mfma = np.full(size, NONE, np.int64)
@@ -144,15 +144,15 @@ def empty_fit(dag: Dag, problem: FitProblem) -> State:
     return _in_one_block(parts)
 
 
-def copy_fit(state: State) -> State:
+def copy_fit(state: PartialFit) -> PartialFit:
     return _in_one_block(state[1:])
 
 
-def _in_one_block(parts: tuple[Any, ...]) -> State:
+def _in_one_block(parts: tuple[Any, ...]) -> PartialFit:
     memory = np.concatenate([part.reshape(-1).view(np.int64) for part in parts])
     slices = np.split(memory, np.cumsum([part.nbytes // 8 for part in parts[:-1]]))
     views = (p.view(part.dtype).reshape(part.shape) for p, part in zip(slices, parts, strict=True))
-    return State(memory, *views)
+    return PartialFit(memory, *views)
 
 
 def open_groups(problem: FitProblem, item: int) -> list[int]:
@@ -167,7 +167,7 @@ def open_groups(problem: FitProblem, item: int) -> list[int]:
     return groups
 
 
-def members_of(problem: FitProblem, state: State, group: int) -> list[int]:
+def members_of(problem: FitProblem, state: PartialFit, group: int) -> list[int]:
     nodes, item = [], int(state.members["head"][group])
     while item != NONE:
         nodes.append(int(problem.items["node"][item]))

@@ -17,7 +17,7 @@ from igl._igrouplp.solver.problem import (
     NONE,
     FitProblem,
     GroupCost,
-    State,
+    PartialFit,
     empty_fit,
     make_problem,
     members_of,
@@ -108,7 +108,7 @@ def solve(
 
 
 def _ask_callbacks(
-    problem: FitProblem, program: RuleProgram, graph: Graph, state: State, item: int
+    problem: FitProblem, program: RuleProgram, graph: Graph, state: PartialFit, item: int
 ) -> None:
     """Put the answers of the rules written in Python where the compiled rules will read them."""
     node, pipeline = problem.items[item].node, problem.items[item].pipeline

@@ -24,7 +24,7 @@ from igl._base.jit import Bits, Ints, inlined, lean
 from igl._base.records import Records
 from igl._dag.reach import ABOVE, BELOW, connect
 from igl._igrouplp.solver.admit import admits
-from igl._igrouplp.solver.problem import NONE, FitProblem, GroupCost, State
+from igl._igrouplp.solver.problem import NONE, FitProblem, GroupCost, PartialFit
 from igl._igrouplp.solver.program import ACCEPT
 
 ALL, CHEAPEST_AND_LAST, CHEAPEST = range(3)
@@ -32,7 +32,7 @@ ALL, CHEAPEST_AND_LAST, CHEAPEST = range(3)
 
 @inlined
 def list_candidates(
-    problem: FitProblem, state: State, item: int, wanted: int, candidates: Records[GroupCost]
+    problem: FitProblem, state: PartialFit, item: int, wanted: int, candidates: Records[GroupCost]
 ) -> int:
     """List (group, cost) in `candidates` for the groups that have room for an item, and count them.
 
@@ -92,7 +92,7 @@ def list_candidates(
 
 
 @inlined
-def _has_room(problem: FitProblem, state: State, node: int, group: int) -> bool:
+def _has_room(problem: FitProblem, state: PartialFit, node: int, group: int) -> bool:
     row = problem.groups[group]
     is_open = state.members[group].count < row.capacity and node < row.limit
     return bool(is_open and problem.classes[row.node_class, node])
@@ -109,7 +109,7 @@ def _absorb(nodes: Bits, reach: Bits, side: int, node: int) -> bool:
 
 
 @inlined
-def assign(problem: FitProblem, state: State, item: int, group: int) -> int:
+def assign(problem: FitProblem, state: PartialFit, item: int, group: int) -> int:
     """Put an item in a group, and add the edges that it wants. Return the cost."""
     node, pipeline = problem.items[item].node, problem.items[item].pipeline
     sides, others = problem.spare_sets[0], problem.spare_nodes
@@ -152,7 +152,7 @@ def assign(problem: FitProblem, state: State, item: int, group: int) -> int:
 
 
 @inlined
-def list_members(problem: FitProblem, state: State, first: int, end: int, nodes: Ints) -> int:
+def list_members(problem: FitProblem, state: PartialFit, first: int, end: int, nodes: Ints) -> int:
     count = 0
     for group in range(first, end):
         member = state.members[group].head
@@ -191,7 +191,7 @@ def _extend_reach(
 @lean
 def solve_greedily(
     problem: FitProblem,
-    state: State,
+    state: PartialFit,
     first: int,
     end: int,
     penalty: int,

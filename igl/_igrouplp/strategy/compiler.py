@@ -15,7 +15,14 @@ from igl._igrouplp.strategy.classes import Classes, Selector
 from igl._igrouplp.strategy.document import YamlValue
 from igl._igrouplp.strategy.expressions import Expression, Scope, compile_expression
 from igl._igrouplp.strategy.extensions import Extensions
-from igl._igrouplp.strategy.steps import Amount, Bindings, BlockStep, GroupStep, RuleMaker, Step
+from igl._igrouplp.strategy.steps import (
+    Amount,
+    Bindings,
+    BlockStep,
+    GroupStep,
+    RuleMaker,
+    StrategyStep,
+)
 
 Names = frozenset[str] | None  # None once an analysis from a plugin may have added any name.
 
@@ -62,10 +69,10 @@ class Compiler:
             str(shown[index // 2](scope)) if index % 2 else part for index, part in enumerate(parts)
         )
 
-    def steps(self, values: YamlValue, names: Names) -> tuple[Step, ...]:
+    def steps(self, values: YamlValue, names: Names) -> tuple[StrategyStep, ...]:
         return tuple(self._step(value, names) for value in values.items)
 
-    def _step(self, value: YamlValue, names: Names) -> Step:
+    def _step(self, value: YamlValue, names: Names) -> StrategyStep:
         keys = value.entries
         when = self.expression(keys["when"], names) if "when" in keys else None
         let, names = self.bindings(keys.get("let"), names)
@@ -80,7 +87,7 @@ class Compiler:
             rules = keys["rules"].items if "rules" in keys else ()
             makers = tuple(self._rule(rule, names) for rule in rules)
             body = GroupStep(selector, str(selector), self._amount(value, "size", names), makers)
-        return Step(value.span, when, let, sync, body)
+        return StrategyStep(value.span, when, let, sync, body)
 
     def _amount(self, step: YamlValue, key: str, names: Names) -> Amount:
         value = step.entries.get(key, YamlValue(1, step.span))

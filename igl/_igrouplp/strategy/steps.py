@@ -46,11 +46,11 @@ class GroupStep:
 class BlockStep:
     repeat: Amount
     index: str
-    steps: tuple[Step, ...]
+    steps: tuple[StrategyStep, ...]
 
 
 @dataclass(frozen=True)
-class Step:
+class StrategyStep:
     span: Span
     when: Expression | None
     let: Bindings
@@ -71,7 +71,7 @@ class Expander:
     _syncs: set[int] = field(default_factory=set)
     _work: int = 0
 
-    def expand(self, steps: tuple[Step, ...], outer: Scope, outer_sync: int) -> None:
+    def expand(self, steps: tuple[StrategyStep, ...], outer: Scope, outer_sync: int) -> None:
         for step in steps:
             self._spend(1 + len(step.let), step.span)
             if step.when and not step.when(outer):

@@ -15,7 +15,7 @@ from igl._base.errors import IglError
 from igl._base.jit import Ints
 from igl._base.records import records
 from igl._base.toolchain import find_toolchain
-from igl._dag.edges import ANTI, ARTIFICIAL, BARRIER, CLUSTER, DATA, MEMORY, OUTPUT, Edge, chain
+from igl._dag.edges import ANTI, ARTIFICIAL, BARRIER, CLUSTER, DATA, MEMORY, OUTPUT, EdgeRow, chain
 from igl._dag.graph import Dag, of_edges
 from igl._dag.order import nearest_legal
 from igl._dag.regions import Region
@@ -163,7 +163,7 @@ class _Session:
             if pred in number and succ in number
         ]
         region = replace(first.dag.region, instructions=nodes, nodes=nodes)
-        added = self._mutated(plan, first, of_edges(region, records(Edge, rows))).added
+        added = self._mutated(plan, first, of_edges(region, records(EdgeRow, rows))).added
         return [[units[pred], units[succ], latency] for pred, succ, _, latency in added.tolist()]
 
     def _mutated(self, plan: FunctionPlan, first: Mutation, base: Dag) -> Dag:

@@ -30,7 +30,7 @@ class Effort:
         return Effort(self.seconds * share, self.moves * share)
 
     def spent(self, seconds: float, moves: int) -> float:
-        """Return the share of it that these use up."""
+        """Return the share of the effort that is used up after so many seconds and moves."""
         return max(seconds / self.seconds, moves / self.moves) if self.seconds and self.moves else 1
 
 
@@ -41,14 +41,15 @@ class Cooling:
     weights: Weights
     hottest: float = 1.0
     coldest: float = 0.1
-    farthest: int = 128  # Distances are drawn evenly on a logarithmic scale.
+    farthest: int = 128  # The longest move. Distances are drawn evenly on a logarithmic scale.
 
     def heat(self, spent: float) -> float:
+        """Return the temperature once a share of the effort is spent."""
         return float(self.hottest * (self.coldest / self.hottest) ** spent)
 
 
 def weights_for(llvm_weight: float) -> Weights:
-    return Weights(slot=0.1, second=float(llvm_weight), excess=0.2)
+    return Weights(slot=0.1, llvm_pass=float(llvm_weight), excess=0.2)
 
 
 def order_cost(problem: SearchProblem, order: Ints, limit: Ints, weights: Weights) -> float:
@@ -64,7 +65,8 @@ def anneal(
     cooling: Cooling,
     clock: Callable[[], float] = time.monotonic,
 ) -> tuple[Ints, int]:
-    """Return the cheapest order met, and the number of moves tried."""
+    """Return the cheapest order met, and the number of moves tried. `limit` is the register
+    pressure of each bank above which an order pays a penalty."""
     order, random = start.copy(), np.array([seed], np.int64)
     timings, weights, farthest = new_timings(problem), cooling.weights, cooling.farthest
     best, lowest = start, cost(problem, order, timings, limit, weights)
@@ -73,7 +75,7 @@ def anneal(
         heat = cooling.heat(spent)
         tried = sweep(problem, order, timings, limit, weights, heat, TRIES, farthest, random)
         moves, idle = moves + tried, 0 if tried else idle + 1
-        now = cost(problem, order, timings, limit, weights)
-        if now < lowest:
-            best, lowest = order.copy(), now
+        present = cost(problem, order, timings, limit, weights)
+        if present < lowest:
+            best, lowest = order.copy(), present
     return best, moves

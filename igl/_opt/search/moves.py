@@ -1,8 +1,10 @@
-"""The innermost loop: moves that keep an order legal, and their cost, worked out incrementally.
+"""The moves of the annealer, which keep a loop's order legal, and what each move costs.
 
-A sweep takes each position of the loop in turn and tries moves that begin there. All that comes
-before is then already timed. A move is timed from there only until the wave is back in step with
-the present order, early or late by a constant, which is the move's effect on the iteration.
+A move takes an instruction from one end of a window of the order to the other. A sweep goes down
+the loop and tries a few moves whose windows begin at each position, so all that lies above a window
+is timed already. Timing a move can stop early too: once the wave is only a constant number of
+passes earlier or later than in the present order, that constant is what the move gains or loses.
+A pass is 4 clocks, and a lap is one iteration of the loop.
 """
 
 from __future__ import annotations
@@ -21,11 +23,11 @@ from igl._machine.timing.issue import LGKM, VM
 from igl._machine.timing.llc_waits import Trace, WalkState, new_trace, walk
 from igl._machine.timing.sched_class import LDS, VMEM
 
-# The lap that is swept. Two before it reach the steady state, and moves run into the next.
+# Moves are made in the third lap: the first two fill the queues, and effects run into the fourth.
 _LAP = 3
-_STRIDE = 8  # How many instructions are timed between two looks at whether the wave is in step.
-_PATIENCE = 16  # How far past its window a move may stay too late before it is given up.
-_SECOND_GAIN = 2  # A move is timed with LLVM's latencies only if gaining this much would save it.
+_STRIDE = 8  # How many instructions are timed between two comparisons with the present order.
+_PATIENCE = 16  # A move that is still too slow so many instructions past its window is dropped.
+_MOST_LLVM_GAIN = 2  # The most passes that a move is expected to gain with LLVM's latencies.
 
 
 class SearchProblem(NamedTuple):
@@ -56,12 +58,12 @@ class Weights(NamedTuple):
     """The cost of an order is its passes in the model, plus these for each of the following."""
 
     slot: float  # An instruction or a wait state.
-    second: float  # A pass with LLVM's latencies.
+    llvm_pass: float  # A pass with LLVM's latencies.
     excess: float  # A register above the limit, at one position.
 
 
 class Walks(NamedTuple):
-    """One body's walks through the present order, and through the move on trial."""
+    """The timing of the present order and of the move on trial, with one set of latencies."""
 
     body: Body
     present: Trace
@@ -69,10 +71,10 @@ class Walks(NamedTuple):
 
 
 def new_timings(problem: SearchProblem) -> tuple[Walks, Walks]:
-    first, second = (
+    hardware, llvm = (
         Walks(body, new_trace(body, _LAP + 1), new_trace(body, _LAP + 1)) for body in problem.bodies
     )
-    return first, second
+    return hardware, llvm
 
 
 @kernel
@@ -89,9 +91,9 @@ def lap_time(timing: Walks, order: Ints) -> tuple[int, int]:
 def cost(
     problem: SearchProblem, order: Ints, timings: tuple[Walks, Walks], limit: Ints, weights: Weights
 ) -> float:
-    (passes, slots), (second, _) = (lap_time(timing, order) for timing in timings)
+    (passes, slots), (llvm_passes, _) = (lap_time(timing, order) for timing in timings)
     excess = _excess(pressure(problem.values, order), 0, len(order), limit - problem.offset)
-    return passes + weights.slot * slots + weights.second * second + weights.excess * excess
+    return passes + weights.slot * slots + weights.llvm_pass * llvm_passes + weights.excess * excess
 
 
 @kernel
@@ -105,28 +107,36 @@ def _excess(levels: Ints, start: int, stop: int, limits: Ints) -> int:
 
 @inlined
 def propose(below: Bools, order: Ints, moved: Ints, start: int, end: int, down: bool) -> bool:
-    """Take the instruction at one end of a window to the other, with the dependences in its way.
+    """Move a window's first instruction down to its end, or its last one up to its start.
 
-    Write the window's new order to `moved`, and say whether it differs.
+    The instruction drags along those that it may not pass. Write the window's new order to `moved`,
+    or return False if the whole window would be dragged, which changes nothing.
     """
-    mover, at = order[start if down else end - 1], start
-    for turn in range(2):
-        for position in range(start, end):
-            node = order[position]
-            dragged = node == mover or (below[mover, node] if down else below[node, mover])
-            if dragged == (down == (turn == 1)):
-                moved[at] = node
-                at += 1
-        if turn == 0 and at in (start, end):
-            return False
+    mover, dragged = order[start if down else end - 1], 0
+    for position in range(start, end):
+        dragged += 1 if _drags(below, mover, order[position], down) else 0
+    if dragged == end - start:
+        return False
+    next_dragged, next_passed = (end - dragged, start) if down else (start, start + dragged)
+    for position in range(start, end):
+        node = order[position]
+        if _drags(below, mover, node, down):
+            moved[next_dragged], next_dragged = node, next_dragged + 1
+        else:
+            moved[next_passed], next_passed = node, next_passed + 1
     return True
 
 
 @inlined
-def _repressure(
-    values: Values, moved: Ints, where: Ints, start: int, end: int, old: Ints, new: Ints
+def _drags(below: Bools, mover: int, node: int, down: bool) -> bool:
+    return bool(node == mover or (below[mover, node] if down else below[node, mover]))
+
+
+@inlined
+def _window_pressure(
+    values: Values, moved: Ints, position_of: Ints, start: int, end: int, old: Ints, new: Ints
 ) -> None:
-    """Work out the levels in a window. `where` is the inverse of `moved`."""
+    """Write to `new` the register pressure in a moved window. Above it, `old` still holds."""
     for position in range(start, end):
         node = moved[position]
         for bank in range(BANKS):
@@ -135,27 +145,26 @@ def _repressure(
                 above = new[position - 1, bank] if position > start else old[position - 1, bank]
             new[position, bank] = above + values.made[node, bank]
         for read in range(values.read_start[node], values.read_start[node + 1]):
-            value, last = values.reads[read], True
-            for index in range(
-                values.reader_start[value + 1] - 1, values.reader_start[value] - 1, -1
-            ):
-                if where[values.readers[index]] > position:
-                    last = False
+            value = values.reads[read]
+            first_reader = values.reader_start[value]
+            for index in range(values.reader_start[value + 1] - 1, first_reader - 1, -1):
+                if position_of[values.readers[index]] > position:
                     break
-            if last:
+            else:  # No reader is left below, so the value dies here.
                 for bank in range(BANKS):
                     new[position, bank] -= values.size[value, bank]
 
 
 @inlined
-def _copy(body: Body, order: Ints, source: Trace, to: Trace, start: int, stop: int) -> None:
-    """Copy the states of some positions, counted from the top of the swept lap."""
+def _copy_states(body: Body, order: Ints, source: Trace, to: Trace, start: int, stop: int) -> None:
+    """Positions count from the top of the swept lap, and may lie in the lap before or after it."""
     size, first = len(order), body.op_start
     for index in range(start, stop):
         node = order[index if index < size else index - size]
-        base = (_LAP + (index >= size) - (index < 0)) * len(body.classes)
+        lap = _LAP - 1 if index < 0 else _LAP + 1 if index >= size else _LAP
+        base = lap * len(body.classes)
         for signed in range(base + first[node], base + first[node + 1]):
-            row = np.uint64(signed)
+            row = np.uint64(signed)  # An unsigned index spares numba the test for a negative one.
             copy_row(source.states[row], to.states[row])
             to.issued[row] = source.issued[row]
             wave = source.states[row].wave
@@ -165,15 +174,15 @@ def _copy(body: Body, order: Ints, source: Trace, to: Trace, start: int, stop: i
 
 
 @inlined
-def _renumbered(
+def _last_swapped_accesses(
     body: Body, moved: Ints, old: Records[WalkState], new: Records[WalkState], start: int, end: int
 ) -> tuple[int, int]:
     """Return the last access of each counter that has changed places with another. Until that one
     has been waited for, the move may still add or save a wait."""
     lgkm = vm = 0
     for position in range(start, end):
-        for own in range(body.op_start[moved[position]], body.op_start[moved[position] + 1]):
-            row, kind = _LAP * len(body.classes) + own, body.classes[own].kind
+        for op in range(body.op_start[moved[position]], body.op_start[moved[position] + 1]):
+            row, kind = _LAP * len(body.classes) + op, body.classes[op].kind
             if kind == LDS and new[row].wave.lgkm_sent != old[row].wave.lgkm_sent:
                 lgkm = new[row].wave.lgkm_sent
             elif kind == VMEM and new[row].wave.vm_sent != old[row].wave.vm_sent:
@@ -185,14 +194,16 @@ def _renumbered(
 def _retime(
     timing: Walks, order: Ints, moved: Ints, start: int, end: int, timed: int, allowed: float
 ) -> tuple[int, int, int, int]:
-    """Time a move, and the present order as far as needed: it is timed before position `timed`.
+    """Time a move until its effect is known, or until it has clearly lost more than `allowed`.
 
-    Return the change in passes and in wait states, and how far each of the two is now timed.
-    A move that stays later than `allowed` is given up.
+    The present order is timed above position `timed`, and is taken further as needed. Return the
+    passes and the issue slots that the move adds, and how far the move and the present order are
+    now timed.
     """
     body, present, trial = timing
     old, new, size, rows = present.states, trial.states, len(order), len(body.classes)
-    done, upto, shift, slots, new_due, old_due = start, end, 1 << 40, 0, 0, 0
+    done, upto, shift, slots = start, end, 1 << 40, 0
+    new_due = old_due = 0  # When all that was in flight at the last change of `shift` is over.
     lgkm = vm = 0
     while True:
         lap, offset = (_LAP, 0) if done < size else (_LAP + 1, size)
@@ -202,7 +213,7 @@ def _retime(
             walk(body, order, present, lap, timed - offset, upto - offset)
             timed = upto
         if done == start:
-            lgkm, vm = _renumbered(body, moved, old, new, start, end)
+            lgkm, vm = _last_swapped_accesses(body, moved, old, new, start, end)
         was = old[lap * rows + body.op_start[order[upto - offset - 1] + 1] - 1]
         now = new[lap * rows + body.op_start[moved[upto - offset - 1] + 1] - 1]
         if now.wave.now - was.wave.now != shift or now.slots - was.slots != slots:
@@ -220,11 +231,11 @@ def _retime(
 
 
 @inlined
-def _step(timing: Walks, order: Ints, position: int, timed: int) -> int:
-    """Leave a position behind, as part of the past that every later trial shares."""
+def _settle(timing: Walks, order: Ints, position: int, timed: int) -> int:
+    """Fix a position for the rest of the sweep, so that every later trial starts from its state."""
     if timed <= position:
         walk(timing.body, order, timing.present, _LAP, position, position + 1)
-    _copy(timing.body, order, timing.present, timing.trial, position, position + 1)
+    _copy_states(timing.body, order, timing.present, timing.trial, position, position + 1)
     return max(timed, position + 1)
 
 
@@ -240,59 +251,65 @@ def sweep(
     farthest: int,
     random: Ints,
 ) -> int:
-    """Try moves at each position, and keep those that Metropolis' rule accepts. Return how many
-    were tried. `timings` must be as `cost` left them for this order."""
+    """Try moves at each position of `order`, which is changed in place. Return how many were legal.
+
+    A move is kept if it costs less than an allowance, drawn at random as in Metropolis' rule. Its
+    costs are taken off the allowance in turn, those that are quickest to work out first. `timings`
+    must be as `cost` left them for this order.
+    """
     values, size = problem.values, len(order)
-    one, two = timings
-    moved, where = order.copy(), np.empty(size, np.int64)
+    hardware, llvm = timings
+    moved, position_of = order.copy(), np.empty(size, np.int64)
     for position in range(size):
-        where[order[position]] = position
+        position_of[order[position]] = position
     levels = pressure(values, order)
     new_levels, limits = levels.copy(), limit - problem.offset
     count = 0
     for timing in timings:
-        _copy(timing.body, order, timing.present, timing.trial, -size, 0)
-    timed_one = timed_two = size
+        _copy_states(timing.body, order, timing.present, timing.trial, -size, 0)
+    timed = llvm_timed = size
     for start in range(size):
         room = min(problem.stop[start] - start - 1, farthest)
         for _ in range(tries if room else 0):
             end = start + 1 + int((room + 1.0) ** _uniform(random))
-            taken = propose(problem.below, order, moved, start, end, _uniform(random) < 0.5)
-            if taken:
+            viable = propose(problem.below, order, moved, start, end, _uniform(random) < 0.5)
+            if viable:
                 count += 1
                 allowed = -temperature * math.log(_uniform(random))
                 for position in range(start, end):
-                    where[moved[position]] = position
-                _repressure(values, moved, where, start, end, levels, new_levels)
+                    position_of[moved[position]] = position
+                _window_pressure(values, moved, position_of, start, end, levels, new_levels)
                 rise = _excess(new_levels, start, end, limits) - _excess(levels, start, end, limits)
                 allowed -= weights.excess * rise
-                hope = allowed + weights.second * _SECOND_GAIN
-                shift, slots, done, timed_one = _retime(
-                    one, order, moved, start, end, timed_one, hope
+                at_most = allowed + weights.llvm_pass * _MOST_LLVM_GAIN
+                shift, slots, done, timed = _retime(
+                    hardware, order, moved, start, end, timed, at_most
                 )
                 allowed -= shift + weights.slot * slots
-                taken = allowed >= -weights.second * _SECOND_GAIN
-                if taken and weights.second:
-                    shift, _, reached, timed_two = _retime(
-                        two, order, moved, start, end, timed_two, allowed / weights.second
+                viable = allowed >= -weights.llvm_pass * _MOST_LLVM_GAIN
+                if viable and weights.llvm_pass:
+                    shift, _, reached, llvm_timed = _retime(
+                        llvm, order, moved, start, end, llvm_timed, allowed / weights.llvm_pass
                     )
-                    taken = allowed >= weights.second * shift
-                    if taken:
-                        _copy(two.body, moved, two.trial, two.present, start, reached)
-                        timed_two = reached
-                if taken:
-                    _copy(one.body, moved, one.trial, one.present, start, done)
-                    timed_one = done
+                    viable = allowed >= weights.llvm_pass * shift
+                    if viable:
+                        _copy_states(llvm.body, moved, llvm.trial, llvm.present, start, reached)
+                        llvm_timed = reached
+                if viable:
+                    _copy_states(
+                        hardware.body, moved, hardware.trial, hardware.present, start, done
+                    )
+                    timed = done
             for position in range(start, end):
-                if taken:
+                if viable:
                     order[position] = moved[position]
                     for bank in range(BANKS):
                         levels[position, bank] = new_levels[position, bank]
                 else:
                     moved[position] = order[position]
-                    where[order[position]] = position
-        timed_one = _step(one, order, start, timed_one)
-        timed_two = _step(two, order, start, timed_two)
+                    position_of[order[position]] = position
+        timed = _settle(hardware, order, start, timed)
+        llvm_timed = _settle(llvm, order, start, llvm_timed)
     return count
 
 

@@ -14,6 +14,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from igl._formats.asm.flow import propagate
@@ -23,19 +24,18 @@ from igl._formats.mir.memory import MemOperand
 from igl._formats.mir.model import Block, Function, Instruction
 from igl._formats.mir.ops import decode_function
 from igl._formats.mir.overwrites import Overwrites
-from igl._target.op import MAX_COUNT, Op, Register, Registers, Wait
+from igl._target.counters import InFlight, counters, opcode_counters, waits_for, youngest
+from igl._target.op import Op, Register, Registers, Wait
 from igl._target.opcodes import Opcode
 
 Orders = Mapping[Block, Sequence[Instruction]]
 Waits = dict[Instruction, dict[str, int]]  # The counts of the wait above each instruction.
-# How many accesses have followed each that cannot overtake it. Minus infinity if any can.
 _Ages = dict[Hashable, float]
 # An access that some DMA may overwrite, and whether a loop has gone round since; or else None.
 _Target = tuple[Instruction, bool] | None
 # The age of each access in the input's order and in the new one. None if the input has it complete.
 _Pairs = frozenset[tuple[float | None, float, _Target]]
 
-_FLAGS = {"vmcnt": "vm_cnt", "lgkmcnt": "lgkm_cnt"}
 _RELEVANT = frozenset({"side_effects", "load", "store"})
 _UNSHARED_SPACES = (4, 5, 6)  # Constant and private memory.
 _LDS_SPACES = (0, 3)
@@ -70,7 +70,7 @@ def needed_waits(
         models = [_Model(function, counter, eager=eager) for eager in (False, True)]
         models = models[:1] if models[0].steps == models[1].steps else models
         while any(model.add_waits(orders, waits, uses_wait) for model in models):
-            pass  # With one more wait, llc may leave out one of its own.
+            pass  # With one more wait, llc may leave out another.
     return {node: Wait(**counts) for node, counts in waits.items()}
 
 
@@ -104,17 +104,14 @@ def rests_on_barriers_and_lds(function: Function) -> bool:
 
 
 def _counts(opcode: Opcode, counter: str) -> bool:
-    if "lds_dma" in opcode.flags:  # LLVM 22 flags it for both.
-        return counter == "vmcnt"
-    is_access = not opcode.flags.isdisjoint(("load", "store"))
-    return _FLAGS[counter] in opcode.flags and (is_access or counter == "lgkmcnt")
+    return counter in opcode_counters(opcode, cache_controls=False)
 
 
 def _is_signal(part: Instruction, opcode: Opcode) -> bool:
     flags = opcode.flags
     if opcode.name == "S_BARRIER" or "gws" in flags:
         return True
-    if "store" not in flags or "lds_dma" in flags or flags.isdisjoint(_FLAGS.values()):
+    if "store" not in flags or "lds_dma" in flags or not opcode_counters(opcode):
         return False
     if _FLOAT.search(opcode.name):  # A sum is no flag.
         return False
@@ -132,7 +129,7 @@ def _is_unshared(operand: MemOperand) -> bool:
 def _shows_global_accesses(function: Function, parts: Sequence[Instruction]) -> bool:
     """The waves on one CU send their vector accesses down one queue, so only others can tell."""
     return "+tgsplit" in function.ir.attributes.get("target-features", "") or any(
-        "vm_cnt" in opcode.flags and _is_signal(part, opcode)
+        _counts(opcode, "vmcnt") and _is_signal(part, opcode)
         for part in parts
         for opcode in opcodes(part)
     )
@@ -158,11 +155,11 @@ def _exposed_counters(function: Function) -> list[str]:
     """Leave out those that a wait or fence has drained at each signal, as in most kernels."""
     blocks = {block.number: _parts(block) for block in function.blocks}
     parts = [part for block in blocks.values() for part in block]
-    counters = {"lgkmcnt"}
+    watched = {"lgkmcnt"}
     if _shows_global_accesses(function, parts) or any(
         "lds_dma" in opcode.flags for part in parts for opcode in opcodes(part)
     ):
-        counters.add("vmcnt")
+        watched.add("vmcnt")
     fences_drain = fences_cover_lds(function) and not _has_asm_access(parts)
     exposed: set[str] = set()
 
@@ -174,12 +171,12 @@ def _exposed_counters(function: Function) -> list[str]:
                     wait = in_asm or Wait.from_simm16(part.operands[0].value or 0)
                     busy -= {name for name, count in wait.counts().items() if not count}
                 elif opcode.name == "ATOMIC_FENCE" and fences_drain:
-                    busy -= counters if releases(part) else {"lgkmcnt"}
+                    busy -= watched if releases(part) else {"lgkmcnt"}
                 elif _is_signal(part, opcode):
                     exposed.update(busy)
                 elif "lds_dma" in opcode.flags:
                     exposed.update(busy - {"vmcnt"})
-                busy |= {counter for counter in counters if _counts(opcode, counter)}
+                busy |= {counter for counter in watched if _counts(opcode, counter)}
         return busy
 
     successors = {block.number: block.successors for block in function.blocks}
@@ -197,7 +194,7 @@ class _Model:
         parts = [part for block in function.blocks for part in _parts(block)]
         self._shows_all = counter == "lgkmcnt" or _shows_global_accesses(function, parts)
         self._fences_wait = eager or fences_cover_lds(function)
-        ops = [op for own in self._code.ops.values() for op in own]
+        ops = list(chain(*self._code.ops.values()))
         self._loaded = {r for op in ops if _counts(op.opcode, counter) for r in op.defs}
         self._loaded.update(r for op in ops if op.opcode.name == "COPY" for r in op.defs)
         self.steps = {node: list(self._steps(node)) for node in self._code.ops}
@@ -231,7 +228,7 @@ class _Model:
     def _step(self, node: Instruction, part: Instruction, op: Op) -> _Step:
         opcode, flags, counter = op.opcode, op.opcode.flags, self._counter
         if op.wait or "call" in flags:  # A callee begins with a wait for everything.
-            return _Step(node, op.wait.counts().get(counter) if op.wait else 0)
+            return _Step(node, waits_for(op, counter) if op.wait else 0)
         if opcode.name == "ATOMIC_FENCE" and self._fences_wait:
             if counter == "vmcnt":
                 return _Step(node, 0 if releases(part) else None)
@@ -239,14 +236,13 @@ class _Model:
         if opcode.name == "COPY" and not self._eager:
             return _Step(node, copies=tuple(zip(op.defs, op.uses, strict=False)))
         counts, is_dma = _counts(opcode, counter), "lds_dma" in flags
-        is_flat = "flat" in flags and flags.isdisjoint(("flat_global", "flat_scratch"))
-        queued = counts and not is_flat and "smrd" not in flags
+        queued = counts and counters(op)[counter]
         # Only among vector loads does llc trust the later of two to write later.
         touched = op.uses if queued and counter == "vmcnt" else op.uses + op.defs
         awaits = tuple(register for register in touched if register in self._loaded)
         results: Registers = ()
         if counts and not part.asm:
-            results = (*op.defs, _ANY, *[_OUT_OF_ORDER] * (not queued))
+            results = (*op.defs, _ANY) if queued else (*op.defs, _ANY, _OUT_OF_ORDER)
         if self._eager and counter == "vmcnt":
             # llc waits for a DMA above an LDS access of the same alias scope, or of none.
             places = [
@@ -254,8 +250,10 @@ class _Model:
                 for operand in part.memory[-1:]
                 if operand.address_space in _LDS_SPACES and (operand.scopes or not operand.noalias)
             ]
-            results += (_DMA, *places) * (is_dma and not part.asm)
-            awaits += (*places,) * (not is_dma)
+            if not is_dma:
+                awaits += tuple(places)
+            elif not part.asm:
+                results += (_DMA, *places)
         is_shared = not part.memory or not all(map(_is_unshared, part.memory))
         is_shared &= not flags.isdisjoint(("load", "store")) and (is_dma or self._shows_all)
         return _Step(
@@ -275,15 +273,15 @@ class _Model:
         """Return the steps of each block, with the waits that llc will insert."""
         listed: dict[int, list[_Step]] = {}
         for block, nodes in orders.items():
-            own = listed[block.number] = []
+            listed[block.number] = []
             for node in nodes:
                 if node in waits:
-                    own.append(_Step(node, waits[node].get(self._counter)))
-                own += self.steps[node]
+                    listed[block.number].append(_Step(node, waits[node].get(self._counter)))
+                listed[block.number] += self.steps[node]
         compiled: dict[int, list[_Step]] = {}
 
         def transfer(number: int, entering: _Ages) -> _Ages:
-            known = _Queue(entering, self._counter)
+            known = InFlight(self._counter, entering)
             steps = compiled[number] = []
             for step in listed[number]:
                 count = step.wait
@@ -291,18 +289,16 @@ class _Model:
                 awaits = step.awaits if stays else ()
                 if awaited := [register for register in awaits if register in known.issues]:
                     drains = _OUT_OF_ORDER in known.issues or _ANY in awaited
-                    count = 0 if drains else int(min(map(known.age, awaited)))
+                    count = 0 if drains else known.count_for(awaited)
                 if not count or _OUT_OF_ORDER not in known.issues:
                     known.wait(count)
-                for to, source in step.copies:
-                    if source in known.issues:
-                        known.issues[to] = known.issues[source]
-                known.issue(step.results, queued=step.queued)
+                known.copy(step.copies)
+                known.issue(step.results, in_order=step.queued)
                 steps.append(step._replace(wait=count) if awaited else step)
             return known.ages()
 
         entry: dict[int, _Ages] = {self._function.blocks[0].number: {}}
-        propagate(entry, self._successors.__getitem__, transfer, _youngest)
+        propagate(entry, self._successors.__getitem__, transfer, youngest)
         return compiled
 
     def add_waits(self, orders: Orders, waits: Waits, uses_wait: bool) -> bool:
@@ -313,32 +309,32 @@ class _Model:
             nonlocal changed
             was: _Ages = {pair: pair[0] for pair in entering if pair[0] is not None}
             now: _Ages = {pair: pair[1] for pair in entering}
-            old, new = _Queue(was, self._counter), _Queue(now, self._counter)
+            old, new = InFlight(self._counter, was), InFlight(self._counter, now)
             targets: dict[Hashable, _Target] = {pair: pair[2] for pair in entering}
             targets.update(self._targets.items())
             signals: list[set[Hashable]] = []  # What the input has in flight at each,
             complete: dict[Op, set[Hashable]] = {}  # and has complete at each DMA.
-            for stop in old.run(self._before[number]):
+            for stop, issued in _stops(old, self._before[number]):
                 if stop.dma:
-                    complete[stop.dma] = {*entering, *old.accesses} - old.issues.keys()
+                    complete[stop.dma] = {*entering, *issued} - old.issues.keys()
                 else:
                     signals.append(set(old.issues))
-            for stop in new.run(after[number]):
+            for stop, _ in _stops(new, after[number]):
                 if dma := stop.dma:
                     late = complete[dma] & new.issues.keys()
-                    late = {own for own in late if self._may_overwrite(dma, targets.get(own))}
+                    late = {key for key in late if self._may_overwrite(dma, targets.get(key))}
                 else:
                     late = new.issues.keys() - signals.pop(0)
-                if lost := [age for age in map(new.age, late) if age < 0 or not stop.follows]:
+                if lost := [key for key in late if not (stop.follows and new.is_in_order(key))]:
                     # The count is of the accesses above the whole bundle or asm statement.
                     is_alone = len(self.steps[stop.node]) == 1
-                    count = int(max(0, min(*lost, MAX_COUNT[self._counter] - 1))) * is_alone
+                    count = new.count_for(lost) if is_alone else 0
                     counts = waits.setdefault(stop.node, {})
                     changed |= count < counts.get(self._counter, math.inf)
                     counts[self._counter] = min(count, counts.get(self._counter, count))
                     new.wait(count)
             if number in self._overwrites.latches:
-                targets = {key: (own[0], True) for key, own in targets.items() if own}
+                targets = {key: (target[0], True) for key, target in targets.items() if target}
             ages = old.ages()
             return frozenset((ages.get(k), age, targets.get(k)) for k, age in new.ages().items())
 
@@ -347,38 +343,13 @@ class _Model:
         return changed
 
 
-class _Queue:
-    """What is in flight along one block."""
-
-    def __init__(self, ages: _Ages, counter: str) -> None:
-        self._issued, self._limit = 0, MAX_COUNT[counter]
-        self.issues = {key: -age for key, age in ages.items()}
-        self.accesses: list[Op] = []  # Those that `run` has issued.
-
-    def age(self, key: Hashable) -> float:
-        return min(self._issued - self.issues[key], self._limit)
-
-    def ages(self) -> _Ages:
-        return {key: self.age(key) for key in self.issues}
-
-    def issue(self, keys: Sequence[Hashable], *, queued: bool) -> None:
-        self._issued += queued
-        self.issues.update(dict.fromkeys(keys, self._issued if queued else math.inf))
-
-    def wait(self, count: int | None) -> None:
-        if count is not None:
-            oldest = self._issued - count
-            self.issues = {key: at for key, at in self.issues.items() if count and at > oldest}
-
-    def run(self, steps: Sequence[_Step]) -> Iterator[_Step]:
-        """Go through a block's steps, and pause above each signal and DMA."""
-        for step in steps:
-            self.wait(step.wait)
-            if step.signals or step.dma:
-                yield step
-            self.accesses += [step.access] if step.access else []
-            self.issue([step.access] if step.access else (), queued=step.queued)
-
-
-def _youngest(first: _Ages, second: _Ages) -> _Ages:
-    return first | {key: age for key, age in second.items() if age < first.get(key, math.inf)}
+def _stops(flight: InFlight[Hashable], steps: Sequence[_Step]) -> Iterator[tuple[_Step, set[Op]]]:
+    """Go through a block's steps. Pause above each signal and DMA, with the accesses so far."""
+    issued: set[Op] = set()
+    for step in steps:
+        flight.wait(step.wait)
+        if step.signals or step.dma:
+            yield step, issued
+        accesses = [step.access] if step.access else []
+        issued.update(accesses)
+        flight.issue(accesses, in_order=step.queued)

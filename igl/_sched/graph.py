@@ -70,7 +70,7 @@ class SchedGraphBuilder:
         sources, readers = last[edges["pred"][data]], op_start[edges["succ"][data]]
         links = self._links(numbers[sources], numbers[readers])
         links["source"][:] = sources
-        body = assemble(classes, links, readers, op_start, self._target)
+        body = assemble(classes, links, readers, op_start)
 
         pred, succ = edges["pred"].astype(np.int64), edges["succ"].astype(np.int64)
         latency, latencies = classes["latency"][last], np.zeros(len(pred), np.int64)

@@ -60,8 +60,6 @@ class Subtarget:
     vgpr_granule: int
     addressable_vgprs: int
     safe_sgprs: int  # So many leave room for VCC and the other reserved ones at any occupancy.
-    max_lgkmcnt: int  # How many accesses each counter lets be outstanding.
-    max_vmcnt: int
 
     lds_latency: int
     scalar_latency: int

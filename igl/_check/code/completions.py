@@ -83,7 +83,7 @@ def _lds_in_flight(function: AsmFunction) -> dict[Op, Flights]:
                     counters[name].wait(count)
             elif op in found:
                 found[op] = {name: counter.flights() for name, counter in counters.items()}
-            for name, in_order in counters_of(op, has_lds):
+            for name, in_order in counters_of(op, has_lds).items():
                 keys = (_new_key(counters[name], op),) if _reaches_lds(op, name) else ()
                 counters[name].issue(op, keys, in_order)
         return {name: counter.flights() for name, counter in counters.items()}

@@ -9,7 +9,7 @@ that is as old as the counter can count is complete.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -61,20 +61,19 @@ def worst_of(first: Flights, second: Flights) -> Flights:
     return merged
 
 
-def counters_of(op: Op, flat_reaches_lds: bool) -> Iterator[tuple[str, bool]]:
-    """Yield each counter that an instruction raises, and whether it completes in order there."""
+def counters_of(op: Op, flat_reaches_lds: bool = True) -> dict[str, bool]:
+    """Map each counter that an instruction raises to whether it completes in order there."""
     flags = op.opcode.flags
     if "vm_cnt" in flags:
         # LLVM 22 also flags LDS DMA for lgkmcnt, which the hardware leaves alone (LLVM PR 179305).
         if "flat" in flags and flags.isdisjoint(("flat_global", "flat_scratch")):
             # Each lane goes to LDS or to memory, and the half without work is done at once.
-            yield "vmcnt", not flat_reaches_lds
-            if flat_reaches_lds:
-                yield "lgkmcnt", False
-        elif not flags.isdisjoint(("load", "store")) or op.opcode.name == "BUFFER_WBL2":
-            yield "vmcnt", True  # LLVM does not rely on a cache invalidation being counted.
+            return {"vmcnt": False, "lgkmcnt": False} if flat_reaches_lds else {"vmcnt": True}
+        if not flags.isdisjoint(("load", "store")) or op.opcode.name == "BUFFER_WBL2":
+            return {"vmcnt": True}  # LLVM does not rely on a cache invalidation being counted.
     elif "lgkm_cnt" in flags or op.opcode.name.startswith("S_SENDMSG"):
-        yield "lgkmcnt", "ds" in flags and not uses_gds(op)
+        return {"lgkmcnt": "ds" in flags and not uses_gds(op)}
+    return {}
 
 
 def uses_gds(op: Op) -> bool:
@@ -92,7 +91,8 @@ def effects_of(op: Op, counter: str) -> list[Effect]:
     elif uses_gds(op):
         effects += [Effect.GDS] if "gds" in op.opcode.operand_names else [Effect.GDS, Effect.GWS]
     elif counter == "lgkmcnt" and "smrd" not in flags:
-        effects += [Effect.LDS_READ] * ("load" in flags) + [Effect.LDS_WRITE] * ("store" in flags)
+        by_flag = {"load": Effect.LDS_READ, "store": Effect.LDS_WRITE}
+        effects += [effect for flag, effect in by_flag.items() if flag in flags]
     elif "store" in flags and "flat_scratch" not in flags:
         effects.append(Effect.ATOMIC if "atomic" in flags else Effect.STORE)
     return effects
@@ -100,9 +100,8 @@ def effects_of(op: Op, counter: str) -> list[Effect]:
 
 def wait_for(flights: Mapping[str, Flight]) -> Wait:
     """Return the weakest wait that covers one access of each of these counters."""
-    return Wait(
-        **{name: min(max(own.age, 0), MAX_COUNT[name] - 1) for name, own in flights.items()}
-    )
+    ages = {name: max(flight.age, 0) for name, flight in flights.items()}
+    return Wait(**{name: min(age, MAX_COUNT[name] - 1) for name, age in ages.items()})
 
 
 class Counter:

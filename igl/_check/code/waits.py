@@ -100,7 +100,7 @@ class CounterScan:
             return
         if gws := self._in_flight("lgkmcnt", Effect.GWS):
             self._await_gws(gws, op)
-        raised = dict(counters_of(op, self._flat_reaches_lds))
+        raised = counters_of(op, self._flat_reaches_lds)
         early: dict[str, tuple[Flight, str]] = {}
         for name, counter in self._counters.items():
             if counter.busy and (conflicts := self._conflicts(op, name, bool(raised.get(name)))):

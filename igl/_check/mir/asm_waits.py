@@ -8,6 +8,7 @@ from functools import reduce
 from itertools import zip_longest
 from operator import or_
 
+from igl._check.code.counters import counters_of
 from igl._check.mir.accesses import effects
 from igl._formats.mir.model import Block, Instruction
 from igl._formats.mir.ops import FunctionOps, is_unreadable
@@ -45,14 +46,14 @@ def exposures(code: FunctionOps, orders: Orders, *, fences_wait: bool) -> dict[E
     waits = (op.wait for ops in code.ops.values() for op in ops if op.wait)
     if not code.in_asm and not any(any(wait.counts().values()) for wait in waits):
         return found  # Each wait is for everything, and llc sees every load.
-    for name, flag in (("vmcnt", "vm_cnt"), ("lgkmcnt", "lgkm_cnt")):
-        for exposure in _HandWrittenWaits(code, name, flag, fences_wait).run(orders):
+    for name in ("vmcnt", "lgkmcnt"):
+        for exposure in _HandWrittenWaits(code, name, fences_wait).run(orders):
             found[exposure] = found.get(exposure, 0) + 1
     return found
 
 
 class _HandWrittenWaits:
-    def __init__(self, code: FunctionOps, name: str, flag: str, fences_wait: bool) -> None:
+    def __init__(self, code: FunctionOps, name: str, fences_wait: bool) -> None:
         self._code, self._name = code, name
         self._bits: dict[Op, int] = {}
         self._limits: dict[Op, int] = {}
@@ -65,7 +66,7 @@ class _HandWrittenWaits:
                     self._limits[op] = op.wait.counts()[name]
                 elif fences_wait and op.opcode.name in _FENCES:
                     self._limits[op] = 0
-                elif flag in op.opcode.flags or is_unreadable(op):
+                elif name in counters_of(op) or is_unreadable(op):
                     self._note(instruction, op)
         self._depth = max(self._limits.values(), default=0) + 1
 
@@ -121,9 +122,7 @@ class _HandWrittenWaits:
         return state
 
     def _issue(self, op: Op, state: _Outstanding) -> _Outstanding:
-        flags = op.opcode.flags
-        in_memory = "lgkm_cnt" not in flags and ("load" in flags or "store" in flags)
-        if not in_memory and "ds" not in flags:
+        if not counters_of(op).get(self._name):
             return _Outstanding(state.queue, state.unordered | self._bits[op])
         queue = (self._bits[op], *state.queue)
         if len(queue) > self._depth:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from igl._dag.regions import Region
 from igl._formats.mir.model import Function
 from igl._formats.mir.ops import hand_written_ops
+from igl._target.counters import COUNTERS
 
 
 @dataclass(eq=False, repr=False)
@@ -43,7 +44,8 @@ def find_guards(function: Function, regions: list[Region]) -> dict[Region, Guard
 
     guards, paused = list(count_guards(code)), []
     if code.in_asm:
-        paused = [*result_guards(code), *padding_guards(code, regions)]
+        paused = [guard for counter in COUNTERS for guard in result_guards(code, counter)]
+        paused += padding_guards(code, regions)
         for rule in (full_barriers, register_guards, memory_guards):
             guards += [guard for region in regions for guard in rule(code, region.nodes)]
         if carried := carried_registers(code):
@@ -61,12 +63,12 @@ def find_guards(function: Function, regions: list[Region]) -> dict[Region, Guard
         if guard.pred is guard.succ or guard.pred not in places or guard.succ not in places:
             continue
         (region, pred), (other, succ) = places[guard.pred], places[guard.succ]
-        own = found[region]
-        if region is other and (pred, succ) not in own.reasons:
-            own.reasons[pred, succ] = guard.reason
+        kept = found[region]
+        if region is other and (pred, succ) not in kept.reasons:
+            kept.reasons[pred, succ] = guard.reason
             if index < len(paused):
                 all_hints = hints[region]
                 between = all_hints[bisect_right(all_hints, pred) : bisect_left(all_hints, succ)]
-                own.barriers.update(between[:1] if pred in own.pauses else ())
-                own.barriers.update(between[-1:] if succ in own.pauses else ())
+                kept.barriers.update(between[:1] if pred in kept.pauses else ())
+                kept.barriers.update(between[-1:] if succ in kept.pauses else ())
     return found

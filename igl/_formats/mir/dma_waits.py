@@ -24,6 +24,7 @@ from igl._formats.mir.overwrites import Overwrites
 from igl._formats.mir.pointers import Pointers
 from igl._formats.mir.ranges import PointerRange
 from igl._formats.mir.rings import MAX_STAGES, Ring
+from igl._target.counters import InFlight, youngest
 from igl._target.op import Wait
 
 _TAG = re.compile(r", !(?:tbaa|alias\.scope|noalias|noalias\.addrspace) !\d+")
@@ -42,16 +43,16 @@ class _Flight(NamedTuple):
     turns: int = 0
 
 
-_Flights = Mapping[_Flight, int]  # The fewest DMAs that have been issued after each.
+_Flights = Mapping[_Flight, float]  # The age of each, in which only DMAs count.
 _Lists = frozenset[tuple[Instruction, ...]]  # Those that llc may have. Empty if they are too many.
 
 
 def with_dma_waits(module: Module) -> tuple[Source, list[Instruction]]:
     """Return a source in which such accesses wait, and those that have lost their tags for it.
 
-    Where it is enough, an access loses only its size, and so waits for its own scope alone.
+    Where it is enough, an access loses only its size, and so waits for its scope alone.
     """
-    if not any("lds_dma" in own.opcode.flags for own, _ in module.parsed.lines.values()):
+    if not any("lds_dma" in part.opcode.flags for part, _ in module.parsed.lines.values()):
         return module.source, []
     lines, untagged = list(module.source.lines), []
     for function in module.functions:
@@ -60,7 +61,8 @@ def with_dma_waits(module: Module) -> tuple[Source, list[Instruction]]:
             lines[access.line] = (
                 _SIZE.sub("unknown-size", line) if is_listed else _TAG.sub("", line)
             )
-            untagged += [access] * (not is_listed)
+            if not is_listed:
+                untagged.append(access)
     is_same = lines == list(module.source.lines)
     return module.source if is_same else Source(module.source.path, "\n".join(lines)), untagged
 
@@ -108,9 +110,9 @@ class _Analysis:
         count, fences_wait = len(self._parts), fences_cover_lds(self._function)
         none: _Flights = {}
         exposed: dict[Instruction, tuple[int, _Flights]] = {}
-        # The back edges to a block lead through a node of their own, `count` further on.
+        # The back edges to a block lead through an extra node, `count` further on.
         edges = [
-            [to + count * self._dominates(to, block) for to in targets]
+            [to + count if self._dominates(to, block) else to for to in targets]
             for block, targets in enumerate(self._successors)
         ] + [[block] for block in range(count)]
         # In a cycle with several entries, no edge is a back edge, so turns cannot be counted.
@@ -119,22 +121,23 @@ class _Analysis:
 
         def aged(flights: _Flights, header: int) -> _Flights:
             older = ({self._aged(flight, header): later} for flight, later in flights.items())
-            return reduce(_either, older, none)
+            return reduce(youngest, older, none)
 
         def transfer(node: int, flights: _Flights) -> _Flights:
             if node >= count:
                 return aged(flights, node - count)
+            dmas = InFlight("vmcnt", flights)
             for part in self._parts[node]:
                 if "lds_dma" in part.opcode.flags:
-                    flights = {flight: later + 1 for flight, later in flights.items()}
-                    flights = {**flights, _Flight(part, node): 0}
-                elif flights and (left := _left_in_flight(part, fences_wait)) is not None:
-                    flights = {flight: later for flight, later in flights.items() if later < left}
-                elif flights and _TAG.search(part.text) and may_access_lds(part):
-                    exposed[part] = node, flights
+                    dmas.issue([_Flight(part, node)], in_order=True)
+                elif dmas.issues and (left := _left_in_flight(part, fences_wait)) is not None:
+                    dmas.wait(left)
+                elif dmas.issues and _TAG.search(part.text) and may_access_lds(part):
+                    exposed[part] = node, dmas.ages()
+            flights = dmas.ages()
             return aged(flights, _LOST) if flights and is_tangled(node) else flights
 
-        propagate(dict.fromkeys(range(count), none), edges.__getitem__, transfer, _either)
+        propagate(dict.fromkeys(range(count), none), edges.__getitem__, transfer, youngest)
         return exposed
 
     @cached_property
@@ -179,7 +182,7 @@ class _Analysis:
             self._ring(label).are_apart(
                 written,
                 accessed,
-                flight.turns * (header == flight.loop),
+                flight.turns if header == flight.loop else 0,
                 at_entry=not self._dominates(header, flight.block),
             )
             for header, label in self._headers.items()
@@ -192,32 +195,28 @@ class _Analysis:
         that points into the access's variable under its only name."""
         scope, names = _scope(dma), [*self._function.ir.variables.values()]
         heads = {
-            next((own[: n + 1] for n, first in enumerate(own) if _scope(first) == scope), ())
-            for own in lists
+            next((dmas[: n + 1] for n, first in enumerate(dmas) if _scope(first) == scope), ())
+            for dmas in lists
         }
-        peers = [own for dmas in self._dmas for own in dmas if _scope(own) == scope]
-        written = [operand for own in peers for operand in own.memory if operand.store]
-        objects = {self._pointers.objects(own.value) for own in (*written, *access.memory)}
+        peers = [peer for dmas in self._dmas for peer in dmas if _scope(peer) == scope]
+        written = [operand for peer in peers for operand in peer.memory if operand.store]
+        objects = {self._pointers.objects(operand.value) for operand in (*written, *access.memory)}
         is_one = len(objects) == 1 and sum(map(names.count, objects.pop() or ())) == 1
         return len(heads) == 1 and () not in heads and is_one
 
 
 def _scope(dma: Instruction) -> tuple[str, str] | None:
-    return next(((own.scopes, own.noalias) for own in dma.memory if own.store and own.scopes), None)
+    stores = (operand for operand in dma.memory if operand.store and operand.scopes)
+    return next(((store.scopes, store.noalias) for store in stores), None)
 
 
 def _with_listed(lists: _Lists, dma: Instruction) -> _Lists:
     scope = _scope(dma)
-    return frozenset(own if scope in (None, *map(_scope, own)) else (*own, dma) for own in lists)
+    return frozenset(old if scope in (None, *map(_scope, old)) else (*old, dma) for old in lists)
 
 
 def _either_list(first: _Lists, second: _Lists) -> _Lists:
     return first | second if first and second and len(first | second) <= _MAX_LISTS else frozenset()
-
-
-def _either(first: _Flights, second: _Flights) -> _Flights:
-    lower = {flight: min(later, second.get(flight, later)) for flight, later in first.items()}
-    return {**second, **lower}
 
 
 def _extent(operand: MemOperand) -> PointerRange:

@@ -11,6 +11,7 @@ from functools import reduce
 
 from igl._base.errors import IglError
 from igl._formats.mir.model import Function, Instruction, Module, Stage
+from igl._target.counters import opcode_counters
 from igl._target.op import Wait
 
 _STOP_EARLIER = "stop llc earlier: -stop-before=machine-scheduler, or -stop-before=postmisched"
@@ -18,7 +19,6 @@ _STOP_EARLIER = "stop llc earlier: -stop-before=machine-scheduler, or -stop-befo
 _WRITTEN = re.compile(r"call void @llvm\.amdgcn\.s\.(waitcnt|nop)\(i\d+ (?:\w+ )*(-?\d+)\)")
 _FROM_FENCES = ("S_WAITCNT_soft", "S_WAITCNT_lds_direct")
 _FROM_LAST_PASSES = ("S_CLAUSE", "S_DELAY_ALU", "S_WAIT_KMCNT")  # On GPUs that igl does not model.
-_COUNTERS = {"vmcnt": "vm_cnt", "lgkmcnt": "lgkm_cnt"}
 
 
 def stage_of(function: Function) -> Stage:
@@ -102,7 +102,7 @@ def _missing_waits(function: Function) -> int:
             missing.add(part)
         if name == "S_WAITCNT" or "call" in flags:
             done = set(Wait.from_simm16(part.operands[0].value or 0).counts())
-        counters = [counter for counter, flag in _COUNTERS.items() if {flag, "load"} <= flags]
+        counters = opcode_counters(part.opcode) if "load" in flags else {}
         results = {(c, unit) for c in counters for o, unit in units if o.is_def and not o.implicit}
         return frozenset(results.union(pair for pair in loading if pair[0] not in done))
 

@@ -49,8 +49,6 @@ class Body(NamedTuple):
     link_start: Ints  # Op n has links[link_start[n] : link_start[n + 1]].
     links: Records[Link]
     op_start: Ints  # Likewise, the Ops of each instruction.
-    max_lgkmcnt: int
-    max_vmcnt: int
 
 
 def lower(code: list[Emitted], target: Subtarget, *, loop: bool, in_step: bool = True) -> Body:
@@ -64,15 +62,11 @@ def lower(code: list[Emitted], target: Subtarget, *, loop: bool, in_step: bool =
     readers = np.array([reader for reader, _ in found], np.int64)
     places = [emitted.place for emitted in code]
     op_start = np.searchsorted(places, np.arange(max(places, default=-1) + 2)).astype(np.int64)
-    return assemble(records(SchedClass, classes), links, readers, op_start, target)
+    return assemble(records(SchedClass, classes), links, readers, op_start)
 
 
 def assemble(
-    classes: Records[SchedClass],
-    links: Records[Link],
-    readers: Ints,
-    op_start: Ints,
-    target: Subtarget,
+    classes: Records[SchedClass], links: Records[Link], readers: Ints, op_start: Ints
 ) -> Body:
     """Return the body in which each link belongs to the Op beside it in `readers`."""
     binding = (links["delay"] > 1) | (links["wait_states"] > 0) | (links["counter"] != NO_COUNTER)
@@ -86,7 +80,7 @@ def assemble(
         links["source"] % max(1, len(reach)),
         np.maximum(links["wait_states"] + 1, links["delay"]),
     )
-    return Body(classes, reach, link_start, links, op_start, target.max_lgkmcnt, target.max_vmcnt)
+    return Body(classes, reach, link_start, links, op_start)
 
 
 def accumulator(op: Op) -> Registers:

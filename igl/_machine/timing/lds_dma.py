@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from igl._dag.alias import AliasFacts, may_alias
 from igl._formats.mir.model import Function, Instruction
+from igl._target.counters import opcode_counters
 
 _GROUPS = 31  # Any further ones share their bits.
 _MOST_MARKS = 16  # That LLVM keeps track of.
@@ -48,15 +49,17 @@ def marked_count(function: Function, wait: Instruction) -> int | None:
     Where paths join, it follows the one from furthest down, which in a loop is the back edge.
     """
     marks, accesses = (wait.operands[0].value or 0) + 1 if wait.operands else 1, 0
-    block = next(own for own in function.blocks if wait in own.instructions)
+    block = next(block for block in function.blocks if wait in block.instructions)
     above = block.instructions[: block.instructions.index(wait)]
     for _ in range(min(marks + 1, _MOST_MARKS) * len(function.blocks)):
         for part in (part for whole in above[::-1] for part in whole.members or (whole,)):
-            marks -= part.opcode.name == "ASYNCMARK"
+            if part.opcode.name == "ASYNCMARK":
+                marks -= 1
             if not marks:
                 return accesses
-            accesses += "vm_cnt" in part.opcode.flags
-        if not (sources := [own for own in function.blocks if block.number in own.successors]):
+            if "vmcnt" in opcode_counters(part.opcode, cache_controls=False):
+                accesses += 1
+        if not (sources := [pred for pred in function.blocks if block.number in pred.successors]):
             break
         block, above = sources[-1], sources[-1].instructions
     return None

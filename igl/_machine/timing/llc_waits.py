@@ -27,6 +27,8 @@ from igl._machine.timing.issue import (
 )
 from igl._machine.timing.sched_class import (
     LDS,
+    MAX_LGKMCNT,
+    MAX_VMCNT,
     META,
     MFMA,
     NOP,
@@ -86,14 +88,14 @@ def walk(body: Body, order: Ints, trace: Trace, lap: int, start: int, stop: int)
     for position in range(start, stop):
         node = np.uint64(order[np.uint64(position)])
         for number in range(op_start[node], op_start[node + np.uint64(1)]):
-            own, row = np.uint64(number), np.uint64(base + number)
-            op, first, end = classes[own], body.link_start[own], body.link_start[own + np.uint64(1)]
+            at, row = np.uint64(number), np.uint64(base + number)
+            op, first, end = classes[at], body.link_start[at], body.link_start[at + np.uint64(1)]
             lgkm, vm, slots = _needs(op, links, first, end, state, states, base)
             vm = max(vm, _awaited_dma(op, classes, accesses, state))
             if op.kind == WAIT and op.verbatim:
                 state.after_wait = 0
             if lgkm > state.lgkm_seen or vm > state.vm_seen or (op.kind == WAIT and not op.soft):
-                _wait(state, accesses, lgkm, vm, body.max_lgkmcnt, body.max_vmcnt)
+                _wait(state, accesses, lgkm, vm)
                 state.after_wait = op.kind == WAIT and not op.verbatim
             state.nops = state.split = 0
             if op.kind != META and op.kind != WAIT:
@@ -108,7 +110,7 @@ def walk(body: Body, order: Ints, trace: Trace, lap: int, start: int, stop: int)
                     issue(part, number, time, wave, units, queue, accesses)
                     _count(part, state)
                 state.slots += state.nops
-                state.horizon = max(state.horizon, wave.now - 1 + body.reach[own])
+                state.horizon = max(state.horizon, wave.now - 1 + body.reach[at])
                 if LDS <= op.kind <= VMEM:
                     done = completed(accesses, wave.lgkm_sent, wave.vm_sent).until
                     state.horizon = max(state.horizon, done)
@@ -189,20 +191,13 @@ def _awaited_dma(
 
 
 @inlined
-def _wait(
-    state: WalkState,
-    accesses: Records[Completion],
-    lgkm: int,
-    vm: int,
-    max_lgkmcnt: int,
-    max_vmcnt: int,
-) -> None:
+def _wait(state: WalkState, accesses: Records[Completion], lgkm: int, vm: int) -> None:
     """Issue an s_waitcnt for these accesses, or fold it into one that comes just before."""
     wave, new = state.wave, 1 - state.after_wait
     if lgkm > state.lgkm_seen:
-        state.lgkm_seen = max(lgkm, wave.lgkm_sent - max_lgkmcnt + 1)
+        state.lgkm_seen = max(lgkm, wave.lgkm_sent - MAX_LGKMCNT + 1)
     if vm > state.vm_seen:
-        state.vm_seen = max(vm, wave.vm_sent - max_vmcnt + 1)
+        state.vm_seen = max(vm, wave.vm_sent - MAX_VMCNT + 1)
     done = completed(accesses, state.lgkm_seen, state.vm_seen).until
     wave.now = max(wave.now - state.after_wait, done) + 1
     state.slots += new

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from igl._base.rounding import ceil_div
 from igl._machine.timing.emission import Emitted
-from igl._target.op import Op, Wait
+from igl._target.counters import opcode_counters
+from igl._target.op import MAX_COUNT, Op, Wait
 from igl._target.opcodes import Opcode
 from igl._target.subtarget import Subtarget
 
@@ -20,6 +21,7 @@ SIMDS, SIMDS_PER_PORT = 4, 2  # A compute unit's SIMDs share its LDS ports in pa
 VALU, TRANS, PACKED, SPLITTABLE, MFMA, LDS, SMEM, VMEM = range(8)
 SALU, BRANCH, BARRIER, WAIT, NOP, META = range(8, 14)
 NO_WAIT = 1 << 20  # More accesses than are ever outstanding.
+MAX_LGKMCNT, MAX_VMCNT = MAX_COUNT["lgkmcnt"], MAX_COUNT["vmcnt"]
 
 _SPLITTABLE = re.compile(r"V_PK_(ADD|MUL|FMA)_F32")
 _LDS_BITS = re.compile(r"_[BUIF](\d+)")
@@ -86,16 +88,13 @@ def sched_classes(
 
     @cache
     def classify(variant: _Variant) -> SchedClass:
-        opcode, groups = variant.opcode, variant.dma_groups
-        if variant.wait:
-            found = _of_wait(variant.wait, opcode, target)
-        else:
-            found = _of_opcode(variant, target)
+        opcode, wait, groups = variant.opcode, variant.wait, variant.dma_groups
+        found = _of_wait(wait, opcode) if wait else _of_opcode(variant, target)
         if in_step and found.kind in (LDS, VMEM):
             sharers = SIMDS_PER_PORT if found.kind == LDS else SIMDS
             found = found._replace(busy=found.busy * sharers)
-        own, awaited = (groups, 0) if "lds_dma" in opcode.flags else (0, groups)
-        return found._replace(verbatim=variant.verbatim, dma_group=own, awaited_dma=awaited)
+        group, awaited = (groups, 0) if "lds_dma" in opcode.flags else (0, groups)
+        return found._replace(verbatim=variant.verbatim, dma_group=group, awaited_dma=awaited)
 
     return [classify(_variant(item, target)) for item in code]
 
@@ -125,11 +124,8 @@ def _variant(item: Emitted, target: Subtarget) -> _Variant:
     )
 
 
-def _of_wait(wait: Wait, opcode: Opcode, target: Subtarget) -> SchedClass:
-    lgkmcnt, vmcnt = (
-        NO_WAIT if count is None or count >= most else count
-        for count, most in ((wait.lgkmcnt, target.max_lgkmcnt), (wait.vmcnt, target.max_vmcnt))
-    )
+def _of_wait(wait: Wait, opcode: Opcode) -> SchedClass:
+    lgkmcnt, vmcnt = (NO_WAIT if count is None else count for count in (wait.lgkmcnt, wait.vmcnt))
     return SchedClass(WAIT, lgkmcnt=lgkmcnt, vmcnt=vmcnt, soft=opcode.name != "S_WAITCNT")
 
 
@@ -139,17 +135,18 @@ def _of_opcode(variant: _Variant, target: Subtarget) -> SchedClass:
     if "meta" in flags:
         return SchedClass(META, 0, 0, 0)
     # The latencies are those of a pointer chase, which includes the issue slot of the wait.
+    raised = opcode_counters(variant.opcode, flat_reaches_lds=False)
     if "ds" in flags:
         return _of_lds(name, "store" in flags, target)
-    if "smrd" in flags:
+    if "lgkmcnt" in raised:
         latency = passes(target.scalar_latency) - 1
-        return SchedClass(SMEM, 1, latency, lgkmcnt=target.max_lgkmcnt - 1)
-    if flags & {"mubuf", "mtbuf", "flat", "image"}:
+        return SchedClass(SMEM, 1, latency, lgkmcnt=MAX_LGKMCNT - 1)
+    if "vmcnt" in raised:
         return _of_global(variant, target)
     if "valu" in flags or name.startswith("V_"):
         return _of_vector(variant, target)._replace(
             before_access=passes(target.access_after_valu),
-            before_scalar=passes(target.scalar_after_valu) * variant.writes_sgpr,
+            before_scalar=passes(target.scalar_after_valu) if variant.writes_sgpr else 0,
         )
     if name == "S_NOP":
         return SchedClass(NOP, (variant.simm16 & 15) + 1, slots=(variant.simm16 & 15) + 1)
@@ -199,9 +196,7 @@ def _of_lds(name: str, writes: bool, target: Subtarget) -> SchedClass:
         busy = passes(dwords * target.lds_read_per_dword)
         slots, backlog = 1, target.lds_queue * busy
     latency = passes(target.lds_latency) - 1 + max(0, busy - 1)
-    return SchedClass(
-        LDS, busy, latency, slots, backlog, lgkmcnt=target.max_lgkmcnt - 1, dwords=dwords
-    )
+    return SchedClass(LDS, busy, latency, slots, backlog, lgkmcnt=MAX_LGKMCNT - 1, dwords=dwords)
 
 
 def _of_global(variant: _Variant, target: Subtarget) -> SchedClass:
@@ -212,7 +207,7 @@ def _of_global(variant: _Variant, target: Subtarget) -> SchedClass:
         passes(dwords * target.address_per_dword),
         passes(target.scratch_latency if variant.scratch else target.global_latency) - 1,
         backlog=passes(target.address_backlog),
-        vmcnt=target.max_vmcnt - 1,
+        vmcnt=MAX_VMCNT - 1,
         dwords=dwords,
         streamed=variant.streamed and not variant.scratch,
     )

@@ -14,6 +14,7 @@ from functools import cache
 from typing import NamedTuple
 
 from igl._opt.form.shape import PADDING
+from igl._target.counters import InFlight, counters, waits_for
 from igl._target.op import MAX_COUNT, Op
 
 
@@ -90,18 +91,6 @@ def effects(op: Op) -> Effect:
     return found | Effect.LDS if "lds_dma" in flags else found
 
 
-def counters(op: Op) -> dict[str, bool]:
-    """Map the counters that an Op raises to whether it completes in order there."""
-    flags = op.opcode.flags
-    if _is_generic(op):
-        return {"vmcnt": False, "lgkmcnt": False}
-    if "vm_cnt" in flags:
-        return {"vmcnt": not flags.isdisjoint(("load", "store"))}
-    if "lgkm_cnt" in flags:
-        return {"lgkmcnt": "ds" in flags and Effect.FENCE not in effects(op)}
-    return {}
-
-
 def _is_generic(op: Op) -> bool:
     return "flat" in op.opcode.flags and op.opcode.flags.isdisjoint(("flat_global", "flat_scratch"))
 
@@ -151,12 +140,14 @@ def _needs_wait(
 
 def _completed_at(ops: Sequence[Op], index: int, counter: str, in_order: bool) -> int | None:
     """Return the position of the wait that covers an access, counting on through iterations."""
-    if not any(op.wait and counter in op.wait.counts() for op in ops):
+    if all(waits_for(op, counter) is None for op in ops):
         return None
-    later = 0
+    flight = InFlight[int](counter)
+    flight.issue([index], in_order=in_order)
     for at in range(index + 1, (MAX_COUNT[counter] + 2) * len(ops)):
         op = ops[at % len(ops)]
-        if op.wait and op.wait.counts().get(counter, later + 1) <= later:
+        flight.wait(waits_for(op, counter))
+        if not flight.issues:
             return at
-        later += in_order and counters(op).get(counter, False)
+        flight.issue((), in_order=counters(op).get(counter, False))
     return None

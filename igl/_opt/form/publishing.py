@@ -8,8 +8,9 @@ from operator import or_
 from igl._formats.asm.flow import propagate, reverse
 from igl._formats.asm.model import AsmFunction
 from igl._formats.asm.uniformity import uniform_code
-from igl._opt.form.memory import Effect, Sharing, counters, effects
+from igl._opt.form.memory import Effect, Sharing, effects
 from igl._opt.form.shape import LoopShape
+from igl._target.counters import counters
 from igl._target.op import Op
 from igl._target.subtarget import Subtarget
 

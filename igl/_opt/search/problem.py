@@ -104,7 +104,7 @@ class _CyclicBody:
         readers = np.repeat(np.arange(len(code)), np.diff(body.link_start))
         readers = np.append(readers, np.array([reader for reader, _, _ in done], np.int64))
         links = concatenate(body.links, records(Link, more))
-        self._body = assemble(classes, links, readers, body.op_start, target)
+        self._body = assemble(classes, links, readers, body.op_start)
         self._node = np.array([item.place for item in code], np.int64)
         self._readers = np.repeat(np.arange(len(code)), np.diff(self._body.link_start))
 

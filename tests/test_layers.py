@@ -87,3 +87,18 @@ def test_help_lists_every_command_and_imports_none():
     modules = (PACKAGE / "_frontends" / "cli" / "commands").glob("[a-z]*.py")
     assert set(re.findall(r"^  ([a-z]+)  ", done.stdout, re.M)) == {path.stem for path in modules}
     assert "click" in done.stderr and "numpy" not in done.stderr
+
+
+def test_checkers_and_producers_do_not_share_a_model():
+    def users(*modules):
+        return {
+            path.relative_to(PACKAGE).as_posix()
+            for path in PACKAGE.glob("_*/**/*.py")
+            if any(name.startswith(modules) for name in imported_names(path))
+        }
+
+    producers = users("igl._target.counters", "igl._target.hazard")
+    checkers = users("igl._check.code.counters", "igl._check.code.hazards")
+    judges = ("_check/", "_machine/execution/")
+    assert producers and not [path for path in producers if path.startswith(judges)]
+    assert checkers and not [path for path in checkers if not path.startswith(("_check/", "_opt/"))]

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from igl._check.code.counters import counters_of
 from igl._check.mir.asm_waits import Orders
 from igl._check.mir.pairing import Pairing, ViolationReporter
 from igl._check.mir.violation import Violation
@@ -107,17 +108,11 @@ def _reaches_a_signal(lines: Mapping[Block, list[_Effect]], counter: str, fences
                 is_open &= any(wait.counts().get(counter) != 0 for wait in waits)
             elif opcode.name == "ATOMIC_FENCE":
                 is_open &= not (fences and (counter == "lgkmcnt" or releases(part)))
-            is_open |= _counter_of(opcode, counter)
+            is_open |= counter in counters_of(Op(opcode, part.text, part.line))
         onward = set(block.successors) - entered if is_open else set()
         entered |= onward
         work += [(blocks[number], True) for number in onward]
     return False
-
-
-def _counter_of(opcode: Opcode, counter: str) -> bool:
-    if counter == "lgkmcnt":
-        return "lgkm_cnt" in opcode.flags and "lds_dma" not in opcode.flags
-    return "vm_cnt" in opcode.flags and ("load" in opcode.flags or "store" in opcode.flags)
 
 
 def _overtakes(opcode: Opcode, counter: str) -> bool:
@@ -182,9 +177,8 @@ class _LlcWaits:
         """Update `loading`, and return the Op's line if it matters."""
         flags = op.opcode.flags
         part = next((member for member in whole.members if member.line == op.line), whole)
-        counted = _counter_of(op.opcode, self._counter)
-        is_generic = "flat" in flags and "flat_global" not in flags and "flat_scratch" not in flags
-        in_order = counted and not is_generic and "smrd" not in flags
+        raised = counters_of(op)
+        counted, in_order = self._counter in raised, raised.get(self._counter, False)
         limit = self._limit(part, op, in_order, loading)
         if limit == 0 or (limit and _UNORDERED not in loading):
             for register in [register for register, depth in loading.items() if depth >= limit]:

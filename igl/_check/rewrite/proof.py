@@ -226,7 +226,7 @@ def _repeated(runs: Sequence[Run], trips: int) -> list[Run]:
 
 def _depth(ops: Sequence[Op]) -> int:
     """Return over how many iterations a wait can reach back."""
-    issued = Counter(name for op in ops for name, in_order in counters_of(op, True) if in_order)
+    issued = Counter(name for op in ops for name, in_order in counters_of(op).items() if in_order)
     counts = (pair for op in ops if op.wait for pair in op.wait.counts().items())
     return 1 + max((count // issued[name] for name, count in counts if issued[name]), default=0)
 

@@ -176,7 +176,7 @@ class State:
         if kinds_of(op):
             in_flight = {flight.access for flight in self.flights} - self._waited.get(guard, set())
             self.accesses[access] = Issue(op, frozenset(in_flight))
-        for counter, in_order in counters_of(op, True):
+        for counter, in_order in counters_of(op).items():
             if in_order and (guard == ALWAYS or self.skips_nothing):
                 for flight in self.flights:
                     if flight.counter == counter and flight.followers is not None:

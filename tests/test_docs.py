@@ -1,4 +1,4 @@
-"""The docs' examples run, and their generated pages are current."""
+"""The docs' examples run, their links lead somewhere, and what is generated in them is current."""
 
 import json
 import re
@@ -11,11 +11,12 @@ import pytest
 import yaml
 
 import igl
+from benchmarks import figures
 from tools import reference
 from tools.pages import blocks
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.fixture
@@ -41,8 +42,9 @@ def test_the_tutorial_runs_and_prints_what_it_shows(checkout, igl_cli):
             for piece in (piece for line in shown for piece in line.split("...")):
                 assert piece in outcome.stdout + outcome.stderr
             commands += 1
-    assert commands >= 10
-    assert Path("bmm.hsaco").read_bytes().startswith(b"\x7fELF")
+    assert commands >= 13
+    for name in ("bmm.hsaco", "gemm.hsaco"):
+        assert Path(name).read_bytes().startswith(b"\x7fELF")
 
 
 def test_the_python_example_runs(checkout, capsys):
@@ -52,14 +54,16 @@ def test_the_python_example_runs(checkout, capsys):
 
 
 def test_the_examples_of_the_format_apply(tmp_path, kernel_mir):
-    program, examples = igl.parse(kernel_mir("iree_attn")), blocks("guides/strategies.md")
+    program = igl.parse(kernel_mir("iree_attn"))
+    examples = blocks("guides/strategies.md") + blocks("reference/strategy-format.md")
+    examples = [(language, text) for language, text in examples if "orders:" not in text]
     strategies = [igl.parse_strategy(text) for language, text in examples if language == "yaml"]
     plugin = tmp_path / "plugin.py"
     plugin.write_text("".join(text for language, text in examples if language == "python"))
     strategies.append(
         igl.parse_strategy("groups: [{mask: MFMA, rules: [Apart]}]", plugins=[plugin])
     )
-    assert len(strategies) == 4
+    assert len(strategies) == 5
     for strategy in strategies:
         assert "applied" in {
             r["status"] for r in igl.schedule(program, strategy).summary["regions"]
@@ -79,8 +83,55 @@ def test_an_editor_accepts_each_shipped_strategy(strategy):
         jsonschema.validate(yaml.safe_load(strategy.text) | {"group": []}, schema)
 
 
+def prose(page):
+    return re.sub(r"^ *```.*?^ *```", "", page.read_text(encoding="utf-8"), flags=re.M | re.S)
+
+
+def links(page):
+    """Yield the file and the anchor of each link within the repository."""
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.M | re.S)
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in links(page):
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), target
+
+
+def test_an_index_lists_every_page():
+    indexes = [page for page in PAGES if page.name == "README.md"]
+    listed = {target for index in indexes for target, _ in links(index)}
+    assert set(PAGES) - listed == {ROOT / "README.md"}
+
+
+def test_the_source_names_only_pages_that_exist():
+    parts = "start|guides|reference|internals|evidence"
+    for path in ROOT.glob("igl/**/*.py"):
+        for page in re.findall(rf"docs/(?:(?:{parts})/)?[\w-]+\.md", path.read_text()):
+            assert (ROOT / page).exists(), path
+
+
+def test_each_mark_is_a_place_with_a_name_of_its_own():
+    marks = sum(prose(page).count("<!-- figures") for page in PAGES)
+    assert len({place.name for place in figures.places()}) == marks
+
+
+def test_new_figures_reach_their_place_and_the_readme(tmp_path):
+    (tmp_path / "docs/evidence").mkdir(parents=True)
+    page = tmp_path / "docs/evidence/page.md"
+    page.write_text("Above.\n<!-- figures size: python -m size -->\nOld.\n<!-- end -->\nBelow.\n")
+    (tmp_path / "README.md").write_text("| <!-- headline size -->Old.<!-- end --> |\n")
+    (place,) = figures.places(tmp_path)
+    place.fill("| a |\n\nIt is\n7.\n", "at commit abc")
+    assert page.read_text() == (
+        "Above.\n<!-- figures size: python -m size -->\n| a |\n\nIt is\n7.\n\n"
+        "<sub>From `python -m size` at commit abc.</sub>\n<!-- end -->\nBelow.\n"
+    )
+    assert figures.current_readme(tmp_path) == "| <!-- headline size -->It is 7.<!-- end --> |\n"

@@ -73,7 +73,7 @@ def _strategy_reference() -> str:
         *(
             "# Strategy reference",
             _NOTICE,
-            "[Writing strategies](../guides/strategies.md) explains the format.",
+            "[The strategy format](strategy-format.md) explains the language.",
         ),
         *("## Shipped strategies", _strategies(), "## Masks", masks, "## Rules", _rules()),
         *("## Analyses", *_analyses(), "## Keys", *_keys()),

@@ -1,4 +1,4 @@
-"""Whether what was asked for is met in the final order. See docs/guides/explain.md."""
+"""Whether what was asked for is met in the final order. See docs/reference/verdicts.md."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from igl._machine.launch import Launch
 from igl._machine.timing.bound import compute_unit_bounds
 from igl._machine.workload import KernelLoop, Workload, kernel_loop
 
-# A smaller gain is within the simulator's error, which docs/guides/simulate.md gives.
+# A smaller gain is within the simulator's error, which docs/evidence/simulator.md gives.
 LEAST_GAIN = 0.05
 _KNOWN_WITHIN = 1.5  # A latency that the user gives is taken to be right within this factor.
 

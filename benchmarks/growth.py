@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator
-from itertools import pairwise
 from pathlib import Path
 
 import click
 
 from benchmarks.tables import print_table
-from benchmarks.timing import IGL, process
+from benchmarks.timing import IGL, Usage, process
 from tools.large_region import SHAPES
 
 _SIZES = (199, 1990, 19_900)  # A region may have 20,000 instructions.
@@ -24,38 +22,35 @@ _COMMANDS = {
 }
 
 
-def _rows(folder: Path, shapes: list[str], commands: list[str]) -> Iterator[list[str]]:
-    for shape in shapes:
-        files = [
-            {"in": folder / f"{size}.mir", "out": folder / f"{size}.out.mir"} for size in _SIZES
-        ]
-        for name in commands:
-            for size, paths in zip(_SIZES, files, strict=True):
-                text = SHAPES[shape](size * 4 // 5 if "iglp0" in name else size)
-                paths["in"].write_text(text, encoding="utf-8")
-            words = _COMMANDS[name].split()
-            lines = ([word.format_map(paths) for word in words] for paths in files)
-            runs = [process([*IGL, *arguments], 2) for arguments in lines]
-            time = max(more.seconds / less.seconds for less, more in pairwise(runs))
-            memory = max(more.megabytes / less.megabytes for less, more in pairwise(runs))
-            seconds = (f"{run.seconds:.2f}" for run in runs)
-            yield [
-                f"{shape}: `{name}`",
-                *seconds,
-                f"{runs[-1].megabytes:.0f}",
-                f"{time:.1f}",
-                f"{memory:.1f}",
-            ]
+def _usage(command: str, shape: str, size: int, folder: Path) -> Usage:
+    paths = {"in": folder / "in.mir", "out": folder / "out.mir"}
+    text = SHAPES[shape](size * 4 // 5 if "iglp0" in command else size)
+    paths["in"].write_text(text, encoding="utf-8")
+
+    def line(name: str) -> list[str]:
+        return [*IGL, *(word.format_map(paths) for word in _COMMANDS[name].split())]
+
+    if command == "check":
+        process(line("schedule"), 1)
+    return process(line(command), 2)
+
+
+def _row(command: str, shapes: list[str], folder: Path) -> list[str]:
+    """Each figure is that of the shape for which it is greatest."""
+    by_size = [[_usage(command, shape, size, folder) for shape in shapes] for size in _SIZES]
+    seconds = (f"{max(usages).seconds:.2f}" for usages in by_size)
+    megabytes = max(usage.megabytes for usage in by_size[-1])
+    return [f"`{command}`", *seconds, f"{megabytes:.0f}"]
 
 
 @click.command(help=__doc__)
 @click.option("--shape", default="", help="Only the shapes whose name has this in it.")
 @click.option("--command", "commands", multiple=True, type=click.Choice(list(_COMMANDS)))
 def main(shape: str, commands: list[str]) -> None:
-    header = ("case", *(f"{size:,} (s)" for size in _SIZES), "MB", "time step", "memory step")
+    header = ("command", *(f"{size:,} instructions (s)" for size in _SIZES), "peak memory (MB)")
+    shapes = [name for name in SHAPES if shape in name]
     with tempfile.TemporaryDirectory() as folder:
-        shapes = [name for name in SHAPES if shape in name]
-        print_table(header, _rows(Path(folder), shapes, list(commands or _COMMANDS)))
+        print_table(header, (_row(name, shapes, Path(folder)) for name in commands or _COMMANDS))
 
 
 if __name__ == "__main__":

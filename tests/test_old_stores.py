@@ -77,7 +77,7 @@ def test_a_right_entry_applies(name, route):
         ("gfx908-barrier", "mir-rewritten", "barrier-drain"),
         ("waves-leave-apart", "assembly", "global_load"),
         ("waves-leave-apart", "mir-rewritten", "cannot be proved again"),
-        ("lds-acquire", "assembly", "with a trip count"),
+        ("lds-acquire", "assembly", "has risen above"),
         ("lds-acquire", "mir-rewritten", "cannot be proved again"),
         ("bare-barrier", "mir", "in flight at a barrier"),
     ],

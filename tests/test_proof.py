@@ -117,13 +117,13 @@ def test_a_load_is_complete_before_another_wave_may_overwrite_it(given, moved, w
 def test_the_epilogue_may_reuse_what_only_a_next_iteration_would_read():
     reusing = ROTATED.replace("s_branch EXIT", "v_mov_b32_e32 v0, 0\ns_branch EXIT")
     assert prove(reusing)
-    with pytest.raises(RefusedCode, match="after the loop sees another value in v0"):
+    with pytest.raises(RefusedCode, match="after the rewritten code sees another value in v0"):
         prove(reusing, kernel(SUM, after="v_add_u32_e32 v2, v2, v0"))
 
 
 def test_a_register_that_is_read_after_the_loop_cannot_be_borrowed():
     given = kernel(SUM, after="v_add_u32_e32 v2, v2, v5")
-    with pytest.raises(RefusedCode, match="after the loop sees another value in v5"):
+    with pytest.raises(RefusedCode, match="after the rewritten code sees another value in v5"):
         prove(ROTATED, given)
 
 

@@ -35,7 +35,7 @@ def objection(kernel: KernelText, entry: Entry, has_flags: bool) -> str | None:
         return replace(module, functions=[f for f in module.functions if f.name == kernel.name])
 
     try:
-        before, after = (read_final(own, kernel.listing.target) for own in (plain, text))
+        before, after = (read_final(code, kernel.listing.target) for code in (plain, text))
         faults = (f for f in verify_module(after).faults if f.function == kernel.name)
         for problem in (*map(describe, faults), *Contract.of(before).breaches(after)):
             return problem
@@ -46,9 +46,11 @@ def objection(kernel: KernelText, entry: Entry, has_flags: bool) -> str | None:
         if is_from_mir and not has_flags and _suits_the_first_proof(without_callees(before)):
             return None
         before = without_callees(mended(Build(plain, {}), before)[1])  # The search began from that.
-        exits = {_line_below(label, before): end for label, end in loops.items()}
+        exits = {_line_below(label, before): ends for label, ends in loops.items()}
         found = difference(before, without_callees(after), exits, has_flags=has_flags)
-        return found and "its rewritten loops cannot be proved again: " * is_from_mir + found
+        if found and is_from_mir:
+            return f"its rewritten loops cannot be proved again: {found}"
+        return found
     except RefusedCode as error:
         return error.message
 
@@ -64,12 +66,13 @@ def _suits_the_first_proof(module: AsmModule) -> bool:
     return is_understood and assumed <= uniform_code(function) & under_full_exec(function)
 
 
-def _rewritten_loops(tuned: KernelText) -> Iterator[tuple[str, str]]:
-    """Yield the labels of each one's start, which is the compiler's, and of its exit."""
+def _rewritten_loops(tuned: KernelText) -> Iterator[tuple[str, list[str]]]:
+    """Yield the labels of each one's start, which is the compiler's, and of its exits."""
     start = ""
     for line in tuned.code:
         if loop := _NEW_LOOP.fullmatch(line):
-            yield tuned.numbered(start), f"{loop[1]}exit"
+            exits = [label[:-1] for label in tuned.code if label.startswith(f"{loop[1]}exit")]
+            yield tuned.numbered(start), exits
         elif line.endswith(":") and not line.startswith(".Ligl_"):
             start = line
 

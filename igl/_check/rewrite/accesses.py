@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Set
 from functools import cache
+from typing import NamedTuple
 
 from igl._check.code.counters import counters_of
-from igl._check.rewrite.paths import Flow
-from igl._formats.asm.model import AsmFunction
+from igl._check.rewrite.paths import InstructionGraph, Segment
 from igl._formats.asm.uniformity import uniform_code
 from igl._target.op import Op
 from igl._target.subtarget import Subtarget
@@ -53,13 +53,15 @@ def kinds_of(op: Op) -> Kinds:
     writes = "STORE" in name or ("store" in flags and not is_dma)
     if "flat_scratch" in flags and not is_dma:
         return frozenset({"scratch write" if writes else "scratch read"})
-    kinds = {"store" if writes else "load", *["LDS"] * is_dma}
+    kinds = {"store" if writes else "load"}
+    if is_dma:
+        kinds.add("LDS")
     if "flat" in flags and "flat_global" not in flags:
         kinds |= {"LDS", "scratch write"}
     return frozenset(kinds)
 
 
-def as_stable(op: Op, kinds: Kinds) -> Kinds:
+def _as_stable(op: Op, kinds: Kinds) -> Kinds:
     if kinds in ({"LDS"}, {"wide LDS read"}) and "store" not in op.opcode.flags:
         return frozenset({"stable LDS read"})
     return kinds - {"load"} | {"stable load"} if "load" in kinds else kinds
@@ -72,64 +74,80 @@ def holds_back(first: Kinds, second: Kinds, signals: Kinds) -> bool:
     return "other" in second or not all(map(second.isdisjoint, held))
 
 
-def among_waves(
-    function: AsmFunction, flow: Flow, header: Op, loop: Set[Op], target: Subtarget
-) -> tuple[dict[Op, Kinds], Kinds]:
-    """Return the kinds of each access, and which of "barrier" and "LDS" may tell a wave in the loop
-    of another's store."""
-    everything = function.ops()
+class AccessRules(NamedTuple):
+    """Attributes:
+    kinds: Those of each access of a function.
+    signals: Which of "barrier" and "LDS" may tell a wave in the region of another's store.
+    may_release: The function may hand memory to another workgroup.
+    """
+
+    kinds: dict[Op, Kinds]
+    signals: Kinds
+    may_release: bool
+
+    def without_flags(self) -> AccessRules:
+        """Where barriers alone order the waves, a write that may meet a read is to other bytes."""
+        kinds = {op: _as_stable(op, kinds) for op, kinds in self.kinds.items()}
+        return self._replace(kinds=kinds, signals=self.signals - {"LDS"})
+
+
+def among_waves(graph: InstructionGraph, run: Segment, target: Subtarget) -> AccessRules:
+    """Work out what other waves may do while one is in a region of the input."""
+    function, region, everything = graph.function, set(run.ops), graph.function.ops()
     kinds = {op: found for op in everything if (found := kinds_of(op))}
+    may_release = any(map(_may_release, kinds))
 
     def of_kind(kind: str) -> set[Op]:
         return {op for op in kinds if kind in kinds[op]}
 
     loads, barriers = of_kind("load"), of_kind("barrier")
     lds = of_kind("LDS") | of_kind("wide LDS read")
-    earlier, uniform = flow.leading_to(loop, everything), uniform_code(function)
-    if function.descriptor.get("tg_split") or not {header, *earlier & barriers} <= uniform:
-        return kinds, frozenset(_SIGNALLED)
+    earlier, uniform = graph.leading_to(region, everything), uniform_code(function)
+    if function.descriptor.get("tg_split") or not {run.ops[0], *earlier & barriers} <= uniform:
+        return AccessRules(kinds, frozenset(_SIGNALLED), may_release)
 
     # The waves are in step, so only what no barrier parts can run at the same time.
     def leading_to(ops: Set[Op], stops: Set[Op]) -> set[Op]:
-        return flow.leading_to(ops, [op for op in everything if op not in stops])
+        return graph.leading_to(ops, [op for op in everything if op not in stops])
 
     def apart_from(ops: Set[Op], stops: Set[Op]) -> set[Op]:
-        return uniform - leading_to(ops, stops) - flow.reached(ops, stops)
+        return uniform - leading_to(ops, stops) - graph.reached(ops, stops)
 
     stores = of_kind("store") | of_kind("other") | {op for op in loads if _sees_far(op, target)}
     writes = {op for op in lds if "store" in op.opcode.flags}
     stable = loads & apart_from(stores, barriers)
-    stable |= (lds - loads) & apart_from(writes, barriers - _overlapped(flow, lds))
-    kinds |= {op: as_stable(op, kinds[op]) for op in stable}
+    stable |= (lds - loads) & apart_from(writes, barriers - _overlapped(graph, lds))
+    kinds |= {op: _as_stable(op, kinds[op]) for op in stable}
 
-    exits = {after for op in loop for after in flow.following[op]} - loop
-    beyond, last = flow.reached(exits, barriers) - loop, loop & leading_to(exits, barriers)
+    exits = {after for op in region for after in graph.following[op]} - region
+    beyond, last = graph.reached(exits, barriers) - region, region & leading_to(exits, barriers)
 
-    def precedes(first: Set[Op], second: Set[Op]) -> bool:
-        below = flow.leading_to(second & last, last)
-        return any(below.intersection(flow.following[op]) for op in first & last)
+    def precedes(first: Set[Op], second: Set[Op], within: Set[Op]) -> bool:
+        below = graph.leading_to(second & within, within)
+        return any(below.intersection(graph.following[op]) for op in first & within)
 
     has_several_waves = function.metadata.get("max_flat_workgroup_size", 65) > 64
-    flag_follows = stores & beyond and (lds & beyond or precedes(loads, lds))
+    is_relayed = precedes(loads, lds, leading_to(last, barriers))  # By a wave that lags behind.
+    flag_follows = stores & beyond and (lds & beyond or is_relayed)
     signals = {
         "barrier": stores & earlier,
-        "LDS": stores & leading_to(loop, barriers)
-        or (has_several_waves and flag_follows and precedes(lds, loads)),
+        "LDS": stores & leading_to(region, barriers)
+        or (has_several_waves and flag_follows and precedes(lds, loads, last)),
     }
-    return kinds, frozenset(filter(signals.__getitem__, signals))
+    return AccessRules(kinds, frozenset(filter(signals.__getitem__, signals)), may_release)
 
 
-def _overlapped(flow: Flow, accesses: Set[Op]) -> Set[Op]:
+def _overlapped(graph: InstructionGraph, accesses: Set[Op]) -> Set[Op]:
     """Return the instructions at which one of these may be in flight."""
     found: set[Op] = set()
     for name in ("vmcnt", "lgkmcnt"):
-        counted = [op for op in accesses if name in dict(counters_of(op, True))]
-        drains = {op for op in flow.following if op.wait and getattr(op.wait, name) == 0}
-        found |= flow.reached(counted, drains)
+        counted = [op for op in accesses if name in counters_of(op)]
+        drains = {op for op in graph.following if op.wait and getattr(op.wait, name) == 0}
+        found.update(graph.reached(counted, drains))
     return found
 
 
-def may_release(op: Op) -> bool:
+def _may_release(op: Op) -> bool:
     """Say whether it is marked as something that may hand memory to another workgroup."""
     is_atomic = not op.opcode.flags.isdisjoint(("atomic", "atomic_ret"))
     has_scope = op.immediates.get("cpol", 0) & (_SYSTEM_OR_AGENT | _COHERENT)

@@ -2,71 +2,140 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from itertools import chain
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from igl._check.rewrite.accesses import Kinds, as_stable, holds_back
-from igl._check.rewrite.symbolic import Access, State
+from igl._check.code.counters import counters_of
+from igl._check.rewrite.accesses import AccessRules, holds_back
+from igl._check.rewrite.paths import Differs
+from igl._check.rewrite.symbolic import ALWAYS, TermId, WaveEvent
 from igl._target.op import Op
 
 _LOADS = ({"load"}, {"stable load"})
 
 
-@dataclass(frozen=True, eq=False)
+class _Counted(NamedTuple):
+    access: int | None
+    guard: TermId
+    counter: str
+    number: int | None  # Among those that complete in order, if it does.
+
+
+@dataclass
+class _Scoreboard:
+    """What may be in flight. A wait or an access that a branch may skip is not relied on."""
+
+    flights: list[_Counted] = field(default_factory=list)
+    issued: Counter[str] = field(default_factory=Counter)
+    waited: dict[TermId, set[int | None]] = field(default_factory=dict)  # By guard.
+
+    def copy(self) -> _Scoreboard:
+        return _Scoreboard(self.flights.copy(), self.issued.copy(), self.waited.copy())
+
+    def in_flight(self, guard: TermId) -> set[int | None]:
+        return {flight.access for flight in self.flights}.difference(self.waited.get(guard, ()))
+
+    def step(self, event: WaveEvent) -> None:
+        if event.op.wait:
+            self._wait(event.op.wait.counts(), event.guard)
+        for counter, in_order in counters_of(event.op).items():
+            if in_order and event.guard == ALWAYS:
+                self.issued[counter] += 1
+            number = self.issued[counter] if in_order else None
+            self.flights.append(_Counted(event.access, event.guard, counter, number))
+
+    def _wait(self, counts: dict[str, int], guard: TermId) -> None:
+        def is_covered(flight: _Counted) -> bool:
+            age = 0 if flight.number is None else self.issued[flight.counter] - flight.number
+            return flight.counter in counts and age >= counts[flight.counter]
+
+        if guard != ALWAYS:
+            left = {flight.access for flight in self.flights if not is_covered(flight)}
+            self.waited[guard] = self.waited.get(guard, set()) | (self.in_flight(ALWAYS) - left)
+        # An access under the wait's own guard has either been waited for, or has not been made.
+        self.flights = [
+            flight
+            for flight in self.flights
+            if not (guard in (ALWAYS, flight.guard) and is_covered(flight))
+        ]
+
+
+def repeated(events: Sequence[WaveEvent], laps: int) -> Iterator[WaveEvent]:
+    """Yield the events of so many laps of a loop. Each has accesses and guards of its own."""
+    period = sum(event.access is not None for event in events)
+
+    def moved(event: WaveEvent, lap: int) -> WaveEvent:
+        op, guard, access, tail = event
+        return WaveEvent(
+            op,
+            guard if guard == ALWAYS else guard + (lap << 32),
+            None if access is None else access + lap * period,
+            tail and [moved(later, lap) for later in tail],
+        )
+
+    return (moved(event, lap) for lap in range(laps) for event in events)
+
+
+def reach(events: Sequence[WaveEvent]) -> int:
+    """Return after how many iterations the waits have completed an access, if they ever do."""
+    issued = Counter(
+        name for event in events for name, in_order in counters_of(event.op).items() if in_order
+    )
+    counts = (pair for event in events if event.op.wait for pair in event.op.wait.counts().items())
+    return 1 + max((-(-count // issued[name]) for name, count in counts if issued[name]), default=0)
+
+
 class AccessOrder:
-    """See `among_waves`. An access of new code takes the kinds of the one that it stands for."""
+    """The input's accesses. All its waits are taken to run, which overstates what they complete."""
 
-    kinds: dict[Op, Kinds]
-    signals: Kinds
-    may_release: bool
+    def __init__(self, events: Iterable[WaveEvent], rules: AccessRules) -> None:
+        self._rules, counters = rules, _Scoreboard()
+        self._ops: list[Op] = []
+        self._in_flight: list[set[int | None]] = []
+        for event in events:
+            if event.access is not None:
+                self._ops.append(event.op)
+                self._in_flight.append(counters.in_flight(ALWAYS))
+            counters.step(event._replace(guard=ALWAYS))
 
-    def without_flags(self) -> AccessOrder:
-        """Where barriers alone order the waves, a write that may meet a read is to other bytes."""
-        kinds = {op: as_stable(op, kinds) for op, kinds in self.kinds.items()}
-        return replace(self, kinds=kinds, signals=self.signals - {"LDS"})
+    def require_kept(self, events: Iterable[WaveEvent]) -> None:
+        self._follow(events, _Scoreboard(), [], 0)
 
-    def faults(self, old: State, new: State, *, waits: bool) -> Iterator[str]:
-        """Each check counts on those before it, so ask only for the first fault."""
-        found = chain(self._unmatched(old, new), self._overtaken(old, new))
-        return chain(found, self._lost_waits(old, new)) if waits else found
+    def _follow(
+        self, events: Iterable[WaveEvent], counters: _Scoreboard, passed: list[int], ahead: int
+    ) -> None:
+        """The accesses made so far are those below `ahead`, but for the `passed` ones."""
+        for event in events:
+            if event.tail is not None:
+                self._follow(event.tail, at_exit := counters.copy(), passed.copy(), ahead)
+                if at_exit.flights:
+                    raise Differs("an access is still in flight after the rewritten code")
+            elif (access := event.access) is not None:
+                passed += range(ahead, access + 1)
+                ahead, place = max(ahead, access + 1), passed.index(access)
+                self._require_free(access, passed[:place], counters.in_flight(event.guard))
+                del passed[place]
+            counters.step(event)
 
-    def _unmatched(self, old: State, new: State) -> Iterator[str]:
-        for access, (op, _) in new.accesses.items():
-            kinds = self.kinds.get(old.accesses[access].op) if access in old.accesses else None
-            if kinds is None or self.kinds.setdefault(op, kinds) != kinds:
-                yield f"`{op.text}` has other operands, or stands for no access of the input"
-        for access, (op, _) in old.accesses.items():
-            if access not in new.accesses:
-                yield f"`{op.text}` is missing"
-
-    def _overtaken(self, old: State, new: State) -> Iterator[str]:
-        places = {access: place for place, access in enumerate(new.accesses)}
-        latest: dict[Kinds, Access] = {}  # Of each kind so far, the one that now comes last.
-        for access, (op, _) in old.accesses.items():
-            kinds = self.kinds[op]
-            for earlier, other in latest.items():
-                if places[other] > places[access] and holds_back(earlier, kinds, self.signals):
-                    yield f"`{op.text}` has risen above `{old.accesses[other].op.text}`"
-            latest[kinds] = max(latest.get(kinds, access), access, key=places.__getitem__)
-
-    def _lost_waits(self, old: State, new: State) -> Iterator[str]:
-        if new.flights:
-            yield "an access is still in flight after the loop"
-        places = {access: place for place, access in enumerate(old.accesses)}
-        for access, (op, in_flight) in new.accesses.items():
-            for other in sorted(in_flight - old.accesses[access].in_flight):
-                is_earlier = other in places and places[other] < places[access]
-                if is_earlier and self._needs_wait(first := new.accesses[other].op, op):
-                    yield f"`{op.text}` no longer waits for `{first.text}`"
+    def _require_free(self, access: int, passed: list[int], in_flight: set[int | None]) -> None:
+        op, kinds = self._ops[access], self._rules.kinds
+        for earlier in map(self._ops.__getitem__, passed):
+            if holds_back(kinds[earlier], kinds[op], self._rules.signals):
+                raise Differs(f"`{op.text}` has risen above `{earlier.text}`")
+        for other in in_flight - self._in_flight[access]:
+            if other is not None and other < access and self._needs_wait(self._ops[other], op):
+                raise Differs(f"`{op.text}` no longer waits for `{self._ops[other].text}`")
 
     def _needs_wait(self, first: Op, second: Op) -> bool:
         """The LDS serves a wave in order, and the vector cache serves a workgroup in order."""
-        earlier, later = self.kinds[first], self.kinds[second]
+        kinds, signals, may_release = self._rules
+        earlier, later = kinds[first], kinds[second]
         if "ds" in first.opcode.flags & second.opcode.flags and "other" not in earlier | later:
             return False
         if earlier == later == {"load"} and "vm_cnt" in first.opcode.flags & second.opcode.flags:
-            return "LDS" in self.signals
+            return "LDS" in signals
         if earlier in _LOADS and later == {"barrier"} and "vm_cnt" in first.opcode.flags:
-            return "barrier" in self.signals or self.may_release
-        return holds_back(earlier, later, self.signals)
+            return "barrier" in signals or may_release
+        return holds_back(earlier, later, signals)

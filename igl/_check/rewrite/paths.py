@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Set
 from dataclasses import dataclass
 from itertools import pairwise
 
 from igl._formats.asm.exec_mask import under_full_exec
 from igl._formats.asm.model import AsmFunction
-from igl._target.op import Op, Register
+from igl._target.op import Op
+
+# The flag that each branch tests, and whether it is taken if that is set.
+BRANCHES = {
+    f"S_CBRANCH_{flag}{state}": (flag, state in ("1", "NZ"))
+    for flag, states in (("SCC", ("0", "1")), ("VCC", ("Z", "NZ")), ("EXEC", ("Z", "NZ")))
+    for state in states
+}
+
+_LEAVES = ("S_SETPC", "S_RFE", "S_CBRANCH_JOIN", "S_CBRANCH_G_FORK", "S_CBRANCH_I_FORK")
+_INDEXES = ("S_SET_GPR_IDX", "S_MOVREL", "V_MOVREL")
+# A hardware register, its bit that lets M0 choose registers, and the one that skips vector code.
+_MODE, _GPR_IDX_BIT, _VSKIP_BIT = 1, 27, 28
 
 
 class Differs(Exception):
@@ -16,46 +28,53 @@ class Differs(Exception):
 
 
 @dataclass(frozen=True)
-class Run:
+class Segment:
     """Instructions in an order in which each comes before all that it leads to.
 
     Attributes:
-        test: The last of them, if that decides whether another iteration follows.
-        stay, leave: Where the test leads.
-        spared: Registers that are taken to end with what an instruction gave them, or with None,
-            with what they had at the start.
+        end: The instruction at which all their paths end, unless they leave at a test.
+        tests: For each branch that may leave the run, where it then leads.
     """
 
     ops: tuple[Op, ...]
-    test: Op | None = None
-    stay: Op | None = None
-    leave: Op | None = None
-    spared: frozenset[tuple[Register, Op | None]] = frozenset()
+    end: Op
+    tests: dict[Op, Op]
 
 
-class Flow:
-    """`following[op]` has the next instruction, and for a branch that has two, then its target."""
+class InstructionGraph:
+    """Attributes:
+    following: For each instruction the next, and for a branch that has two, then its target.
+    full_exec: Those that run with every work-item active.
+    opaque: Those that may read any register, or lead to code that does, whatever they name.
+    """
 
     def __init__(self, function: AsmFunction) -> None:
+        self.function = function
         self.following: dict[Op, tuple[Op, ...]] = {}
-        for block in function.blocks:
+        self.opaque = set(filter(_hides_registers, function.ops()))
+        for index, block in enumerate(function.blocks):
+            last = block.ops[-1]
             self.following.update((op, (after,)) for op, after in pairwise(block.ops))
-            self.following[block.ops[-1]] = tuple(
-                function.blocks[n].ops[0] for n in block.successors
-            )
+            self.following[last] = tuple(function.blocks[n].ops[0] for n in block.successors)
+            if "no_fallthrough" not in last.opcode.flags and index + 1 not in block.successors:
+                self.opaque.add(last)  # It runs off the function's end.
+        switches = [op for op in self.following if op.opcode.name.startswith("S_SET")]
+        for bit in (_GPR_IDX_BIT, _VSKIP_BIT):
+            clears = {op for op in switches if _may_set(op, bit) is False}
+            self.opaque.update(self.reached([op for op in switches if _may_set(op, bit)], clears))
         self.full_exec = under_full_exec(function)
         never_taken = (op for op in self.full_exec if op.opcode.name == "S_CBRANCH_EXECZ")
         self.following.update((op, self.following[op][:1]) for op in never_taken)
 
-    def reached(self, starts: Collection[Op], stops: Collection[Op]) -> set[Op]:
-        """A stop is reached, but not passed."""
-        seen, work = set(starts), list(starts)
-        while work:
-            op = work.pop()
-            new = [] if op in stops else [own for own in self.following[op] if own not in seen]
-            seen.update(new)
-            work += new
-        return seen
+    def reached(self, starts: Collection[Op], stops: Collection[Op] = ()) -> Set[Op]:
+        """The nearest come first. A stop is reached, but not passed."""
+        seen, queue = dict.fromkeys(starts), list(starts)
+        for op in queue:
+            for after in () if op in stops else self.following[op]:
+                if after not in seen:
+                    seen[after] = None
+                    queue.append(after)
+        return seen.keys()
 
     def leading_to(self, goals: Collection[Op], within: Collection[Op]) -> set[Op]:
         earlier: dict[Op, list[Op]] = {}
@@ -69,48 +88,77 @@ class Flow:
             work += new
         return seen
 
-    def runs(self, start: Op, end: Op) -> Iterator[Run]:
-        """Yield the runs from test to test that lead into the one loop before `end`, and last the
-        loop's own. Each test either stays on that way or leaves it for `end`."""
-        region = self.reached([start], {end}) - {end}
-        if not all(self.following[op] for op in region):
-            raise Differs("a path ends without reaching the code after the loop")
-        _, on_cycle = self._order(start, {end})
-        if on_cycle is None:
-            raise Differs("there is no loop")
-        staying = self.leading_to([on_cycle], region)
-        tests = {op for op in staying if not staying.issuperset(self.following[op])}
-        seen: set[Op] = set()
-        while start not in seen:
-            seen.add(start)
-            ops = self.straight(start, end, tests)
-            if len(tests.intersection(ops)) != 1 or ops[-1] not in tests:
-                raise Differs("a loop is left from within a branch")
-            stay, leave = sorted(self.following[ops[-1]], key=lambda op: op not in staying)
-            yield Run(ops, ops[-1], stay, leave)
-            start = stay
-        if start is not ops[0]:
-            raise Differs("a loop has several exits")
+    def loop_at(self, header: Op) -> Segment:
+        """Return one iteration of the natural loop."""
+        outside = self.reached([self.function.blocks[0].ops[0]], {header}) - {header}
+        return self.run(
+            header, {header}, self.leading_to([header], self.following.keys() - outside)
+        )
 
-    def straight(self, start: Op, end: Op, tests: Collection[Op] = ()) -> tuple[Op, ...]:
-        ops, on_cycle = self._order(start, {end, *tests})
+    def loop_top(self, start: Op, ends: Collection[Op]) -> Op | None:
+        """Return where the code from `start` enters a loop before it comes to one of `ends`."""
+        return self._order(start, ends, self.following)[1]
+
+    def run(self, start: Op, ends: Collection[Op], within: Collection[Op] | None = None) -> Segment:
+        """Return the code from `start` to one of `ends`. A branch out of `within` is a test."""
+        within = self.following if within is None else within
+        ops, on_cycle = self._order(start, ends, within)
         if on_cycle:
             raise Differs("a loop holds another")
-        return tuple(op for op in ops if op is not end)
+        for op in ops:
+            is_fixed = _depends_on_its_place(op) or op in self.function.distances.spans
+            if is_fixed or op in self.opaque or not self.following[op]:
+                raise Differs(f"`{op.text}` cannot be part of rewritten code")
+        edges = [(op, after) for op in ops for after in self.following[op]]
+        arrivals = {after for _, after in edges if after in ends}
+        if len(arrivals) != 1:
+            raise Differs(f"the paths from `{start.text}` do not end in one place")
+        tests = {op: after for op, after in edges if after not in within}
+        return Segment(tuple(ops), arrivals.pop(), tests)
 
-    def _order(self, start: Op, stops: Collection[Op]) -> tuple[list[Op], Op | None]:
-        """Return the reverse postorder, and an instruction on a cycle if there is one."""
+    def _order(
+        self, start: Op, ends: Collection[Op], within: Collection[Op]
+    ) -> tuple[list[Op], Op | None]:
+        """Return the reverse postorder, and the target of a back edge if there is one."""
         finished: list[Op] = []
         is_open, on_cycle = {start: True}, None
-        stack = [(start, iter(() if start in stops else self.following[start]))]
+        stack = [(start, iter(self.following[start]))]
         while stack:
             op = next(stack[-1][1], None)
             if op is None:
                 finished.append(stack.pop()[0])
                 is_open[finished[-1]] = False
+            elif op in ends or op not in within:
+                continue
             elif op not in is_open:
                 is_open[op] = True
-                stack.append((op, iter(() if op in stops else self.following[op])))
+                stack.append((op, iter(self.following[op])))
             elif is_open[op]:
                 on_cycle = op
         return finished[::-1], on_cycle
+
+
+def _may_set(op: Op, bit: int) -> bool | None:
+    """Say whether a bit of MODE may be set after an instruction, or None if it leaves it alone."""
+    name = op.opcode.name
+    if name.startswith("S_SETREG"):
+        field = op.immediates["simm16"]
+        offset, width = field >> 6 & 31, (field >> 11 & 31) + 1
+        return True if field & 63 == _MODE and offset <= bit < offset + width else None
+    if bit == _VSKIP_BIT:
+        return op.immediates.get("src0") != 0 if name == "S_SETVSKIP" else None
+    return {"S_SET_GPR_IDX_ON": True, "S_SET_GPR_IDX_OFF": False}.get(name)
+
+
+def _hides_registers(op: Op) -> bool:
+    return "call" in op.opcode.flags or op.opcode.name.startswith(_LEAVES + _INDEXES)
+
+
+def _depends_on_its_place(op: Op) -> bool:
+    """A v_mfma_ld_scale is a prefix of the next instruction."""
+    name = op.opcode.name
+    if name.startswith(("S_BRANCH", "S_CBRANCH")):
+        return name != "S_BRANCH" and name not in BRANCHES
+    return name.startswith(("S_GETPC", "V_MFMA_LD_SCALE", "S_SETVSKIP")) or "@rel" in (
+        op.symbol or ""
+    )

@@ -2,203 +2,248 @@
 
 A value is a term: a number that stands for one operation on other terms. Equal terms are equal
 values, whatever the registers that hold them and whenever they were made.
+
+A vector register has two values: one for the lanes that are active at the start, and one for the
+rest. Only MFMAs, instructions that pick lanes, and code that widens EXEC reach the second.
 """
 
 from __future__ import annotations
 
-import re
-from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache
 from typing import NamedTuple
 
 from igl._check.code.counters import counters_of
 from igl._check.rewrite.accesses import INERT, kinds_of
-from igl._check.rewrite.paths import Flow, Run
-from igl._target.op import PAIRS, Op, Register, is_vector, keeps_old_bits
+from igl._check.rewrite.identities import (
+    COPY,
+    VCCZ,
+    Dword,
+    Operation,
+    implicit_reads,
+    operations_of,
+)
+from igl._check.rewrite.paths import BRANCHES, Differs, InstructionGraph, Segment
+from igl._target.op import PAIRS, Op, Register, is_vector
 
-Term = int
-Terms = dict[Hashable, Term]
+TermId = int
 ALWAYS = -1  # The guard of what no branch can skip.
+INACTIVE = "the inactive lanes of "
 
-_VECTOR_NAME = re.compile(r"(?i)(?<![\w.$])(?:v|a|acc)(?:\d+\b|\[[^\]]*\])")
-_TAKEN_IF = re.compile(r"S_CBRANCH_(SCC|VCC|EXEC)(0|1|N?Z)")
-
-
-class Access(NamedTuple):
-    """`occurrence` tells apart accesses with the same term. Another wave may write between two."""
-
-    term: Term
-    occurrence: int
+_Mask = tuple[TermId, ...]
 
 
-class Issue(NamedTuple):
+class WaveEvent(NamedTuple):
+    """A wait, an instruction that a counter counts, or an exit test with the events of its tail.
+
+    `access` is the place, among the input's accesses, of the one that it is or stands for.
+    """
+
     op: Op
-    in_flight: frozenset[Access]
+    guard: TermId = ALWAYS
+    access: int | None = None
+    tail: list[WaveEvent] | None = None
 
 
-@dataclass
-class _Flight:
-    access: Access
-    guard: Term
-    counter: str
-    followers: int | None  # None if later accesses may overtake it.
+class TermTable(dict[Hashable, TermId]):
+    """The terms of one proof. That of a register's name is its value at the start.
+
+    Attributes:
+        all_lanes: Every work-item is active at the start.
+        input_ops: The instruction of each of the input's accesses, in their order.
+        accesses: The places of the input's accesses, by the term of their operation. Another wave
+            may write between two with the same term, so each gives a value of its own.
+        wider: For each mask that an s_and_saveexec has made, the EXEC that it narrowed.
+    """
+
+    def __init__(self, *, all_lanes: bool) -> None:
+        self.all_lanes = all_lanes
+        self.first_exec = tuple(self[half] for half in PAIRS["exec"])
+        self.input_ops: list[Op] = []
+        self.accesses: dict[TermId, list[int]] = {}
+        self.wider: dict[_Mask, _Mask] = {}
+        self.operations: dict[Op, list[Operation]] = {}
+        self._choices: dict[TermId, tuple[TermId, TermId, TermId]] = {}
+
+    def __missing__(self, parts: Hashable) -> TermId:
+        return self.setdefault(parts, len(self))
+
+    def choice(self, condition: TermId, new: TermId, old: TermId) -> TermId:
+        """Return what is `new` where the condition holds, and `old` elsewhere."""
+        if old in self._choices and self._choices[old][0] == condition:
+            old = self._choices[old][2]
+        if condition == ALWAYS or new == old:
+            return new
+        self._choices[term := self["choice", condition, new, old]] = condition, new, old
+        return term
+
+    def given(self, condition: TermId, term: TermId) -> TermId:
+        choice = self._choices.get(term)
+        return choice[1] if choice and choice[0] == condition else term
+
+    def is_within_first(self, mask: _Mask) -> bool:
+        while mask in self.wider:
+            mask = self.wider[mask]
+        return mask == self.first_exec
+
+
+def inactive(register: Register) -> Register:
+    """Name the lanes of a vector register that are not active at the start."""
+    return INACTIVE + register if is_vector(register) else register
+
+
+def picks_lanes(op: Op) -> bool:
+    return "LANE" in op.opcode.name
 
 
 @dataclass(eq=False)
-class State:
-    """One wave, after some runs.
+class WaveState:
+    """The state of a wave that runs the input, or else the new code.
 
     Attributes:
-        all_lanes: Every lane is active at the start. If not, the others are registers of their
-            own, which MFMAs read and write. Instructions that pick lanes always do.
-        exec_varies: Lanes that are active now may be inactive later, and the other way round.
-        skips_nothing: Take conditional waits and accesses to run. That overstates what is complete,
-            where otherwise it is understated.
-        decisions: The condition on which each test stays in the loop.
-        inputs: The registers whose first values have been read.
-        written: What each instruction of the last run put in each vector register.
+        accesses: Those that it has made.
     """
 
-    terms: Terms
-    all_lanes: bool
-    exec_varies: bool
-    skips_nothing: bool
-    registers: dict[Register, Term] = field(default_factory=dict)
-    accesses: dict[Access, Issue] = field(default_factory=dict)
-    decisions: list[Term] = field(default_factory=list)
-    inputs: set[Register] = field(default_factory=set)
-    written: dict[tuple[Register, Op | None], Term] = field(default_factory=dict)
-    flights: list[_Flight] = field(default_factory=list)
-    _counts: Counter[Term] = field(default_factory=Counter)
-    _waited: dict[Term, set[Access]] = field(default_factory=dict)  # By guard.
-    _widened: dict[tuple[Term, Term], Term] = field(default_factory=dict)
+    terms: TermTable
+    graph: InstructionGraph
+    is_input: bool
+    registers: dict[Register, TermId] = field(default_factory=dict)
+    accesses: set[int] = field(default_factory=set)
+    events: list[WaveEvent] = field(default_factory=list)
 
-    def copy(self) -> State:
-        return replace(
-            self,
-            registers=self.registers.copy(),
-            accesses=self.accesses.copy(),
-            decisions=self.decisions.copy(),
-            inputs=self.inputs.copy(),
-            flights=list(map(replace, self.flights)),
-            _counts=self._counts.copy(),
-            _widened=self._widened.copy(),
-        )
+    def fork(self) -> WaveState:
+        """Return a copy that has no events yet."""
+        return replace(self, registers=dict(self.registers), accesses=set(self.accesses), events=[])
 
-    def term(self, *parts: Hashable) -> Term:
-        return self.terms.setdefault(parts, len(self.terms))
-
-    def value(self, register: Register) -> Term:
-        return self.registers[register] if register in self.registers else self.term(register)
+    def value(self, dword: Dword) -> TermId:
+        return self.registers[dword] if dword in self.registers else self.terms[dword]
 
     @property
     def has_first_exec(self) -> bool:
-        return all(self.value(half) == self.term(half) for half in PAIRS["exec"])
+        return self._read(PAIRS["exec"], ALWAYS) == self.terms.first_exec
 
-    def run(self, flow: Flow, run: Run) -> None:
-        """Every instruction runs, under a guard: the ways that the branches above it must go."""
+    @property
+    def order(self) -> list[int]:
+        return [event.access for event in self.events if event.access is not None]
+
+    def differences(self, other: WaveState) -> set[Register]:
+        names = self.registers.keys() | other.registers.keys()
+        return {name for name in names if self.value(name) != other.value(name)}
+
+    def forget(self, registers: Iterable[Register]) -> None:
+        self.registers.update((name, self.terms["unknown", name]) for name in registers)
+
+    def run(self, run: Segment) -> Iterator[tuple[Op, TermId]]:
+        """Pause at each test, and yield it with the condition on which it leaves.
+
+        Every instruction runs, under a guard: the ways that the branches above it must go.
+        """
         ways: dict[Op, set[Hashable]] = {}
-        self._waited, self.written = {}, {}
-        first = {register: self.value(register) for register, _ in run.spared}
         for op in run.ops:
-            own = ways.pop(op, ())
-            guard = self.term(frozenset(own)) if ways else ALWAYS
-            following = flow.following[op]
-            if op is run.test:
-                self.decisions.append(self._condition(op, taken=run.stay is following[1]))
+            ways_here, following = ways.pop(op, ()), self.graph.following[op]
+            guard = self.terms[frozenset(ways_here)] if ways else ALWAYS
+            if op in run.tests:
+                if guard != ALWAYS:
+                    raise Differs("a loop is left from within a branch")
+                yield op, self._condition(op, guard, taken=run.tests[op] is following[1])
             elif len(following) == 2:
-                for taken, after in enumerate(following):
-                    ways.setdefault(after, set()).add(
-                        (guard, self._condition(op, taken=bool(taken)))
-                    )
+                for taken, after in zip((False, True), following, strict=True):
+                    way = guard, self._condition(op, guard, taken=taken)
+                    ways.setdefault(after, set()).add(way)
             else:
                 if op.wait:
-                    self._wait(op.wait.counts(), guard)
-                elif op.opcode.name not in INERT and not _TAKEN_IF.fullmatch(op.opcode.name):
+                    self.events.append(WaveEvent(op, guard))
+                elif op.opcode.name not in INERT and op.opcode.name not in BRANCHES:
                     self._execute(op, guard)
-                ways.setdefault(following[0], set()).update(own if ways else [ALWAYS])
-        for register, writer in run.spared:
-            self.registers[register] = self.written.get((register, writer), first[register])
+                if guard != ALWAYS:
+                    ways.setdefault(following[0], set()).update(ways_here)
 
-    def _read(self, register: Register) -> Term:
-        if register not in self.registers:
-            self.inputs.add(register)
-        return self.value(register)
+    def finish(self, run: Segment) -> None:
+        """Go past its tests."""
+        for _ in self.run(run):
+            pass
 
-    def _condition(self, op: Op, *, taken: bool) -> Term:
-        found = _TAKEN_IF.fullmatch(op.opcode.name)
-        flag, if_set = (found[1], found[2] in ("1", "NZ")) if found else (op.opcode.name, True)
-        return self.term(flag, if_set == taken, *map(self._read, op.uses))
+    def _read(
+        self, dwords: Iterable[Dword], guard: TermId, lanes: TermId = ALWAYS
+    ) -> tuple[TermId, ...]:
+        values = tuple(map(self.value, dwords))
+        if guard == lanes == ALWAYS:
+            return values
+        return tuple(self.terms.given(lanes, self.terms.given(guard, value)) for value in values)
 
-    def _execute(self, op: Op, guard: Term) -> None:
-        results = op.opcode.operand_names[: op.opcode.defs]
-        read = [name for name in op.registers if name not in results or keeps_old_bits(op)]
-        inputs = [r for name in sorted(read) for r in op.registers[name] if is_vector(r)]
-        vectors = [r for name in results for r in op.registers.get(name, ()) if is_vector(r)]
-        written = [*vectors, *(register for register in op.defs if not is_vector(register))]
-        if "LANE" in op.opcode.name or ("mfma" in op.opcode.flags and not self.all_lanes):
-            inputs += [f"the inactive lanes of {register}" for register in inputs]
-            written += [f"the inactive lanes of {register}" for register in vectors]
-        inputs += (register for register in op.uses if not is_vector(register))
-        # An instruction that picks lanes also sees those that the loop leaves inactive.
-        spelling = op.text if "LANE" in op.opcode.name else _without_vectors(op.text)
-        term = self.term(spelling, *op.immediates.values(), *map(self._read, inputs))
-        if kinds_of(op) or any(counters_of(op, True)):
-            term = self._access(op, term, guard)
-        made = {register: self.term(term, index) for index, register in enumerate(written)}
-        if guard != ALWAYS:
-            made = {r: self.term(guard, new, self._read(r)) for r, new in made.items()}
-        elif self.exec_varies or not self.has_first_exec:
-            made |= {r: self.term("masked", made[r], self._read(r)) for r in vectors}
-        if guard == ALWAYS and "exec_lo" in made:
-            self._follow_exec(op, made)
+    def _condition(self, op: Op, guard: TermId, *, taken: bool) -> TermId:
+        flag, is_taken_if_set = BRANCHES[op.opcode.name]
+        is_set = is_taken_if_set if taken else not is_taken_if_set
+        return self.terms[flag, is_set, self._read(implicit_reads(op), guard)]
+
+    def _execute(self, op: Op, guard: TermId) -> None:
+        terms, mask = self.terms, self._read(PAIRS["exec"], guard)
+        is_mfma, implicit = "mfma" in op.opcode.flags, implicit_reads(op)
+        ignores_exec, has_first_exec = is_mfma or picks_lanes(op), mask == terms.first_exec
+        lanes = ALWAYS if ignores_exec or has_first_exec else terms["lanes", mask]
+        is_wide = picks_lanes(op) or (is_mfma and not terms.all_lanes)
+        is_wide = is_wide or ("exec_lo" in implicit and not terms.is_within_first(mask))
+
+        def read(dwords: tuple[Dword, ...]) -> tuple[TermId, ...]:
+            if is_wide:
+                dwords += tuple(inactive(d) if isinstance(d, str) else d for d in dwords)
+            return self._read(dwords, guard, lanes)
+
+        if op not in terms.operations:
+            terms.operations[op] = operations_of(op)
+        made: dict[Register, TermId] = {}
+        for function, sources, results, commutes in terms.operations[op]:
+            operands = list(map(read, sources))
+            if commutes:
+                operands[:2] = sorted(operands[:2])
+            if is_mfma and not has_first_exec:
+                operands.append(read(results))
+            if function == COPY:
+                values = operands[0]
+            else:
+                term = terms[function, self._read(implicit, guard), *operands]
+                term = self._issue(op, term, guard)
+                values = tuple(terms[term, index] for index in range(len(results))) * 2
+            names = results + tuple(map(inactive, results)) if is_wide else results
+            made.update(zip(names, values, strict=False))
+        self._follow_masks(op, guard, mask, made)
+        if guard != ALWAYS or lanes != ALWAYS:
+            for name, value in made.items():
+                old = self.value(name)
+                if lanes != ALWAYS and (is_vector(name) or name.startswith(INACTIVE)):
+                    value = terms.choice(lanes, value, terms.given(guard, old))
+                made[name] = terms.choice(guard, value, old)
         self.registers.update(made)
-        self.written.update(((register, op), made[register]) for register in vectors)
 
-    def _follow_exec(self, op: Op, made: dict[Register, Term]) -> None:
+    def _follow_masks(
+        self, op: Op, guard: TermId, mask: _Mask, made: dict[Register, TermId]
+    ) -> None:
         """s_and_saveexec takes lanes away, and an s_or with its copy gives just those back."""
-        sources = [op.registers.get(name, ()) for name in ("src0", "src1")]
-        for index, half in enumerate(PAIRS["exec"]):
-            if op.opcode.name == "S_AND_SAVEEXEC_B64":
-                copy = made[op.registers["sdst"][index]]
-                self._widened[made[half], copy] = self._widened[copy, made[half]] = self.value(half)
-            elif op.opcode.name == "S_OR_B64" and all(len(own) == 2 for own in sources):
-                first, second = (self.value(own[index]) for own in sources)
-                made[half] = self._widened.get((first, second), made[half])
+        wider = self.terms.wider
+        if op.opcode.name == "S_AND_SAVEEXEC_B64" and op.registers["sdst"] != PAIRS["exec"]:
+            wider[made["exec_lo"], made["exec_hi"]] = mask
+            made.update(zip(op.registers["sdst"], mask, strict=True))
+        elif op.opcode.name == "S_OR_B64":
+            first, second = (self._read(op.registers.get(n, ()), guard) for n in ("src0", "src1"))
+            for narrow, wide in ((first, second), (second, first)):
+                if wider.get(narrow) == wide:
+                    made.update(zip(op.registers["sdst"], wide, strict=True))
+        if "vcc_lo" in made and "vcc_hi" in made:
+            made[VCCZ] = self.terms[VCCZ, made["vcc_lo"], made["vcc_hi"]]
 
-    def _access(self, op: Op, operation: Term, guard: Term) -> Term:
-        """Equal accesses give equal values only in an allowed order, which the caller checks."""
-        term = self.term(operation, guard)
-        access = Access(term, self._counts[term])
-        self._counts[term] += 1
-        if kinds_of(op):
-            in_flight = {flight.access for flight in self.flights} - self._waited.get(guard, set())
-            self.accesses[access] = Issue(op, frozenset(in_flight))
-        for counter, in_order in counters_of(op).items():
-            if in_order and (guard == ALWAYS or self.skips_nothing):
-                for flight in self.flights:
-                    if flight.counter == counter and flight.followers is not None:
-                        flight.followers += 1
-            self.flights.append(_Flight(access, guard, counter, 0 if in_order else None))
-        return self.term(access) if kinds_of(op) else term
-
-    def _wait(self, counts: Mapping[str, int], guard: Term) -> None:
-        left = [
-            flight
-            for flight in self.flights
-            if flight.counter not in counts or (flight.followers or 0) < counts[flight.counter]
-        ]
-        if guard == ALWAYS or self.skips_nothing:
-            self.flights = left
-        else:
-            done = {own.access for own in self.flights} - {own.access for own in left}
-            self._waited.setdefault(guard, set()).update(done)
-            # An access under the same guard has either been waited for, or has not been made.
-            self.flights = [f for f in self.flights if f.guard != guard or f.access not in done]
-
-
-@cache
-def _without_vectors(text: str) -> str:
-    return _VECTOR_NAME.sub("_", text)
+    def _issue(self, op: Op, operation: TermId, guard: TermId) -> TermId:
+        """An access gives what the input's gave only in an allowed order, which `order` checks."""
+        if not kinds_of(op):
+            if counters_of(op):
+                self.events.append(WaveEvent(op, guard))
+            return operation
+        places = self.terms.accesses.setdefault(self.terms["access", operation, guard], [])
+        if self.is_input:
+            places.append(len(self.accesses))
+            self.terms.input_ops.append(op)
+        access = next((place for place in places if place not in self.accesses), None)
+        if access is None:
+            raise Differs(f"`{op.text}` has other operands, or stands for no access of the input")
+        self.accesses.add(access)
+        self.events.append(WaveEvent(op, guard, access))
+        return self.terms["loaded", access]

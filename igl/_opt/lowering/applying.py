@@ -44,7 +44,7 @@ def apply_rewrites(
             resources[function.name] = replace(used, **counts)
     # The nops of a prologue or an epilogue are placed here, and mend nobody's fault.
     made, new = mended(Build(text, resources), read_final(text, module.target_id), mark="")
-    exits = {first_line(shape): exit_label(shape) for shape in loops}
+    exits = {first_line(shape): [exit_label(shape)] for shape in loops}
     for problem in filter(
         None, (*Contract.of(module).differences(new), difference(module, new, exits))
     ):

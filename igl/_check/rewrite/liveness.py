@@ -1,0 +1,68 @@
+"""Showing that the input never looks at what new code leaves different in some registers."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from typing import NamedTuple
+
+from igl._check.rewrite.identities import VCCZ, implicit_reads
+from igl._check.rewrite.paths import Differs, InstructionGraph
+from igl._check.rewrite.symbolic import INACTIVE, inactive, picks_lanes
+from igl._formats.asm.flow import propagate
+from igl._target.op import Op, Register, is_vector, keeps_old_bits
+
+_ALWAYS_LIVE = ("exec", "mode", "flat_scratch", "xnack_mask", "ttmp")
+_REST_OF_BLOCK = -1
+
+
+class _Taint(NamedTuple):
+    """A write under the region's own EXEC replaces all that differs in its lanes. One under another
+    hides it only until EXEC next changes."""
+
+    differing: frozenset[Register]
+    visible: frozenset[Register]  # Those that a read of the active lanes would see.
+    has_other_exec: bool
+
+
+def require_dead(
+    graph: InstructionGraph, start: Op, changed: Set[Register], *, has_other_exec: bool
+) -> None:
+    """Follow the changed registers through the input, from where it resumes."""
+    for register in sorted(changed):
+        if register.startswith(_ALWAYS_LIVE):
+            raise Differs(f"the rewritten code leaves another value in {register}")
+    blocks = dict(enumerate(graph.function.blocks))
+    home = blocks[_REST_OF_BLOCK] = next(block for block in blocks.values() if start in block.ops)
+
+    def transfer(index: int, taint: _Taint) -> _Taint:
+        for op in home.ops[home.ops.index(start) :] if index < 0 else blocks[index].ops:
+            taint = _after(op, taint, graph) if taint.differing else taint
+        return taint
+
+    def join(first: _Taint, second: _Taint) -> _Taint:
+        has_other_exec = first.has_other_exec or second.has_other_exec
+        return _Taint(
+            first.differing | second.differing, first.visible | second.visible, has_other_exec
+        )
+
+    visible = (name for name in changed if has_other_exec or not name.startswith(INACTIVE))
+    entry = _Taint(frozenset(changed), frozenset(visible), has_other_exec)
+    propagate({_REST_OF_BLOCK: entry}, lambda index: blocks[index].successors, transfer, join)
+
+
+def _after(op: Op, taint: _Taint, graph: InstructionGraph) -> _Taint:
+    differing, visible, has_other_exec = taint
+    is_full = op in graph.full_exec
+    sees_all_lanes = picks_lanes(op) or ("mfma" in op.opcode.flags and not is_full)
+    read = [*op.uses, *implicit_reads(op), *(op.defs if keeps_old_bits(op) else ())]
+    seen = (differing if sees_all_lanes else visible).intersection((*read, *map(inactive, read)))
+    if op in graph.opaque or op.opcode.name == "S_TRAP":
+        seen = differing
+    if seen:
+        raise Differs(f"`{op.text}` after the rewritten code sees another value in {min(seen)}")
+    written = {*op.defs, VCCZ} if "vcc_lo" in op.defs and "vcc_hi" in op.defs else set(op.defs)
+    replaces_lanes = is_full or not has_other_exec
+    differing -= {name for name in written if replaces_lanes or not is_vector(name)}
+    if "exec_lo" in written or "exec_hi" in written:
+        return _Taint(differing, differing, True)
+    return _Taint(differing, visible.difference(written, map(inactive, written)), has_other_exec)

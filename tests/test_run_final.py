@@ -167,7 +167,7 @@ def test_against_fails_on_a_user_above_its_asm_guard(igl_cli, tmp_path, name, su
             ".amdhsa_float_round_mode_32 1",
             "only rounding to the nearest",
         ),
-        ("v_mov_b32 v2, 0", "ds_swizzle_b32 v2, v0 offset:swizzle(FFT,5)", "is not supported"),
+        ("v_mov_b32 v2, 0", "ds_swizzle_b32 v2, v0 offset:swizzle(FFT,5)", "are not supported"),
         ("v_mov_b32 v2, 0", "s_memtime s[8:9]", "S_MEMTIME is not supported"),
     ],
 )

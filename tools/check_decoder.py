@@ -99,17 +99,14 @@ def _agrees(op: Op, name: str, kind: str, value: str) -> bool:
         return op.registers.get(name) == (tuple(spelled) or PAIRS.get(special, (special,)))
     if name in op.opcode.tied or (name, value) == ("op_sel_hi", "-1"):  # The assembler's filler.
         return True
-    if name not in op.immediates:  # These are not worked out.
-        return kind == "Expr" or bool(re.search(r"swizzle\(|sendmsg\(|format:", op.text))
+    if name not in op.immediates:
+        return kind == "Expr"
     if kind == "Expr":
         return "lit" in value
     if op.wait is not None:  # The operand has bits that mean nothing.
         return (op.immediates[name] - int(value)) & 0xCF7F == 0
-    # LLVM extends the sign of some short numbers, and keeps half of a 64-bit float literal.
-    ours, theirs = op.immediates[name], int(value)
-    return any(theirs - ours == step for step in (0, -1 << 16, -1 << 32, 1 << 16, 1 << 32)) or (
-        theirs % (1 << 64) == ours << 32
-    )
+    # LLVM extends the sign of some short numbers.
+    return abs(int(value) - op.immediates[name]) in (0, 1 << 16, 1 << 32, 1 << 64)
 
 
 def _run(mc: Path, cpu: str, lines: list[str], flag: str) -> str:

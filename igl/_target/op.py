@@ -17,6 +17,7 @@ MAX_COUNT = {"vmcnt": 63, "expcnt": 7, "lgkmcnt": 15}  # A wait for this many wa
 PAIRS: Mapping[str, Registers] = {
     name: (f"{name}_lo", f"{name}_hi") for name in ("vcc", "exec", "flat_scratch", "xnack_mask")
 }
+PAIR_NAMES = {pair: name for name, pair in PAIRS.items()}
 # What an implicit operand of MIR, or a flag that is named as a source, really reads.
 _STANDS_FOR: Mapping[str, Registers] = {
     "$vcc": PAIRS["vcc"],
@@ -75,7 +76,9 @@ class Op:
         uses: Every register that it reads. That includes a destination that it only changes.
         registers: Its register operands under LLVM's names, such as vdst, src0, vaddr and vdata.
         immediates: Its other operands under LLVM's names, such as simm16, offset, cbsz and dst_sel.
-            They are encoded as in MIR, and one that assembly leaves out has its default.
+            They are encoded as in MIR, and one that assembly leaves out has its default. From
+            assembly, equal bytes give equal numbers: see `asm.constants`. `src0_literal` and its
+            kin mark a `lit()` that could have been an inline constant.
         wait: What an s_waitcnt waits for.
         symbol: An operand that only the linker or the layout gives a value, as it was written:
             a branch's label, or an expression such as `callee@rel32@lo+4`.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 
 from igl._base.errors import IglError
 from igl._target.subtarget import CPUS, STAND_IN
@@ -66,24 +67,36 @@ class Opcode:
     operand_names: tuple[str, ...] = ()
     tied: Mapping[str, str] = field(default_factory=dict)
 
+    def with_tied(self, operands: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+        """Add the other of each tied pair of which only one is among the operands."""
+        whole = dict(operands)
+        for use, result in self.tied.items():
+            if result in whole:
+                whole.setdefault(use, whole[result])
+            elif use in whole:
+                whole[result] = whole[use]
+        return whole
+
 
 class Opcodes:
     """The opcode table. Equal names give the same `Opcode` object."""
 
     def __init__(self) -> None:
         self._table = Table("opcodes")
-        self._seen: dict[str, Opcode] = {}
         if new := [cpu for cpu in CPUS if cpu not in self._table.columns]:
             raise IglError(f"the opcode tables lack {new[0]}", hint="run `make tables`")
 
     def __getitem__(self, name: str) -> Opcode:
-        if name not in self._seen:
-            row = self._table.get(_NEWER.get(name, name))
-            self._seen[name] = _unknown(name) if row is None else _parse(name, row)
-        return self._seen[name]
+        return _opcode(name)
 
     def names(self) -> list[str]:
         return self._table.keys()
+
+
+@cache
+def _opcode(name: str) -> Opcode:
+    row = Table("opcodes").get(_NEWER.get(name, name))
+    return _unknown(name) if row is None else _parse(name, row)
 
 
 def _unknown(name: str) -> Opcode:

@@ -50,6 +50,30 @@ const std::pair<const char *, unsigned> TSFlags[] = {
     {"sdwa", 14},  {"dpp", 15},    {"vm_cnt", 32},      {"lgkm_cnt", 34},     {"gws", 62},
     {"atomic", 57}, {"atomic", 58}, {"atomic_ret", 58}};
 
+// Likewise for AMDGPU::OperandType, by how the assembler encodes a number. The types are those of
+// igl/_formats/asm/constants.py, and tests/test_printer.py holds them against llvm-mc.
+const std::pair<const char *, std::vector<unsigned>> NumberTypes[] = {
+    {"b32", {13, 16, 23, 25, 26, 28, 32, 41, 42}},
+    {"b64", {14, 29}},
+    {"f64", {17, 33, 43}},
+    {"i16", {15, 27}},
+    {"f16", {19, 31}},
+    {"bf16", {18}},
+    {"v2f16", {21, 22}},
+    {"v2bf16", {20}},
+    {"k32", {38}},
+    {"k16", {39}}};
+const unsigned LastLiteralType = 26;
+
+const char *numberType(unsigned OperandType, bool TakesRegister) {
+  for (auto &[Name, Types] : NumberTypes)
+    if (is_contained(Types, OperandType))
+      return Name;
+  if (TakesRegister)
+    report_fatal_error("NumberTypes lacks " + Twine(OperandType));
+  return "int";
+}
+
 // LLVM numbers the names of operands, and keeps no strings for them. These opcodes between them
 // have every name that the GPUs use; syntax.py fails if one is missing.
 const std::pair<const char *, const char *> OperandNames[] = {
@@ -337,7 +361,7 @@ void dumpSubregisters() {
 
 // For syntax.py: each opcode that has an encoding, printed with registers that all differ. Then,
 // for each operand, "banks@dwords@takes a number@its register@the text with the number 1@the type
-// in which 1.0 is encoded".
+// of that number".
 void dumpSamples(StringRef CPU) {
   Bench B(CPU);
   std::unique_ptr<MCInstPrinter> Printer(B.TM->getTarget().createMCInstPrinter(
@@ -394,12 +418,12 @@ void dumpSamples(StringRef CPU) {
       if (RC)
         outs() << B.TRI->getName(Inst.getOperand(I).getReg());
       outs() << "@" << (RC ? "" : With(1)) << "@";
-      for (auto [Type, One] : {std::pair{"f16", 0x3C00L}, {"bf16", 0x3F80L}, {"f32", 0x3F800000L},
-                               {"f64", 0x3FF0000000000000L}})
-        if (RC && Number && StringRef(With(One)).contains("1.0")) {
-          outs() << Type;
-          break;
-        }
+      if (Number)
+        outs() << numberType(Desc.operands()[I].OperandType, RC);
+      // Only an encoding of one word has room for a literal after it.
+      if (Number && RC && Desc.operands()[I].OperandType <= LastLiteralType &&
+          (Desc.getSize() == 4 || Name.contains("AK_F") || Name.contains("MK_F")))
+        outs() << ":literal";
     }
     outs() << "\n";
   }

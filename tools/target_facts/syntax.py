@@ -17,7 +17,7 @@ from pathlib import Path
 
 _ENCODING = re.compile(r"_(e32|e64|sdwa|dpp)$")
 _ENCODINGS = ("", "e32", "e64", "sdwa", "dpp")  # The assembler tries them in this order.
-_GENERATION = re.compile(r"(_alt|_vi|_gfx9)+$")
+_GENERATION = re.compile(r"(_alt|_vi)*(_gfx9)?$")  # V_FMA_F16_gfx9_gfx9 keeps one.
 _FIXED_WORDS = ("offen", "idxen", "lds", "tfe", "gds")
 
 
@@ -52,13 +52,16 @@ def legal(sample: Sample) -> str:
     return re.sub(r"^(v_writelane_b32 \w+), \w+", r"\1, 0", sample.text)  # One SGPR at most.
 
 
-def assembled(mc: str, cpu: str, lines: list[str]) -> dict[int, str]:
-    """Return the encoded opcode of each line that the assembler accepts, by its index."""
+def assembled(mc: str, cpu: str, lines: list[str]) -> dict[int, tuple[str, str]]:
+    """Return the printed mnemonic and the encoded opcode of each accepted line, by its index."""
     source = "".join(f"L{index}: {line}\n" for index, line in enumerate(lines))
     command = [mc, "-triple=amdgcn-amd-amdhsa", f"-mcpu={cpu}", "-show-inst"]
     output = subprocess.run(command, input=source, capture_output=True, text=True).stdout
-    found = re.findall(r"^L(\d+):\n\t.*\s*; <MCInst #\d+ (\w+)", output, re.M)
-    return {int(index): _GENERATION.sub("", opcode) for index, opcode in found}
+    found = re.findall(r"^L(\d+):\n\t(\w+).*\s*; <MCInst #\d+ (\w+)", output, re.M)
+    return {
+        int(index): (_ENCODING.sub("", mnemonic), _GENERATION.sub("", opcode))
+        for index, mnemonic, opcode in found
+    }
 
 
 def tokens(text: str) -> list[str]:
@@ -71,9 +74,11 @@ def form(sample: Sample, names: list[str]) -> str:
     words = tokens(sample.text)
     slots = {index: word for index, word in enumerate(words) if word in ("off", "vcc")}
     for name, operand in zip(names, sample.operands, strict=False):
-        banks, dwords, takes_number, register, with_one, float_type = operand.split("@")
+        banks, dwords, takes_number, register, with_one, number_type = operand.split("@")
         if banks:
             numbers = re.findall(r"\d+", register)
+            if name == "data0" and "_GWS_" in sample.opcode:  # A pair, of which one is written.
+                dwords = "1"
             span = numbers[0] if dwords == "1" else f"[{numbers[0]}:{numbers[-1]}]"
             spelled = register[0].lower() + span
             places = [index for index, word in enumerate(words) if word == spelled]
@@ -85,7 +90,7 @@ def form(sample: Sample, names: list[str]) -> str:
                 if [word] != words[index : index + 1] and re.match(r"\d|\w+\(", word)
             ][: int(not name.endswith("_modifiers"))]
         for index in places:
-            number = f":{float_type or 'int'}" if takes_number == "1" else ""
+            number = f":{number_type}" if takes_number == "1" else ""
             slots.setdefault(index, f"{name}:{banks}{dwords}{number}")
     fixed = [f"+{word}" for word in words if word in _FIXED_WORDS]
     return " ".join([sample.opcode, *(slots[index] for index in sorted(slots)), *fixed])
@@ -130,12 +135,14 @@ def main(folder: Path, mc: str, cpus: list[str]) -> None:
                 if (name, sample.encoding) not in found
             ]
             lines = [legal(s).replace(s.mnemonic, name, 1) for name, s in trials]
-            for index, encoded in assembled(mc, cpu, lines).items():
+            for index, (printed, encoded) in assembled(mc, cpu, lines).items():
                 name, sample = trials[index]
                 if encoded == sample.encoded:
                     found.add((name, sample.encoding))
                     names = re.sub(r"=\d+", "", opcodes[sample.opcode]["names"]).split(",")
-                    text = form(sample, names)
+                    text = form(sample, names) + ("" if name == printed else " alias")
+                    if name == "v_mul_lo_i32":  # LLVM has two opcodes for this one encoding.
+                        text = text.replace("_I32", "_U32") + " alias"
                     key = (-text.count("+"), _ENCODINGS.index(sample.encoding), len(names), text)
                     table[name].setdefault(key, []).append(cpu)
 

@@ -10,17 +10,12 @@ import re
 from collections.abc import Mapping, Sequence
 
 from igl._base.errors import IglError, suggest
+from igl._formats.asm.constants import encode_constant, is_inline
 from igl._formats.asm.expressions import Symbols
+from igl._formats.asm.fields import field_value, wait_operand
 from igl._formats.asm.forms import Form, Forms, Slot
-from igl._formats.asm.modifiers import (
-    Modifiers,
-    complete,
-    is_modifier,
-    macro_operand,
-    read_modifiers,
-    wait_operand,
-)
-from igl._formats.asm.operands import AsmOperand, float_bits, read_operand, split_words
+from igl._formats.asm.modifiers import complete, has_modifier, is_modifier, read_modifiers
+from igl._formats.asm.operands import SEXT, AsmOperand, read_operand, split_words
 from igl._target.op import PAIRS, Op, Registers, make_op
 from igl._target.opcodes import Opcodes
 
@@ -35,7 +30,7 @@ class Decoder:
     def __init__(self, cpu: str, opcodes: Opcodes | None = None) -> None:
         self.cpu = cpu
         self.symbols = Symbols()
-        self._forms = Forms(cpu, opcodes or Opcodes())
+        self.forms = Forms(cpu, opcodes or Opcodes())
 
     def decode(
         self, text: str, line: int = 0, arguments: Mapping[str, Registers | int] | None = None
@@ -51,17 +46,15 @@ class Decoder:
         text = text.strip()
         if len(text) > _MAX_LENGTH:
             raise IglError(f"an instruction may have at most {_MAX_LENGTH} characters")
-        mnemonic, *rest = (_substitute(text, arguments) if arguments else text).split(None, 1) or [
-            ""
-        ]
-        forms = self._forms[mnemonic.lower()]
+        spelled = _substitute(text, arguments) if arguments else text
+        mnemonic, *rest = spelled.split(None, 1) or [""]
+        forms = self.forms[mnemonic.lower()]
         if not forms:
             raise self._unknown(mnemonic)
         words = split_words("".join(rest))
         if forms[0].opcode.name == "S_WAITCNT":
-            return make_op(
-                forms[0].opcode, text, line, {}, {"simm16": wait_operand(words, self.symbols)}
-            )
+            simm16 = wait_operand(words, self.symbols)
+            return make_op(forms[0].opcode, text, line, {}, {"simm16": simm16})
 
         # "scc" is a cache policy after a memory access, and a source anywhere else.
         alu = not forms[0].opcode.flags & {"vm_cnt", "smrd"}
@@ -84,16 +77,16 @@ class Decoder:
         )
 
     def _operand(self, word: str, arguments: Mapping[str, Registers | int]) -> AsmOperand:
-        if word.lower() == "off" or word.startswith("sendmsg("):
+        if word.lower() == "off":
             return AsmOperand(word)
-        if (number := macro_operand(word, self.symbols)) is not None:
+        if (number := field_value(word, self.symbols)) is not None:
             return AsmOperand(word, number=number)
         return read_operand(word, self.symbols, arguments)
 
     def _unknown(self, mnemonic: str) -> IglError:
         if mnemonic.startswith(("image_", "v_interp_")) or mnemonic == "exp":
             return IglError(f"igl does not read graphics instructions such as {mnemonic}")
-        known = self._forms.mnemonics()
+        known = self.forms.mnemonics()
         if re.sub("_(e32|e64|sdwa|dpp)$", "", mnemonic.lower()) in known:
             return IglError(
                 f"{self.cpu} has no instruction {mnemonic}", hint="check the GPU's name"
@@ -116,17 +109,15 @@ def _substitute(text: str, arguments: Mapping[str, Registers | int]) -> str:
 
 
 def _match(
-    form: Form, operands: Sequence[AsmOperand], modifiers: Modifiers
+    form: Form, operands: Sequence[AsmOperand], modifiers: Mapping[str, int]
 ) -> list[tuple[Slot, AsmOperand]] | None:
     opcode, slots = form.opcode, form.slots
     names = opcode.operand_names
     if not form.words <= modifiers.keys() or ("dpp_ctrl" in names and "dpp_ctrl" not in modifiers):
         return None
-    # A scaled MFMA keeps these lists in its sources' modifiers alone.
-    lists = ("op_sel", "op_sel_hi") if "scale_src0" in names else ()
-    if not all(name in names or name in form.words or name in lists for name in modifiers):
+    if not all(name in form.words or has_modifier(opcode, name) for name in modifiers):
         return None
-    returns = bool((modifiers.get("cpol") or 0) & 1)
+    returns = bool(modifiers.get("cpol", 0) & 1)
     if "atomic" in opcode.flags and "cpol" in names and returns != ("atomic_ret" in opcode.flags):
         return None
     if len(operands) < len(slots):  # VCC may be left out, and so may a last offset or exit code.
@@ -140,7 +131,9 @@ def _match(
 
 
 def _fits(slot: Slot, operand: AsmOperand, names: Sequence[str]) -> bool:
-    if operand.modifiers and f"{slot.name}_modifiers" not in names:
+    if operand.modifiers and f"{slot.name}_modifiers" not in names and not _folds(slot, operand):
+        return False
+    if operand.is_literal and slot.banks and not slot.takes_literal:
         return False
     if slot.is_word:
         is_vcc = operand.registers == PAIRS["vcc"]
@@ -154,8 +147,19 @@ def _fits(slot: Slot, operand: AsmOperand, names: Sequence[str]) -> bool:
     return len(operand.registers) == slot.dwords and (first[0] == "%" or bank in slot.banks)
 
 
+def _folds(slot: Slot, operand: AsmOperand) -> bool:
+    """Say whether the assembler applies the modifiers to the number, for want of bits for them."""
+    if operand.number is None or operand.modifiers == SEXT:
+        return operand.number is not None
+    return slot.takes_literal and (slot.number != "f64" or isinstance(operand.number, float))
+
+
 def _build(
-    form: Form, pairs: list[tuple[Slot, AsmOperand]], modifiers: Modifiers, text: str, line: int
+    form: Form,
+    pairs: list[tuple[Slot, AsmOperand]],
+    modifiers: Mapping[str, int],
+    text: str,
+    line: int,
 ) -> Op:
     opcode = form.opcode
     registers: dict[str, Registers] = {}
@@ -164,24 +168,24 @@ def _build(
     for slot, operand in pairs:
         if slot.is_word:
             continue
+        folded = operand.modifiers
+        if folded and f"{slot.name}_modifiers" in opcode.operand_names:
+            immediates[f"{slot.name}_modifiers"], folded = folded, 0
         if operand.registers:
             registers[slot.name] = operand.registers
-        elif isinstance(operand.number, float):
-            immediates[slot.name] = float_bits(operand.number, slot.number)
         elif operand.number is not None:
-            immediates[slot.name] = operand.number
-        elif not (operand.text.startswith("sendmsg(") and "SENDMSG" in opcode.name):
-            if not (slot.banks or slot.name == "imm" or _JUMPS.match(opcode.name)):
-                raise IglError(f"'{operand.text}' has no value here, and a number is needed")
+            value = encode_constant(operand.number, slot, folded, is_literal=operand.is_literal)
+            immediates[slot.name] = value
+            if operand.is_literal and is_inline(value, slot):
+                immediates[f"{slot.name}_literal"] = 1
+        elif slot.banks or slot.name == "imm" or _JUMPS.match(opcode.name):
             symbol = operand.text
-        if operand.modifiers:
-            immediates[f"{slot.name}_modifiers"] = operand.modifiers
-    for use, result in opcode.tied.items():
-        if result in registers:
-            registers.setdefault(use, registers[result])
-        elif use in registers:
-            registers[result] = registers[use]
+        else:
+            raise IglError(f"'{operand.text}' has no value here, and a number is needed")
+    registers = opcode.with_tied(registers)
     complete(opcode, immediates, modifiers, {slot.name for slot, _ in pairs} | registers.keys())
+    if opcode.flags & {"mubuf", "mtbuf"} and "offset" in immediates:
+        immediates["offset"] &= 0xFFF  # The assembler drops the rest without a word.
     return make_op(opcode, text, line, registers, immediates, symbol)
 
 

@@ -69,7 +69,6 @@ class Symbols:
             "max": lambda *values: max(values),
             "or": lambda *values: reduce(operator.or_, values),
             "alignto": round_up,
-            "lit": int,
         }
 
     def define(self, name: str, expression: str) -> None:

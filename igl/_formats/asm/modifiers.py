@@ -1,18 +1,18 @@
-"""The words after an instruction's operands, and macros such as `hwreg(...)`, as MIR's numbers."""
+"""The words after an instruction's operands, to and from MIR's numbers."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 
-from igl._base.errors import IglError, suggest
+from igl._base.errors import IglError
 from igl._formats.asm.expressions import Symbols
+from igl._formats.asm.fields import buffer_format, field_value
+from igl._formats.asm.forms import Form
 from igl._formats.asm.operands import ABS, NEG
-from igl._target.op import DST_OP_SEL, DWORD, MAX_COUNT, UNUSED_PRESERVE, Wait
+from igl._target.op import DST_OP_SEL, DWORD, UNUSED_PRESERVE
 from igl._target.opcodes import Opcode
-
-# A modifier's value. None is one that igl does not work out, such as a buffer format's name.
-Modifiers = dict[str, int | None]
 
 _CACHE_POLICY = {"glc": 1, "sc0": 1, "slc": 2, "nt": 2, "scc": 16, "sc1": 16}
 _FLAGS = ("clamp", "gds", "offen", "idxen", "lds", "tfe")
@@ -33,13 +33,15 @@ _FIXED: Mapping[str, tuple[str, int]] = {
     "row_bcast:15": ("dpp_ctrl", 0x142),
     "row_bcast:31": ("dpp_ctrl", 0x143),
     "bound_ctrl:0": ("bound_ctrl", 1),  # The older spelling of the same bit.
+    "bound_ctrl:1": ("bound_ctrl", 1),
     "mul:1": ("omod", 0),
     "div:1": ("omod", 0),
     "mul:2": ("omod", 1),
     "mul:4": ("omod", 2),
     "div:2": ("omod", 3),
 }
-_RENAMED = {"neg": "blgp", "dfmt": "format", "nfmt": "format", "inst_offset": "offset"}
+_WORDS = {meaning: word for word, meaning in _FIXED.items()}
+_RENAMED = {"neg": "blgp", "inst_offset": "offset"}
 _SELECTS = ("BYTE_0", "BYTE_1", "BYTE_2", "BYTE_3", "WORD_0", "WORD_1", "DWORD")
 _UNUSED = ("UNUSED_PAD", "UNUSED_SEXT", "UNUSED_PRESERVE")
 _ENUMS = {name: index for names in (_SELECTS, _UNUSED) for index, name in enumerate(names)}
@@ -51,18 +53,13 @@ _DEFAULTS = dict.fromkeys(("dst_sel", "src0_sel", "src1_sel"), DWORD) | {
 }
 # The bit that each of these lists sets in a source's modifiers.
 _PER_SOURCE = {"neg_lo": NEG, "neg_hi": ABS, "op_sel": 4, "op_sel_hi": 8}
-
-_HARDWARE_REGISTERS = {
-    f"HW_REG_{name}": number
-    for first, names in (
-        (1, "MODE STATUS TRAPSTS HW_ID GPR_ALLOC LDS_ALLOC IB_STS"),
-        (15, "SH_MEM_BASES TBA_LO TBA_HI TMA_LO TMA_HI XCC_ID SQ_PERF_SNAPSHOT_DATA"),
-        (22, "SQ_PERF_SNAPSHOT_DATA1 SQ_PERF_SNAPSHOT_PC_LO SQ_PERF_SNAPSHOT_PC_HI"),
-    )
-    for number, name in enumerate(names.split(), first)
-}
-_INDEX_MODES = ("SRC0", "SRC1", "SRC2", "DST")
-_COUNTER = re.compile(r"(vmcnt|expcnt|lgkmcnt)(_sat)?\((.*)\)", re.I)
+# The order in which LLVM prints modifiers. Its assembler insists on much of it.
+_ORDER = (
+    *("format", "idxen", "offen", "offset", "offset0", "offset1", "cpol", "lds", "tfe", "gds"),
+    *("bitop3", "op_sel", "op_sel_hi", "neg_lo", "neg_hi", "clamp", "omod"),
+    *("cbsz", "abid", "blgp", "dst_sel", "dst_unused", "src0_sel", "src1_sel"),
+    *("dpp_ctrl", "row_mask", "bank_mask", "bound_ctrl", "fi"),
+)
 
 
 def is_modifier(word: str) -> bool:
@@ -72,13 +69,13 @@ def is_modifier(word: str) -> bool:
     )
 
 
-def read_modifiers(words: Sequence[str], symbols: Symbols) -> Modifiers:
-    found: Modifiers = {}
+def read_modifiers(words: Sequence[str], symbols: Symbols) -> dict[str, int]:
+    found: dict[str, int] = {}
     for word in words:
         key, _, value = word.partition(":")
         key = key.lower()
         if key in _CACHE_POLICY:
-            found["cpol"] = (found.get("cpol") or 0) | _CACHE_POLICY[key]
+            found["cpol"] = found.get("cpol", 0) | _CACHE_POLICY[key]
         elif word.lower() in _FIXED:
             name, found[name] = _FIXED[word.lower()]
         elif key in _FLAGS:
@@ -89,14 +86,14 @@ def read_modifiers(words: Sequence[str], symbols: Symbols) -> Modifiers:
             found["dpp_ctrl"] = _DPP[key] + symbols.evaluate(value)
         elif key == "quad_perm":
             found["dpp_ctrl"] = _packed(value, 2, symbols)
+        elif key in ("format", "dfmt", "nfmt"):
+            found["format"] = buffer_format(key, value, found.get("format", 1), symbols)
+        elif value.upper() in _ENUMS:
+            found[key] = _ENUMS[value.upper()]
+        elif (number := field_value(value, symbols)) is not None:
+            found[key] = number
         else:
-            name = _RENAMED.get(key, key)
-            if name == "format" or value.startswith("swizzle("):
-                found[name] = None
-            elif value.upper() in _ENUMS:
-                found[name] = _ENUMS[value.upper()]
-            else:
-                found[name] = _packed(value, 1, symbols)
+            found[_RENAMED.get(key, key)] = _packed(value, 1, symbols)
     return found
 
 
@@ -106,54 +103,100 @@ def _packed(text: str, width: int, symbols: Symbols) -> int:
     return sum(symbols.evaluate(item) << width * index for index, item in enumerate(items))
 
 
-def complete(opcode: Opcode, immediates: dict[str, int], given: Modifiers, taken: set[str]) -> None:
+def complete(
+    opcode: Opcode, immediates: dict[str, int], given: Mapping[str, int], taken: Collection[str]
+) -> None:
     """Give the operands that are not `taken` the values of their modifiers, or their defaults."""
-    names = opcode.operand_names
-    sources = sum(f"src{index}" in names for index in range(3))
-    packed = "vop3p" in opcode.flags
-    values = dict(given)
-    if packed and "packed" in opcode.flags and "op_sel_hi" in names:
-        values.setdefault("op_sel_hi", (1 << sources) - 1)
+    names, values = opcode.operand_names, dict(given)
     for name in names:
-        value = values.get(name, _DEFAULTS.get(name, 0))
-        if name not in taken and value is not None:
-            immediates.setdefault(name, value)
-    for name, bit in _PER_SOURCE.items():
-        for index in range(sources):
-            if (values.get(name) or 0) >> index & 1 and f"src{index}_modifiers" in names:
-                immediates[f"src{index}_modifiers"] |= bit
-    if not packed and (values.get("op_sel") or 0) >> sources & 1:
-        immediates["src0_modifiers"] |= DST_OP_SEL
+        if name not in taken:
+            immediates.setdefault(name, values.setdefault(name, _default(opcode, name)))
+    for name in _PER_SOURCE.keys() & values.keys():
+        places = _places(opcode, name)
+        if name in immediates:
+            immediates[name] &= (1 << len(places)) - 1
+        for index, (modifiers, bit) in enumerate(places):
+            if values[name] >> index & 1 and modifiers in names:
+                immediates[modifiers] |= bit
 
 
-def wait_operand(words: Sequence[str], symbols: Symbols) -> int:
-    """Return the number that the operands of an s_waitcnt stand for."""
-    if len(words) == 1 and not _COUNTER.match(words[0]):
-        return symbols.evaluate(words[0])
-    counts = {}
-    for word in re.split(r" |&(?=\w+cnt)", " ".join(words)):
-        found = _COUNTER.fullmatch(word)
-        if not found:
-            raise IglError("s_waitcnt takes vmcnt(N), lgkmcnt(N) and expcnt(N), or one number")
-        name, count = found[1].lower(), symbols.evaluate(found[3])
-        counts[name] = min(count, MAX_COUNT[name]) if found[2] else count
-        if not 0 <= counts[name] <= MAX_COUNT[name]:
-            raise IglError(f"{name} goes from 0 to {MAX_COUNT[name]}, and cannot be {count}")
-    return Wait(**counts).simm16()
+def _default(opcode: Opcode, name: str) -> int:
+    if name == "op_sel_hi" and "packed" in opcode.flags:
+        return (1 << len(_places(opcode, name))) - 1
+    return _DEFAULTS.get(name, 0)
 
 
-def macro_operand(word: str, symbols: Symbols) -> int | None:
-    """Return the number for `hwreg(...)` or `gpr_idx(...)`, and None for any other word."""
-    name, _, inner = word.removesuffix(")").partition("(")
-    items = inner.split(",")
-    if name == "gpr_idx":
-        return sum(1 << index for index, mode in enumerate(_INDEX_MODES) if mode in items)
-    if name != "hwreg":
-        return None
-    if items[0].startswith("HW_REG") and items[0] not in _HARDWARE_REGISTERS:
-        raise IglError(f"unknown register {items[0]}", hint=suggest(items[0], _HARDWARE_REGISTERS))
-    if len(items) not in (1, 3):
-        raise IglError("hwreg takes a register, or a register, an offset and a width")
-    register = _HARDWARE_REGISTERS.get(items[0]) or symbols.evaluate(items[0])
-    offset, width = map(symbols.evaluate, items[1:] or ("0", "32"))
-    return register | offset << 6 | width - 1 << 11
+@cache
+def _places(opcode: Opcode, name: str) -> list[tuple[str, int]]:
+    """Return the operand and the bit in which MIR keeps each item of a list such as op_sel."""
+    sources = (source for source in ("src0", "src1", "src2") if source in opcode.operand_names)
+    places = [(f"{source}_modifiers", _PER_SOURCE[name]) for source in sources]
+    return places if opcode.flags & {"vop3p", "mai"} else [*places, ("src0_modifiers", DST_OP_SEL)]
+
+
+def has_modifier(opcode: Opcode, name: str) -> bool:
+    """A scaled MFMA keeps op_sel and op_sel_hi in its sources' modifiers alone."""
+    names = opcode.operand_names
+    return name in names or (name in ("op_sel", "op_sel_hi") and "scale_src0" in names)
+
+
+def spell_modifiers(form: Form, immediates: Mapping[str, int], *, is_gfx940: bool) -> list[str]:
+    """Return the words that follow the operands. One that has its default is left out."""
+    opcode, words = form.opcode, []
+    for name in _printed_modifiers(form):
+        value = immediates.get(name, _default(opcode, name))
+        if name in form.words or (name in _FLAGS and value):
+            words.append(name)
+        elif name in _PER_SOURCE:
+            words += _spell_list(opcode, name, immediates)
+        elif name == "cpol":
+            is_renamed = is_gfx940 and "smrd" not in opcode.flags
+            policies = ("sc0", "nt", "sc1") if is_renamed else ("glc", "slc", "scc")
+            words += [word for word in policies if value & _CACHE_POLICY[word]]
+        elif name == "dpp_ctrl":
+            words.append(_WORDS.get((name, value)) or _spell_dpp(value))
+        elif name in ("dst_sel", "dst_unused", "src0_sel", "src1_sel"):
+            enum = dict(enumerate(_UNUSED if name == "dst_unused" else _SELECTS))
+            words.append(f"{name}:{enum.get(value)}")
+        elif _is_shown_in_hex(opcode, name, value):
+            words.append(f"{name}:{value:#x}")
+        elif name == "blgp" and value and is_gfx940 and "dgemm" in opcode.flags:
+            words.append(f"neg:{_unpacked(value, 1, 3)}")
+        elif value != _default(opcode, name):
+            words.append(_WORDS.get((name, value), f"{name}:{value}"))
+    return words
+
+
+def _is_shown_in_hex(opcode: Opcode, name: str, value: int) -> bool:
+    is_scalar_offset = name == "offset" and "smrd" in opcode.flags
+    return (
+        is_scalar_offset or name in ("row_mask", "bank_mask") or (name == "bitop3" and value > 10)
+    )
+
+
+@cache
+def _printed_modifiers(form: Form) -> list[str]:
+    taken = {slot.name for slot in form.slots}
+    names = (name for name in _ORDER if name in form.words or has_modifier(form.opcode, name))
+    return [name for name in names if name not in taken]
+
+
+def _spell_list(opcode: Opcode, name: str, immediates: Mapping[str, int]) -> list[str]:
+    places, default = _places(opcode, name), _default(opcode, name)
+    value = immediates.get(name, default)
+    if name not in immediates and "src0_modifiers" in immediates:
+        value = sum(1 << n for n, (at, bit) in enumerate(places) if immediates.get(at, 0) & bit)
+    return [] if value == default else [f"{name}:{_unpacked(value, 1, len(places))}"]
+
+
+def _spell_dpp(control: int) -> str:
+    for name, base in _DPP.items():
+        lowest = 0 if name == "row_newbcast" else 1
+        if lowest <= control - base <= (15 if name.startswith("row") else 1):
+            return f"{name}:{control - base}"
+    return f"quad_perm:{_unpacked(control, 2, 4)}"
+
+
+def _unpacked(value: int, width: int, count: int) -> str:
+    items = (value >> width * index & (1 << width) - 1 for index in range(count))
+    return f"[{','.join(map(str, items))}]"

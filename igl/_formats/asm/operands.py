@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-import struct
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from igl._base.errors import IglError
 from igl._formats.asm.expressions import Symbols, Unresolved
-from igl._target.op import PAIRS, Registers
+from igl._target.op import PAIR_NAMES, PAIRS, Registers
 
 NEG, ABS, SEXT = 1, 2, 16  # The bits of srcN_modifiers.
 
@@ -42,6 +41,7 @@ class AsmOperand:
     registers: Registers = ()
     number: int | float | None = None
     modifiers: int = 0
+    is_literal: bool = False  # lit() forbids an inline constant.
 
 
 def split_words(text: str) -> list[str]:
@@ -65,15 +65,25 @@ def read_operand(
         return AsmOperand(word, registers)
     if _FLOAT.fullmatch(word):
         return AsmOperand(word, number=float(word))
+    if word.startswith("lit(") and word.endswith(")"):
+        return replace(read_operand(word[4:-1], symbols, arguments), is_literal=True)
     if wrapped := _WRAPPED.fullmatch(word):
         inner = read_operand(wrapped[2] or wrapped[3] or wrapped[4] or "", symbols, arguments)
         bit = _WRAPPER_BITS[wrapped[1] or ("abs" if word[0] == "|" else "neg")]
         if word[0] != "-" or inner.registers or inner.modifiers:
-            return AsmOperand(word, inner.registers, inner.number, inner.modifiers | bit)
+            return replace(inner, text=word, modifiers=inner.modifiers | bit)
     try:
         return AsmOperand(word, number=symbols.evaluate(word))
     except Unresolved:
         return AsmOperand(word)
+
+
+def spell_registers(registers: Registers) -> str:
+    first, last = registers[0], registers[-1]
+    if len(registers) == 1:
+        return first
+    bank = first.rstrip("0123456789")
+    return PAIR_NAMES.get(registers) or f"{bank}[{first[len(bank) :]}:{last[len(bank) :]}]"
 
 
 def _registers(word: str, symbols: Symbols, arguments: Mapping[str, Registers | int]) -> Registers:
@@ -89,13 +99,3 @@ def _registers(word: str, symbols: Symbols, arguments: Mapping[str, Registers | 
         return tuple(register for member in members for register in member)
     argument = arguments.get(word)
     return argument if isinstance(argument, tuple) else _NAMED.get(word.lower(), ())
-
-
-def float_bits(value: float, kind: str) -> int:
-    """Encode a number for an operand of a `Slot`'s type."""
-    code = {"f16": "<e", "f64": "<d"}.get(kind, "<f")
-    try:
-        bits = int.from_bytes(struct.pack(code, value), "little")
-    except OverflowError:
-        raise IglError(f"{value} is too large for this operand") from None
-    return bits >> 16 if kind == "bf16" else bits

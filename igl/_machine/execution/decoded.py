@@ -7,14 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from igl._formats.mir.model import Instruction, Operand
-from igl._machine.execution.swizzle import swizzle_pattern
-from igl._machine.execution.values import WORD
-from igl._target.op import PAIRS, Op, Registers
+from igl._target.op import PAIR_NAMES, Op, Registers
 
 _NUMBERED = re.compile(r"([vas])(\d+)")
-_INLINE_INTEGERS = range(-16, 65)
-_ONE_OVER_TWO_PI = 0x3FC45F306DC9C882
-_PAIR_NAMES = {pair: name for name, pair in PAIRS.items()}
+_SIGNED_64 = re.compile(r"^S_\w+_I64$|^V_CMP\w+_I64_e32")
 
 
 def as_instruction(op: Op, written: Sequence[Operand] = ()) -> Instruction:
@@ -38,15 +34,10 @@ def as_instruction(op: Op, written: Sequence[Operand] = ()) -> Instruction:
 
 
 def _immediate(op: Op, name: str) -> int | None:
-    if name not in op.immediates:
-        return swizzle_pattern(op.text)
-    number = op.immediates[name]
-    if name != "src0" or not op.opcode.name.endswith("_F64_e32"):
-        return number
-    if number in _INLINE_INTEGERS or number == _ONE_OVER_TWO_PI:
-        return number
-    # A literal has 32 bits, which are the upper half of a double.
-    return (number >> 32 if number > WORD else number & WORD) << 32
+    number = op.immediates.get(name)
+    if number is not None and number >> 31 == 1 and _SIGNED_64.search(op.opcode.name):
+        return number - (1 << 32)  # The hardware extends the sign of a literal for these.
+    return number
 
 
 def _register(dwords: Registers) -> Operand:
@@ -60,5 +51,5 @@ def _register(dwords: Registers) -> Operand:
 
 def physical_name(*dwords: str) -> str:
     """Return MIR's name for the register that is made of these."""
-    name = _PAIR_NAMES.get(dwords) or _NUMBERED.sub(r"\1gpr\2", "_".join(dwords))
+    name = PAIR_NAMES.get(dwords) or _NUMBERED.sub(r"\1gpr\2", "_".join(dwords))
     return "$" + name.replace("flat_scratch", "flat_scr")

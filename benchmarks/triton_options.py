@@ -22,8 +22,9 @@ from pathlib import Path
 
 import click
 
+import igl
 from igl._base.errors import IglError
-from igl._frontends.triton.hook import Hook, Kernel, Report
+from igl._frontends.triton.hook import Hook, Kernel
 
 _CPUS = ("gfx90a", "gfx942", "gfx950")
 _SCRIPT = Path(__file__).parents[1] / "fixtures" / "sources" / "triton_options.py"
@@ -51,18 +52,18 @@ def control(cases: Sequence[str]) -> Iterator[str]:
     """Yield "exact", "differs" or the reason why there is no control, for each case."""
     build = runpy.run_path(str(_SCRIPT))["build"]
 
-    def compare(kernel: Kernel) -> tuple[str, Report]:
+    def compare(kernel: Kernel) -> tuple[str, igl.TritonKernel]:
         try:
             ours = kernel.codegen.compile_mir(kernel.codegen.mir, schedulers=True).assembly
             verdict = "exact" if ours == kernel.assembly else "differs"
         except IglError as error:
             verdict = error.message.splitlines()[0]
-        return kernel.assembly, {"verdict": verdict}
+        return kernel.assembly, igl.TritonKernel(kernel.name, kernel.cpu, reason=verdict)
 
     hook = Hook("control", compare, lambda *_: None)
     try:
         for case in cases:
-            yield build(*case.split(":")).metadata.igl["verdict"]
+            yield build(*case.split(":")).metadata.igl["reason"]
     finally:
         hook.remove()
 

@@ -1,6 +1,5 @@
 # The public API. `__init__.py` reads this list, and imports each name when it is first used.
 from ._backend.export.choosing import Survival as Survival
-from ._backend.figures import CodeFigures as CodeFigures
 from ._base.errors import IglError as IglError
 from ._base.errors import Span as Span
 from ._check.mir.violation import Violation as Violation
@@ -31,7 +30,6 @@ from ._frontends.api.scheduling import Schedule as Schedule
 from ._frontends.api.scheduling import schedule as schedule
 from ._frontends.api.simulating import Simulation as Simulation
 from ._frontends.api.simulating import simulate as simulate
-from ._frontends.api.triton import TritonKernel as TritonKernel
 from ._frontends.api.triton import schedule_triton as schedule_triton
 from ._frontends.api.triton import use_store as use_store
 from ._frontends.api.tuning import Tuned as Tuned
@@ -39,6 +37,7 @@ from ._frontends.api.tuning import tune as tune
 from ._frontends.api.verifying import Diagnostic as Diagnostic
 from ._frontends.api.verifying import Verification as Verification
 from ._frontends.api.verifying import verify as verify
+from ._frontends.triton.report import TritonKernel as TritonKernel
 from ._gen.problems import Attention as Attention
 from ._gen.problems import Conv as Conv
 from ._gen.problems import Gemm as Gemm
@@ -68,4 +67,5 @@ from ._sched.program import Program as Program
 from ._sched.program import parse as parse
 from ._sched.program import read as read
 from ._sched.run import CheckError as CheckError
-from ._tune.batch.measuring import Measure as Measure
+from ._store.result import CodeFigures as CodeFigures
+from ._tune.measuring import Measure as Measure

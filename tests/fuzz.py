@@ -27,6 +27,7 @@ from igl._frontends.cli import cli
 from igl._store import folder as store_folder
 from igl._store.edits import Edit, with_edits
 from igl._store.listing import Listing
+from igl._store.result import Result, Verdict
 from tests import made_up_traces, random_mir
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -142,9 +143,7 @@ def fuzz_store(rng, folder):
     """Half of the entries get the right check, so that the rest of the reader sees them."""
     listing, store = Listing(assembly_samples()[0].decode()), store_folder.Store(folder / "in")
     (kernel,), edits = listing.kernels, [Edit(3, 5, [("\ts_nop 0", 3), ("\ts_nop 1", None)])]
-    store.put(
-        kernel, store_folder.Entry(store_folder.Verdict("assembly", None, 8.0, 9.0, 7.0), edits)
-    )
+    store.put(kernel, Result(Verdict("assembly", None, 8.0, 9.0, 7.0), edits))
     path = store.path(kernel)
     if is_sealed := rng.random() < 0.5:
         data = json.loads(path.read_text())
@@ -154,7 +153,7 @@ def fuzz_store(rng, folder):
         else:
             changed = json.dumps(mutate_json(rng, json.loads(json.dumps(edits))))
             data["edits"] = base64.b64encode(zlib.compress(changed.encode())).decode()
-        path.write_text(json.dumps(data | {"check": store_folder._check(data)}))
+        path.write_text(json.dumps(data | {"check": store_folder._checksum(data)}))
     else:
         path.write_bytes(mutate(rng, path.read_bytes()))
     CliRunner().invoke(cli, ["summary", str(store.folder)], catch_exceptions=False)

@@ -9,7 +9,7 @@ from hip import hip_to_ir
 
 import igl
 from igl._backend.gate import RefusedCode
-from igl._backend.route import backend_for, open_route
+from igl._backend.route import Route, backend_for
 
 CPU = "gfx942"
 LANES = np.arange(256, dtype=np.float32)
@@ -55,7 +55,7 @@ def result(compiled, tmp_path):
 def admit(body, pattern="^", replacement=""):
     """Damage a build as another order might make the allocator do, and give it to the gate."""
     source = program(body)
-    route = open_route(source, backend_for(source))
+    route = Route(source, backend_for(source))
     build = route.backend.compile_mir(source.backend_mir())
     assembly, done = re.subn(pattern, replacement, build.assembly, count=1)
     assert done

@@ -7,7 +7,7 @@ from hip import FIXTURES, allocated, hip_to_ir
 
 import igl
 from igl._backend.misleading import guarded
-from igl._backend.route import backend_for, default_build, llvm_default, open_route
+from igl._backend.route import Route, backend_for, llvm_default
 from igl._opt.search.figures import Figures
 
 CPU = "gfx942"
@@ -59,8 +59,7 @@ def has_in_order(assembly, words):
 
 
 def default_of(program):
-    backend = backend_for(program)
-    return default_build(program, open_route(program, backend), backend)[0].assembly
+    return Route(program, backend_for(program)).default_build()[0].assembly
 
 
 @pytest.mark.parametrize(("body", "words"), MISORDERED.values(), ids=MISORDERED)

@@ -10,6 +10,7 @@ import pytest
 import igl
 from igl._backend.export.closeness import assembly_classes
 from igl._dag.loop import hottest_loop
+from igl._frontends.api.scheduling import checked_run
 from igl._igrouplp.groups.masks import Classifier
 from igl._machine.timing.lds_dma import marked_count
 from tools import corpus
@@ -53,7 +54,7 @@ def kernel(hints, cpu="gfx950", triple="amdgcn-amd-amdhsa"):
 
 
 def holds_the_dma(text):
-    (region,) = igl.schedule(igl.parse(text))._run.functions[0].plan.mutations
+    (region,) = checked_run(igl.parse(text)).functions[0].plan.mutations
     return region.dag.reaches(2, 3)
 
 

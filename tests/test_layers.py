@@ -12,9 +12,9 @@ PACKAGE = Path(__file__).parents[1] / "igl"
 LAYERS = (
     *(
         "_base",
-        "_store",
         "_target",
         "_formats",
+        "_store",
         "_dag",
         "_machine",
         "_check",

@@ -17,10 +17,11 @@ from igl._base.proof_version import PROOF_VERSION
 from igl._frontends import stores
 from igl._store import folder, receipts
 from igl._store.edits import edits_between, with_edits
-from igl._store.folder import Entry, Store, Verdict
+from igl._store.folder import Store
 from igl._store.listing import Listing
 from igl._store.passing import pass_through
 from igl._store.premises import may_read_flags
+from igl._store.result import Result, Verdict
 
 STORES = FIXTURES / "released" / "stores"
 RIGHT, WRONG = "waves-leave-apart", "bare-barrier"  # Among the orders of the MIR.
@@ -47,7 +48,9 @@ def applied(name, store, search=None):
     make_ir = functools.partial(compiled, name, hip_to_ir)
     ir = {"ir": make_ir()} if "mir" in store.name else {"make_ir": make_ir}
     text, outcomes = pass_through(compiled(name), stores.open_store(store), search, **ir)
-    return text, [own for own in outcomes if own.verdict.reason != "it has no MFMA"]
+    return text, [
+        outcome for outcome in outcomes if outcome.result.verdict.reason != "it has no MFMA"
+    ]
 
 
 def contents(store):
@@ -66,7 +69,10 @@ def contents(store):
 )
 def test_a_right_entry_applies(name, route):
     text, outcomes = applied(name, STORES / route)
-    assert {(own.source, own.changed, own.warnings) for own in outcomes} == {("store", True, ())}
+    assert {
+        (outcome.source, bool(outcome.result.edits), outcome.result.warnings)
+        for outcome in outcomes
+    } == {("store", True, ())}
     assert text != compiled(name)
 
 
@@ -85,8 +91,11 @@ def test_a_right_entry_applies(name, route):
 def test_a_wrong_entry_is_refused_aloud_each_time(name, route, words):
     for _ in range(2):
         text, (outcome,) = applied(name, STORES / route)
-        assert text == compiled(name) and not outcome.changed
-        assert "fails today's checks" in outcome.warnings[0] and words in outcome.warnings[0]
+        assert text == compiled(name) and not outcome.result.edits
+        assert (
+            "fails today's checks" in outcome.result.warnings[0]
+            and words in outcome.result.warnings[0]
+        )
 
 
 @pytest.fixture
@@ -115,7 +124,7 @@ def test_the_check_runs_once_for_each_version_and_writes_nothing_into_the_store(
 
 def test_with_no_cache_to_write_to_the_check_runs_again(checks, cache):
     cache.touch()
-    assert all(applied(RIGHT, STORES / "mir")[1][0].changed for _ in range(2))
+    assert all(applied(RIGHT, STORES / "mir")[1][0].result.edits for _ in range(2))
     assert len(checks) == 2
 
 
@@ -123,14 +132,14 @@ def test_tuning_marks_the_right_entries_and_replaces_the_wrong(tmp_path, igl_cli
     store = shutil.copytree(STORES / "mir", tmp_path / "mir")
     assert igl_cli("summary", store).stdout.count("from an earlier igl") == 4
     text, _ = applied(RIGHT, store, lambda _: 1 / 0)
-    applied(WRONG, store, lambda _: Entry(Verdict(reason="no order gains")))
+    applied(WRONG, store, lambda _: Result(Verdict(reason="no order gains")))
     assert igl_cli("summary", store).stdout.count("from an earlier igl") == 2
     entry = json.loads(next(store.glob("trsm.*")).read_text())
     assert (entry["version"], entry["proof"], len(contents(store))) == (2, PROOF_VERSION, 4)
     shutil.rmtree(cache)
     checks.clear()
     assert applied(RIGHT, store)[0] == text != compiled(RIGHT) and not checks
-    assert applied(WRONG, store)[1][0].verdict.reason == "no order gains"
+    assert applied(WRONG, store)[1][0].result.verdict.reason == "no order gains"
 
 
 @pytest.mark.parametrize(
@@ -154,7 +163,7 @@ def test_the_ir_shows_whether_a_kernel_reads_flags(statement, reads_flags):
 
 def test_reads_that_changed_places_need_the_ir_in_every_build(tmp_path):
     store = shutil.copytree(STORES / "assembly", tmp_path / "store")
-    assert applied("clusters", store, lambda _: 1 / 0)[1][0].changed
+    assert applied("clusters", store, lambda _: 1 / 0)[1][0].result.edits
     assert contents(store) == contents(STORES / "assembly")
     atomic = compiled("clusters", hip_to_ir).replace("= load ", "= load atomic ", 1)
     for make_ir in (str, lambda: atomic):
@@ -170,12 +179,15 @@ def test_without_flags_a_write_and_a_barrier_still_hold_their_places(moved):
     (kernel,) = Listing(compiled("gemm")).kernels
     entry = Store(STORES / "assembly", lambda *_: None).get(kernel)
     (tuned,) = Listing(with_edits(kernel.listing, {kernel: entry.edits})).kernels
-    code, start = tuned.code, next(n for n, own in enumerate(tuned.code) if own.endswith("_loop:"))
+    code, start = (
+        tuned.code,
+        next(n for n, line in enumerate(tuned.code) if line.endswith("_loop:")),
+    )
     first = next(n for n in range(start, len(code)) if moved in code[n])
     second = code.index("\ts_barrier", start if moved == "ds_read" else first)
     code[first], code[second] = code[second], code[first]
     assert objection(kernel, entry, has_flags=False) is None
-    assert objection(kernel, Entry(entry.verdict, edits_between(kernel, tuned)), has_flags=False)
+    assert objection(kernel, Result(entry.verdict, edits_between(kernel, tuned)), has_flags=False)
 
 
 def test_the_launcher_applies_a_store_of_the_first_release(tmp_path, igl_cli):
@@ -190,8 +202,8 @@ def test_the_launcher_applies_a_store_of_the_first_release(tmp_path, igl_cli):
 def test_a_check_that_breaks_neither_applies_nor_replaces_the_entry(tmp_path, monkeypatch):
     store = shutil.copytree(STORES / "assembly", tmp_path / "store")
     monkeypatch.setattr(stores, "_recheck", lambda *_: 1 / 0)
-    text, (outcome,) = applied("gemm", store, lambda _: Entry(Verdict(reason="no order gains")))
-    assert text == compiled("gemm") and "ZeroDivisionError" in outcome.warnings[0]
+    text, (outcome,) = applied("gemm", store, lambda _: Result(Verdict(reason="no order gains")))
+    assert text == compiled("gemm") and "ZeroDivisionError" in outcome.result.warnings[0]
     assert contents(store) == contents(STORES / "assembly")
 
 
@@ -216,7 +228,10 @@ def test_a_store_of_triton_kernels_applies(tmp_path):
         capture_output=True,
     )
     kernels = json.loads(done.stdout)["kernels"]
-    assert [(own["stored"], own["scheduled"]) for own in kernels] == [(True, True), (True, False)]
+    assert [(kernel["stored"], kernel["scheduled"]) for kernel in kernels] == [
+        (True, True),
+        (True, False),
+    ]
     assert ".Ligl_" in (tmp_path / "out" / "attention.s").read_text()
 
 

@@ -10,6 +10,7 @@ import igl
 from igl._backend.route import backend_for
 from igl._dag.edges import DATA
 from igl._formats.mir.writer import Writer
+from igl._frontends.api.scheduling import checked_run
 from igl._sched.run import rewrite
 from tests import random_mir
 from tools import random_kernels
@@ -35,7 +36,7 @@ def random_order(dag, rng):
 
 def shuffled(program, rng):
     """Rewriting checks its result, and raises if that is wrong."""
-    functions = igl.schedule(program)._run.functions
+    functions = checked_run(program).functions
     orders = [[random_order(base, rng) for base in run.plan.bases] for run in functions]
     return rewrite(program, functions, orders)
 
@@ -87,7 +88,7 @@ def test_the_order_obeys_every_edge_of_the_graph():
 @pytest.mark.parametrize("seed", range(12))
 def test_the_checker_catches_a_swapped_dependent_pair(seed):
     program, rng = igl.parse(random_mir.module([seed])), random.Random(seed)
-    dag = max(igl.schedule(program)._run.functions[0].plan.bases, key=len)
+    dag = max(checked_run(program).functions[0].plan.bases, key=len)
     pred, succ, *_ = rng.choice(dag.dependences[dag.dependences["kind"] == DATA].tolist())
     order = list(range(len(dag)))
     order[pred], order[succ] = succ, pred

@@ -14,6 +14,7 @@ from igl._frontends.cli import cli
 from igl._tune.batch import record
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "released"
+WITHDRAWN = ["CodeFigures.losses"]  # CHANGELOG.md has the upgrade step for each.
 
 
 def python_surface():
@@ -70,7 +71,7 @@ def test_every_released_name_argument_and_flag_is_still_there():
         for line in (RELEASED / name).read_text().splitlines()
     }
     assert len(released) > 400
-    assert sorted(released - {*python_surface(), *flags(cli)}) == []
+    assert sorted(released - {*python_surface(), *flags(cli)}) == WITHDRAWN
 
 
 def test_a_stored_strategy_is_met_and_its_summary_keeps_every_key(stored, igl_cli):

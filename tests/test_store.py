@@ -14,10 +14,11 @@ from hip import FIXTURES, hip_to_assembly, hip_to_ir
 import igl
 from igl._store import folder
 from igl._store.edits import Edit
-from igl._store.folder import Entry, Store, Verdict
+from igl._store.folder import Store
 from igl._store.listing import Listing
 from igl._store.passing import pass_through
 from igl._store.premises import premises
+from igl._store.result import Result, Verdict
 from igl._tune.settings import Settings
 from igl._tune.stored import tune_kernel
 
@@ -44,10 +45,14 @@ def codes(assembly):
 
 def test_a_replay_gives_the_tuned_text_and_searches_nothing(plain, filled):
     store, tuned, outcomes = filled
-    assert [(own.source, own.changed) for own in outcomes].count(("search", True)) == 2
-    assert [own.verdict.reason for own in outcomes if not own.changed] == ["it has no MFMA"]
+    assert [(outcome.source, bool(outcome.result.edits)) for outcome in outcomes].count(
+        ("search", True)
+    ) == 2
+    assert [outcome.result.verdict.reason for outcome in outcomes if not outcome.result.edits] == [
+        "it has no MFMA"
+    ]
     again, outcomes = pass_through(plain, store, lambda _: 1 / 0)
-    assert again == tuned != plain and {own.source for own in outcomes} == {"store", "none"}
+    assert again == tuned != plain and {outcome.source for outcome in outcomes} == {"store", "none"}
     assert not igl.verify(tuned.encode()).faults
     assert all(path.stat().st_size < 4000 for path in store.folder.iterdir())
 
@@ -69,15 +74,15 @@ def test_paths_lines_and_other_kernels_are_no_part_of_the_key(filled, tmp_path, 
 def test_a_changed_kernel_misses_alone(filled):
     changed = hip_to_assembly(SOURCE.replace("stream<2>", "stream<3>"), "gfx942")
     text, outcomes = pass_through(changed, filled[0], None)
-    (missed,) = (own for own in outcomes if own.warnings)
-    assert "no result for this code" in missed.warnings[0]
-    assert codes(text)[missed.name] == codes(changed)[missed.name]
-    assert sum(own.changed for own in outcomes) == 1
+    (missed,) = (outcome for outcome in outcomes if outcome.result.warnings)
+    assert "no result for this code" in missed.result.warnings[0]
+    assert codes(text)[missed.kernel.name] == codes(changed)[missed.kernel.name]
+    assert sum(bool(outcome.result.edits) for outcome in outcomes) == 1
 
 
 def signed(data):
     data.pop("check")
-    return json.dumps(data | {"check": folder._check(data)})
+    return json.dumps(data | {"check": folder._checksum(data)})
 
 
 @pytest.mark.parametrize(
@@ -97,9 +102,22 @@ def test_a_damaged_entry_is_never_applied_and_tuning_replaces_it(damage, plain, 
     kernel, store = Listing(plain).kernels[0], Store(tmp_path)
     store.path(kernel).write_text(damage(filled[0].path(kernel).read_text()))
     text, (outcome, *_) = pass_through(plain, store, None)
-    assert text == plain and "its entry is not used" in outcome.warnings[0]
+    assert text == plain and "its entry is not used" in outcome.result.warnings[0]
     pass_through(plain, store, filled[0].get)
     assert pass_through(plain, store, None)[0] == filled[1]
+
+
+@pytest.mark.parametrize(
+    ("change", "place"),
+    [({"clocks": "many"}, "$.verdict.clocks"), ({"trial": "lost"}, "$.verdict.trial")],
+)
+def test_the_warning_names_the_damaged_key(change, place, plain, filled, tmp_path, igl_cli):
+    kernel, store = Listing(plain).kernels[0], Store(tmp_path)
+    data = json.loads(filled[0].path(kernel).read_text())
+    store.path(kernel).write_text(signed(data | {"verdict": data["verdict"] | change}))
+    warning = pass_through(plain, store, None)[1][0].result.warnings[0]
+    assert str(store.path(kernel)) in warning and place in warning
+    assert place in igl_cli("summary", tmp_path).stderr
 
 
 def test_an_entry_that_was_saved_on_windows_still_applies(plain, filled, tmp_path):
@@ -113,15 +131,15 @@ def test_an_entry_that_was_saved_on_windows_still_applies(plain, filled, tmp_pat
 @pytest.mark.parametrize("line", ['\t.incbin "secret"', '\ts_nop 0\n\t.include "x"'])
 def test_an_entry_cannot_make_the_assembler_read_a_file(line, plain, tmp_path):
     kernel, store = Listing(plain).kernels[0], Store(tmp_path)
-    store.put(kernel, Entry(Verdict(), [Edit(3, 3, [(line, None)])]))
+    store.put(kernel, Result(Verdict(), [Edit(3, 3, [(line, None)])]))
     assert pass_through(plain, store, None)[0] == plain
 
 
 def test_of_builds_that_race_all_get_one_result(plain, tmp_path):
     kernel, store = Listing(plain).kernels[0], Store(tmp_path)
-    entries = [Entry(Verdict(clocks=n)) for n in range(16)]
+    entries = [Result(Verdict(clocks=n)) for n in range(16)]
     with ThreadPoolExecutor(8) as pool:
-        standing = {own.verdict for own in pool.map(partial(store.put, kernel), entries)}
+        standing = {result.verdict for result in pool.map(partial(store.put, kernel), entries)}
     assert standing == {store.get(kernel).verdict} and len(list(tmp_path.iterdir())) == 1
 
 
@@ -130,17 +148,17 @@ def test_of_two_results_that_with_the_weightier_trial_stands(trials, plain, tmp_
     kernel, store = Listing(plain).kernels[0], Store(tmp_path)
     for trial in trials:
         edits = [Edit(3, 3, [("\ts_nop 0", None)])] * (trial in ("none", "passed"))
-        store.put(kernel, Entry(Verdict(trial=trial), edits))
-    weightiest = next(own for own in ("rejected", "passed", "failed") if own in trials)
+        store.put(kernel, Result(Verdict(trial=trial), edits))
+    weightiest = next(trial for trial in ("rejected", "passed", "failed") if trial in trials)
     assert store.get(kernel).verdict.trial == weightiest
 
 
 def test_neither_a_failed_search_nor_an_unwritable_store_raises(plain, filled, tmp_path):
     text, (outcome, *_) = pass_through(plain, None, lambda _: 1 / 0)
-    assert text == plain and "ZeroDivisionError" in outcome.warnings[0]
+    assert text == plain and "ZeroDivisionError" in outcome.result.warnings[0]
     (tmp_path / "file").touch()
     text, (outcome, *_) = pass_through(plain, Store(tmp_path / "file" / "in"), filled[0].get)
-    assert text == filled[1] and "its result is not kept" in outcome.warnings[0]
+    assert text == filled[1] and "its result is not kept" in outcome.result.warnings[0]
 
 
 def test_applying_imports_nothing_heavy():
@@ -183,11 +201,11 @@ def test_a_result_from_the_mir_fits_only_the_same_ir(plain, tmp_path):
     def kernel(ir):
         return Listing(plain, ir).kernels[0]
 
-    store, entry = Store(tmp_path), Entry(Verdict("mir"), [Edit(3, 3, [("\ts_nop 0", None)])])
+    store, entry = Store(tmp_path), Result(Verdict("mir"), [Edit(3, 3, [("\ts_nop 0", None)])])
     store.put(kernel("with noalias"), entry)
     assert store.get(kernel("with noalias")).edits
     assert store.get(kernel("without")) is store.get(kernel("")) is None
-    store.put(kernel("with noalias"), Entry(Verdict("mir", "it is slower", trial="rejected")))
+    store.put(kernel("with noalias"), Result(Verdict("mir", "it is slower", trial="rejected")))
     assert not store.get(kernel("with noalias")).edits and len(list(tmp_path.iterdir())) == 1
 
 
@@ -199,5 +217,5 @@ def test_a_store_needs_no_locks_and_passes_over_a_broken_link(plain, tmp_path, m
     (tmp_path / "gone.json").symlink_to("nowhere")
     store, kernel = Store(tmp_path), Listing(plain).kernels[0]
     before = store.digest()
-    store.put(kernel, Entry(Verdict(reason="none")))
+    store.put(kernel, Result(Verdict(reason="none")))
     assert store.get(kernel) and store.digest() != before

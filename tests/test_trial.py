@@ -20,7 +20,7 @@ from igl._backend.gpu import trial
 from igl._backend.gpu.child import DeviceError, in_child
 from igl._frontends.triton import pending
 from igl._store.edits import Edit
-from igl._store.folder import Entry, Verdict
+from igl._store.result import Result, Verdict
 from igl._tune import stored
 from tools.cpu_driver import CpuDriver
 
@@ -92,7 +92,7 @@ def program(tmp_path, monkeypatch):
     def search(kernel, *_):
         searches.append(kernel.name)
         end = kernel.code.index("\ts_endpgm")
-        return Entry(Verdict("assembly", None, 1, 2), [Edit(end, end, [("\ts_setprio 3", None)])])
+        return Result(Verdict("assembly", None, 1, 2), [Edit(end, end, [("\ts_setprio 3", None)])])
 
     def run(device=None, launch=lambda: product[(1,)](pointer(), pointer()), **options):
         """Return whether each launch had the tuned code, and the kernel's report."""

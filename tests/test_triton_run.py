@@ -157,7 +157,7 @@ def test_the_control_and_the_gate_under_triton(tmp_path):
 def test_tuning_into_a_store_whose_replay_gives_the_same_bytes(project, igl_cli):
     options = ["--tune", "--budget", "1", "--store", "store", "--report", "report"]
     tuned, other = project.script("tuned", options, "attention", "gemm:gfx1100")
-    assert set(tuned["figures"]) == {"igl", "triton", "unedited"} and tuned["route"] == "mir"
+    assert set(tuned["figures"]) == {"igl", "triton"} and tuned["route"] == "assembly"
     changed = project.read("tuned", "attention.s") != project.read("plain", "attention.s")
     assert changed == tuned["scheduled"]
     assert (
@@ -184,11 +184,35 @@ def test_tuning_into_a_store_whose_replay_gives_the_same_bytes(project, igl_cli)
     assert "name one" in igl_cli("simulate", project.folder / "cache").stderr
 
 
+TUNE_IN_PROCESS = """
+import dataclasses, json, os, runpy, sys, igl
+
+started = []
+sys.path.append(os.path.dirname(sys.argv[1]))
+sys.addaudithook(lambda event, call: event == "subprocess.Popen" and started.append(str(call[1])))
+with igl.schedule_triton(None, igl.Options(block=json.loads(sys.argv[2])), tune=0.5) as kernels:
+    sys.argv = [sys.argv[1], "in-process", "attention"]
+    runpy.run_path(sys.argv[0], run_name="__main__")
+hosts = [command for command in started if sys.executable in command]
+print(json.dumps([dataclasses.asdict(kernels[0]), hosts]))
+"""
+
+
+@pytest.mark.parametrize(("block", "route"), [("null", "assembly"), ("2", "mir")])
+def test_only_an_option_makes_tuning_reach_into_llvm(project, block, route):
+    """MIR is dumped, and LLVM's scheduler is patched, only in a child process of igl's."""
+    script = SOURCES / "triton_script.py"
+    done = project.run(sys.executable, "-c", TUNE_IN_PROCESS, script, block)
+    kernel, hosts = json.loads(done.stdout.splitlines()[-1])
+    assert kernel["route"] == route and kernel["clocks"] <= kernel["default_clocks"]
+    assert bool(hosts) == (route == "mir")
+
+
 def test_a_kernel_that_tuning_leaves_alone_says_why_and_is_verified():
     text = by_hand(SUM.replace("s_waitcnt vmcnt(0)\n", ""))
     given = Kernel("k", text, "", SimpleNamespace(arch="gfx942"), 0, False, None, None, None)
     assembly, report = make_recipe(None, None, 1, None).build(given, print)
-    why, fault = report["warnings"]
+    why, fault = report.warnings
     assert assembly == text and why == "it has no MFMA, so this is Triton's own code"
     assert fault.startswith("even without igl") and "vmcnt" in fault
 

@@ -18,9 +18,10 @@ from tune_kernels import GEMM, QUICK, is_gone, script, trivial_mir, tuned_alone,
 import igl
 from igl._frontends.api.batch_tuning import tune_all
 from igl._opt.search.figures import LEAST_GAIN
+from igl._store.result import Result
 from igl._tune.batch import record, searches
 from igl._tune.batch.files import lay_out
-from igl._tune.batch.workers import LocalWorkers
+from igl._tune.workers import LocalWorkers
 
 
 def test_a_lost_worker_is_replaced_and_its_work_done_again(tmp_path):
@@ -47,7 +48,7 @@ def test_shutting_down_ends_running_work(tmp_path):
 def test_a_script_needs_no_main_guard_and_its_workers_end_when_it_is_killed(tmp_path):
     (tmp_path / "main.py").write_text(
         "import os, subprocess\n"
-        "from igl._tune.batch.workers import LocalWorkers\n"
+        "from igl._tune.workers import LocalWorkers\n"
         "print('started', flush=True)\n"
         "pool = LocalWorkers(1)\n"
         "pool.submit(print, 'chatter', flush=True).result()\n"
@@ -149,7 +150,8 @@ def test_mir_from_earlier_rules_is_tuned_again_if_the_checker_refuses_it(batch):
     lines[first], lines[last] = lines[last], lines[first]
     output.write_text("".join(lines))
     done = json.loads(path.read_text())
-    wrong = record.record_text(done["key"], {"code": output.read_text()}, done["summary"])
+    result = Result.from_json(done["summary"], done["key"], done["proof"])
+    wrong = record.record_text(result, {"code": output.read_text()})
     path.write_text(wrong.replace('"proof"', '"gated"'))
     assert batch("a.mir")[1] == ["tuned"] and output.read_text() == right
 
@@ -166,16 +168,15 @@ def test_a_rerun_goes_by_content_and_settings(batch):
 
 def test_only_a_whole_record_of_untouched_outputs_counts(tmp_path):
     path, output = tmp_path / "record", tmp_path / "output"
-    text, outputs = (
-        record.record_text("key", {"code": "x"}, {"best": 1}),
-        {"code": output},
-    )
+    result = Result.from_json(tuned_alone().summary, "key", 7)
+    text, outputs = record.record_text(result, {"code": "x"}), {"code": output}
     output.write_text("x")
     for damaged in ("[1", "[]", text.replace('n": 1', 'n": 2'), text.replace("best", "worst")):
         path.write_text(damaged)
         assert record.finished(path, "key", outputs) is None
     path.write_text(text)
-    assert record.finished(path, "key", outputs) == ({"best": 1}, True)
+    assert record.finished(path, "key", outputs) == result
+    assert result.as_json() == tuned_alone().summary
     assert record.finished(path, "key", outputs | {"strategy": output}) is None
     output.write_text("y")
     assert record.finished(path, "key", outputs) is None

@@ -57,7 +57,7 @@ def test_a_saved_strategy_replays_on_ir_to_the_same_text(igl_cli, tmp_path):
 
 
 def test_orders_too_large_for_a_strategy_are_refused(tuned, monkeypatch):
-    monkeypatch.setattr("igl._tune.batch.saving.MAX_BYTES", 100)
+    monkeypatch.setattr("igl._tune.saving.MAX_BYTES", 100)
     with pytest.raises(igl.IglError, match="too many instructions"):
         tuned.strategy()
 

@@ -209,7 +209,7 @@ def test_registers_keep_to_the_occupancy_and_to_the_users_limit(write, gemm):
     free = igl.tune(given, steps=5000)
     default = free._choice.tuning.default.build
     assert free.improved and free.summary["best"]["waves"] == free.summary["default"]["waves"]
-    limit = vector_registers(default)
+    limit = vector_registers(default.resources)
     held = igl.tune(given, steps=5000, max_registers=limit).compile().assembly
     assert sum(named_registers(read_final(held, "gfx90a").functions[0].ops())) <= limit
     too_few = igl.tune(given, steps=100, max_registers=8)

@@ -56,7 +56,7 @@ def test_a_fault_of_a_candidate_is_mended_before_it_is_judged(monkeypatch):
     spoil(monkeypatch, r"\ts_waitcnt lgkmcnt\(\d\)\n", "", default=False)
     monkeypatch.setattr(Figures, "beats", lambda *_: True)
     monkeypatch.setattr("igl._tune.search._Search._search_final_code", lambda *_: None)
-    tuned = igl.tune(ATTENTION, steps=100)
+    tuned = igl.tune(ATTENTION, steps=100, allow_spills=True)
     assert tuned.improved and tuned._choice.code.build.mends
     assert not tuned._choice.order.build.mends
     compiled = tuned.compile()
@@ -67,7 +67,7 @@ def test_a_fault_of_a_candidate_is_mended_before_it_is_judged(monkeypatch):
 
 def test_a_candidate_that_the_gate_refuses_is_dropped(monkeypatch):
     spoil(monkeypatch, "v_exp_f32", "v_log_f32", default=False)
-    tuned = igl.tune(ATTENTION, steps=100)
+    tuned = igl.tune(ATTENTION, steps=100, allow_spills=True)
     assert tuned.summary["best"]["origin"] == "LLVM's default" and tuned.summary["lost"]
     assert "v_log_f32" not in tuned.compile().assembly
 

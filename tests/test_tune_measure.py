@@ -12,10 +12,12 @@ from tune_kernels import GEMM, QUICK, is_gone, script, tuned_alone, wait_until
 import igl
 from igl._backend.route import backend_for, llvm_default
 from igl._base.errors import IglError
+from igl._frontends.api import tuning as tuning_api
 from igl._sched.program import read
-from igl._tune import search
-from igl._tune.batch import choice, searches
-from igl._tune.batch.measuring import Measure, Measurement, measure_all, winner
+from igl._store.result import Measured
+from igl._tune import choice
+from igl._tune.batch import searches
+from igl._tune.measuring import Measure, measure_all, winner
 from igl._tune.settings import Settings
 
 
@@ -33,7 +35,7 @@ def test_noise_seldom_overrules_the_model_and_a_real_gain_does():
     noise = random.Random(0).gauss
 
     def wins(*means):
-        trials = ([Measurement([noise(m, 1) for _ in range(5)]) for m in means] for _ in range(200))
+        trials = ([Measured([noise(m, 1) for _ in range(5)]) for m in means] for _ in range(200))
         return [winner(each) for each in trials]
 
     assert wins(100, 100, 110).count(0) > 170
@@ -42,7 +44,7 @@ def test_noise_seldom_overrules_the_model_and_a_real_gain_does():
 
 
 def test_nothing_slower_than_the_default_wins_even_within_the_noise():
-    assert winner([Measurement([5, 10.1, 15]), Measurement([5, 10, 15])]) == 1
+    assert winner([Measured([5, 10.1, 15]), Measured([5, 10, 15])]) == 1
 
 
 @pytest.mark.parametrize(
@@ -119,7 +121,7 @@ def test_the_command_decides(igl_cli, tmp_path, default, for_default, for_others
 def searched_already(monkeypatch):
     """Each search gives at once what one real search has found."""
     tuning = tuned_alone(refine=True)._choice.tuning
-    for module in (searches, search):
+    for module in (searches, tuning_api):
         monkeypatch.setattr(module, "tune_program", lambda *_: tuning)
 
 
@@ -145,7 +147,9 @@ def test_what_the_command_has_not_passed_replaces_nothing(
         signal.signal(signal.SIGINT, before)
     assert (outcome.status, outcome.stdout) == (status, "")
     assert ("nothing was written" if status == 2 else "is not written") in outcome.stderr
-    assert {own.name: own.read_bytes() for own in folder.iterdir()} == dict.fromkeys(names, b"old")
+    assert {file.name: file.read_bytes() for file in folder.iterdir()} == dict.fromkeys(
+        names, b"old"
+    )
 
 
 def test_python_gets_no_result_if_all_are_ruled_out(searched_already):
@@ -154,12 +158,12 @@ def test_python_gets_no_result_if_all_are_ruled_out(searched_already):
 
 
 def test_neither_the_code_nor_the_mir_is_of_a_finalist_that_is_ruled_out(monkeypatch):
-    tuning = tuned_alone(refine=True)._choice.tuning
+    tuning = igl.tune(GEMM, steps=10000, allow_spills=True)._choice.tuning
     orders = tuning.winners(0.0, refined=False)
-    wrong = {tuning.encoder.encode(tuning.verified(own).assembly, "hsaco") for own in orders}
+    wrong = {tuning.encoder.encode(tuning.verified(order).assembly, "hsaco") for order in orders}
 
     def measured(_, objects):
-        return [Measurement([1], "it is wrong" * (own in wrong)) for own in objects]
+        return [Measured([1], "it is wrong" if data in wrong else "") for data in objects]
 
     monkeypatch.setattr(choice, "measure_all", measured)
     chosen = choice.choose(tuning, Settings(finalists=100), Measure("true {}"))

@@ -43,7 +43,8 @@ def test_an_order_that_spills_an_asm_load_is_not_written(refine, monkeypatch):
     workspace = Workspace(program, igl.Options())
     assert is_mended(workspace.write(hoisted(workspace))) and not is_mended(program.mir)
     # Every candidate has that order, LLVM's too, and seems to win.
-    monkeypatch.setattr("igl._tune.starts._llvm_order", hoisted)
+    monkeypatch.setattr("igl._tune.starts.nearest_to_llvm", hoisted)
+    monkeypatch.setattr("igl._tune.caveats.nearest_to_llvm", hoisted)
     monkeypatch.setattr("igl._tune.starts._strategy_order", hoisted)
     monkeypatch.setattr("igl._tune.chain.anneal", lambda _, start, *__: (start, 1))
     monkeypatch.setattr(Figures, "beats", lambda *_: True)

@@ -13,7 +13,9 @@ from tune_kernels import ATTENTION, GOLDEN
 import igl
 from igl._dag.order import Order
 from igl._igrouplp.strategy.schema import strategy_schema
-from igl._tune.batch.saving import saved_text
+from igl._store.result import Result, Verdict
+from igl._tune.results import function_orders
+from igl._tune.saving import strategy_text
 from igl._tune.workspace import Workspace
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -31,7 +33,9 @@ def shuffled(program, *, ignore_hints=False):
             keys[succ] = max(keys[succ], keys[pred])
         orders.append((base.region, np.argsort(keys, kind="stable")))
     order = Order.of_regions(orders)
-    return workspace.write(order), saved_text(workspace, order, "At random.")
+    verdict = Verdict(clocks=1, default_clocks=2)
+    result = Result(verdict, orders=function_orders(workspace, order), base="orders")
+    return workspace.write(order), strategy_text(result)
 
 
 @pytest.fixture(scope="module")

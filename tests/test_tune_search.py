@@ -30,6 +30,7 @@ from igl._tune.starts import Start, borrow
 from igl._tune.workspace import Workspace
 
 QUICK = Settings(steps=10_000, seed=2)
+BOTH = replace(QUICK, allow_spills=True)  # The leave makes it search the MIR too.
 COOLING = Cooling(weights_for(QUICK.llvm_weight))
 
 
@@ -41,7 +42,7 @@ def matmul(kernel_mir):
 @pytest.fixture(scope="module")
 def tuned(matmul):
     seen = []
-    return tune_program(matmul, QUICK, on_best=seen.append), seen
+    return tune_program(matmul, BOTH, on_best=seen.append), seen
 
 
 def loop_of(program):
@@ -112,17 +113,17 @@ def test_winners_beat_the_default_and_pass_the_checker(matmul, tuned):
     for winner in winners:
         assert winner.figures.clocks.nowhere_above(default.figures.clocks)
         assert not igl.check(matmul, igl.parse(tuning.source.mir(winner)))
-        assert not list(vetoes(winner.build, default.build, QUICK))
+        assert not list(vetoes(winner.build, default.build, BOTH))
     assert not seen[0].candidates
     assert seen[-1].winners(LEAST_GAIN)[0] is winners[0]
 
 
 def test_the_figures_are_those_of_the_code_that_is_built(tuned):
     tuning = tuned[0]
-    for own in (tuning.winners(0.0)[0], tuning.winners(0.0, refined=False)[0], tuning.default):
-        built = tuning.verified(own)
-        assert built.assembly == own.build.assembly
-        assert final_clocks(built.assembly) == own.figures.clocks.assumed
+    for made in (tuning.winners(0.0)[0], tuning.winners(0.0, refined=False)[0], tuning.default):
+        built = tuning.verified(made)
+        assert built.assembly == made.build.assembly
+        assert final_clocks(built.assembly) == made.figures.clocks.assumed
 
 
 def test_scratch_and_lost_waves_need_leave_but_a_spill_to_a_lane_does_not(tuned):
@@ -139,8 +140,8 @@ def test_scratch_and_lost_waves_need_leave_but_a_spill_to_a_lane_does_not(tuned)
         assert leave.replace("_", "-") in refusals(**worse)[0]
         assert not refusals(replace(QUICK, **{leave: True}), **worse)
     assert not refusals(sgpr_spills=1)
-    assert not refusals(replace(QUICK, max_registers=vector_registers(default)))
-    assert refusals(replace(QUICK, max_registers=vector_registers(default) - 1))
+    assert not refusals(replace(QUICK, max_registers=vector_registers(default.resources)))
+    assert refusals(replace(QUICK, max_registers=vector_registers(default.resources) - 1))
 
 
 def test_a_gain_must_hold_at_every_latency_and_exceed_the_models_error():
@@ -161,13 +162,13 @@ def test_says_so_when_nothing_is_better(tuned):
 
 def test_the_first_result_has_llvms_order_and_its_mir_is_judged(matmul, tuned):
     source, default = tuned[0].source, tuned[1][0].default
-    assert default.order == tuned[0].default.order and source.mir(default) != matmul.mir
-    judged, _ = judge_default_mir(source, default, QUICK)
-    compiled = igl.compile(igl.parse(source.mir(default)))
+    judged, _ = judge_default_mir(source, default)
+    assert source.mir(judged) != matmul.mir
+    compiled = igl.compile(igl.parse(source.mir(judged)))
     assert judged.figures.clocks.assumed == final_clocks(compiled.assembly)
     roomy = {name: replace(used, occupancy=99) for name, used in default.build.resources.items()}
     default = replace(default, build=replace(default.build, resources=roomy))
-    (warning,) = judge_default_mir(source, default, QUICK)[1]
+    (warning,) = judge_default_mir(source, default)[1]
     assert "fewer waves" in warning
 
 
@@ -182,8 +183,8 @@ def test_other_functions_get_llvms_order_and_a_loss_there_is_told():
     settings = Settings(steps=100, options=igl.Options(function="a"))
     workspace = Workspace(program, settings.options)
     regions = [base.region for base in workspace.bases]
-    own, llvm = (Order.of_regions((r, np.array([mark])) for r in regions) for mark in (1, 2))
-    (start,) = borrow(workspace, [Start("own", own)], Start("llvm", llvm))
+    ours, llvm = (Order.of_regions((r, np.array([mark])) for r in regions) for mark in (1, 2))
+    (start,) = borrow(workspace, [Start("ours", ours)], Start("llvm", llvm))
     assert {(r.function.name, *start.order.in_region(r)) for r in regions} == {("a", 1), ("b", 2)}
 
     tuning = tune_program(program, settings)
@@ -206,8 +207,8 @@ class Pickling(Executor):
 
 
 def test_steps_and_seed_decide_the_result_whatever_runs_it(matmul, tuned):
-    again = tune_program(matmul, replace(QUICK, jobs=5), Pickling())
-    assert [own.build for own in again.candidates] == [own.build for own in tuned[0].candidates]
+    again = tune_program(matmul, replace(BOTH, jobs=5), Pickling())
+    assert [made.build for made in again.candidates] == [made.build for made in tuned[0].candidates]
     assert again.moves == tuned[0].moves
 
 
@@ -225,7 +226,7 @@ def test_the_input_is_parsed_once_and_its_graphs_are_built_once(executor, monkey
 
     monkeypatch.setattr("igl._sched.program.parse_module", parse)
     monkeypatch.setattr("igl._dag.graph.build_llvm_dag", build)
-    result = igl.tune(GEMM, steps=10_000, executor=executor)
+    result = igl.tune(GEMM, steps=10_000, executor=executor, allow_spills=True)
     assert result.improved and result.compile().data and result.strategy()
     assert parsed.count(str(GEMM)) == 1
     of_input = [place for place in graphs if not place[0]]
@@ -268,7 +269,7 @@ def test_a_loop_of_several_blocks_is_searched_and_timed_whole():
 
 
 def test_the_final_step_gains_on_the_best_order_of_the_mir(tuned):
-    best, unrefined = (tuned[0].winners(0.0, refined=own)[0] for own in (True, False))
+    best, unrefined = (tuned[0].winners(0.0, refined=flag)[0] for flag in (True, False))
     assert best.rewrites and best.figures.rank < unrefined.figures.rank
 
 
@@ -306,7 +307,7 @@ def test_a_fault_of_llc_costs_one_candidate(matmul, toolchain, tmp_path, fault, 
     )
     llc.chmod(stat.S_IRWXU)
     broken = Toolchain(llc, toolchain.llc_version)
-    tuning = tune_program(matmul, replace(QUICK, toolchain=broken, timeout=3))
+    tuning = tune_program(matmul, replace(BOTH, toolchain=broken, timeout=3))
     (lost,) = tuning.lost
     assert message in lost
     assert tuning.winners(LEAST_GAIN)
@@ -340,10 +341,12 @@ def test_the_time_limit_covers_llvms_own_schedulers_and_their_children(toolchain
 def test_a_long_budget_is_spent_in_passes_that_each_leave_a_result(matmul, monkeypatch):
     monkeypatch.setattr(search, "_FIRST_PASS", 1.0)
     stages, run = [], search._Search._search_final_code
-    monkeypatch.setattr(search._Search, "_search_final_code", lambda *own: stages.append(run(*own)))
-    tuning = tune_program(matmul, Settings(budget=4))
+    monkeypatch.setattr(
+        search._Search, "_search_final_code", lambda *call: stages.append(run(*call))
+    )
+    tuning = tune_program(matmul, Settings(budget=4, allow_spills=True))
     assert len(stages) >= 2
-    assert all(not own.base or not own.base.base for own in tuning.candidates)
+    assert all(not made.base or not made.base.base for made in tuning.candidates)
 
 
 @pytest.mark.parametrize("bad", [{"budget": 0}, {"budget": float("nan")}, {"steps": -1}])
@@ -378,5 +381,7 @@ def test_an_order_gains_a_wave_and_keeps_to_the_users_registers():
     assert free.summary["best"]["waves"] > free.summary["default"]["waves"]
     held = igl.tune(program, steps=5000, refine=False, max_registers=96)
     assert (
-        vector_registers(held.compile()) <= 96 < vector_registers(held._choice.tuning.default.build)
+        vector_registers(held.compile().resources)
+        <= 96
+        < vector_registers(held._choice.tuning.default.build.resources)
     )

@@ -10,6 +10,7 @@ import pytest
 from regions import region
 
 import igl
+from igl._frontends.api.scheduling import checked_run
 from igl._igrouplp.groups.masks import MASKS
 from igl._igrouplp.solver.admit import admits
 from igl._igrouplp.solver.problem import empty_fit, make_problem
@@ -78,7 +79,7 @@ def test_the_cpp_makes_the_groups_that_igl_makes(tmp_path):
     strategies = [*map(igl.load_strategy, EXPORTED), igl.parse_strategy(EVERYTHING)]
     wanted, graphs = [], []
     for strategy in strategies:
-        plan = igl.schedule(LOOP, strategy, igl.Options(block=1))._run.functions[0].plan
+        plan = checked_run(LOOP, strategy, igl.Options(block=1)).functions[0].plan
         dag, groups = plan.bases[-1], plan.mutations[-1].expansion.groups
         problem = make_problem(dag, [groups], RuleProgram(dag))
         fit, nodes = empty_fit(dag, problem), problem.items["node"].tolist()

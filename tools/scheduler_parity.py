@@ -9,6 +9,7 @@ import igl
 from igl._base.toolchain import find_toolchain
 from igl._dag.regions import Region, find_regions
 from igl._formats.mir.model import Instruction
+from igl._frontends.api.scheduling import checked_run
 from igl._sched.program import LoadedProgram, parse_program
 
 
@@ -27,7 +28,7 @@ def differences(program: LoadedProgram) -> dict[Region, str] | None:
     plain, theirs = run_pass(program, mir, "none"), run_pass(program, mir, name)
     if not plain or not theirs:
         return None
-    run = igl.schedule(plain, None, igl.Options(scheduler="llvm"))._run
+    run = checked_run(plain, None, igl.Options(scheduler="llvm"))
     found = {}
     for function, scheduled in zip(run.functions, theirs.module.functions, strict=True):
         regions = {(r.block.number, r.index): r for r in find_regions(theirs.module, scheduled)}

@@ -13,7 +13,7 @@ from igl._base.toolchain import Toolchain, find_toolchain
 from igl._check.code.calls import CallGraph
 from igl._check.code.descriptor import register_findings
 from igl._check.code.fault import CodeFault
-from igl._dag.loop import asm_loops
+from igl._dag.loop import Loop, asm_loops
 from igl._formats.asm.bundles import MAGIC, device_text
 from igl._formats.asm.declaring import named_registers, with_metadata_counts
 from igl._formats.asm.disassembly import ELF_MAGIC
@@ -22,6 +22,7 @@ from igl._formats.asm.model import AsmFunction, AsmModule
 from igl._formats.asm.reader import read_code
 from igl._formats.asm.resources import Resources
 from igl._sched.plan import Options
+from igl._target.op import Op
 from igl._target.subtarget import subtarget
 
 
@@ -38,20 +39,20 @@ class FinalCode:
     def cpu(self) -> str:
         return self.module.cpu
 
+    @property
+    def resources(self) -> dict[str, Resources]:
+        return {function.name: _resources(function, self.cpu) for function in self.module.functions}
+
     def selection(self, options: Options) -> set[str] | None:
         if options.block is not None:
             raise IglError("--block is for MIR, and this is final code", hint="use --function")
-        names = [loop.function for own in self.module.functions for loop in asm_loops(own)]
-        if options.function not in (None, *names):
-            hint = suggest(options.function or "", names)
-            raise IglError(f"there is no function '{options.function}'", hint=hint)
+        loops_of(self.module, options.function)
         return {options.function} if options.function else None
 
     def admitted(self) -> tuple[Build, list[str]]:
         """Return it as a build with the waits and nops that it lacks, and warnings."""
-        resources = {f.name: _resources(f, self.cpu) for f in self.module.functions}
         module, raised = _with_true_counts(self.module)
-        given = Build(module.source.text, resources)
+        given = Build(module.source.text, self.resources)
         try:
             build, _ = mended(given, module)
         except RefusedCode as error:
@@ -70,8 +71,7 @@ def read_final_code(
     data: bytes, path: str, cpu: str | None, toolchain: Toolchain | None
 ) -> FinalCode:
     module, notes = read_code(data, path, cpu), list[str]()
-    if not module.functions:
-        raise IglError("this file has no instructions", Span(path), "is it the right file?")
+    require_code(module)
     if data.startswith(MAGIC) or device_text(module.source, module.cpu).text != module.source.text:
         hint = "compile with --cuda-device-only --no-gpu-bundle-output, for one GPU"
         raise IglError("igl cannot write an offload bundle", Span(path), hint)
@@ -82,6 +82,20 @@ def read_final_code(
     if text != module.source.text:
         module = read_final(text, module.target_id)
     return FinalCode(path, module, toolchain, tuple(notes))
+
+
+def require_code(module: AsmModule) -> None:
+    if not module.functions:
+        span = Span(module.source.path)
+        raise IglError("this file has no instructions", span, "is it the right file?")
+
+
+def loops_of(module: AsmModule, name: str | None) -> list[Loop[Op]]:
+    """Return the loops of the function that the user has named, or of all."""
+    loops = [loop for function in module.functions for loop in asm_loops(function)]
+    if name is not None and name not in (names := [loop.function for loop in loops]):
+        raise IglError(f"there is no function '{name}'", hint=suggest(name, names))
+    return [loop for loop in loops if name in (None, loop.function)]
 
 
 def _with_true_counts(module: AsmModule) -> tuple[AsmModule, list[str]]:

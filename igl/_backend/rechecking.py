@@ -16,14 +16,14 @@ from igl._formats.asm.exec_mask import under_full_exec
 from igl._formats.asm.model import AsmModule
 from igl._formats.asm.uniformity import uniform_code
 from igl._store.edits import with_edits
-from igl._store.folder import Entry
 from igl._store.listing import KernelText, Listing
+from igl._store.result import Result
 
 _NEW_LOOP = re.compile(r"(\.Ligl_\w+_)loop:")
 _MISUNDERSTOOD = ("V_MADAK_F16", "V_MADMK_F16", "S_SETREG", "S_GETPC")
 
 
-def objection(kernel: KernelText, entry: Entry, has_flags: bool) -> str | None:
+def objection(kernel: KernelText, entry: Result, has_flags: bool) -> str | None:
     """Say why a kernel with an entry's edits may not ship, or return None.
 
     Without `has_flags`, the kernel is taken to order its waves by barriers alone.

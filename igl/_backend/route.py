@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import cached_property
 
 from igl._backend.build import TIMEOUT, Backend, BackendError, Build
 from igl._backend.control import first_difference
@@ -22,16 +22,65 @@ from igl._formats.mir.writer import Writer
 from igl._sched.program import LoadedProgram
 
 
-@dataclass(frozen=True)
 class Route:
-    """A back end, and the gate that its code for one program must pass. It can be pickled."""
+    """A back end, and the gate that its code for one program must pass. It can be pickled.
 
-    backend: Backend
-    gate: Gate
+    `patient` runs LLVM's own schedulers, which with `iglp_opt` can take a minute, or crash.
+    """
 
-    def compile(self, mir: str, *, post_ra: bool, verify: bool = False) -> Build:
+    def __init__(
+        self, program: LoadedProgram, backend: Backend, patient: Backend | None = None
+    ) -> None:
+        self.program, self.backend, self._patient = program, backend, patient or backend
+        plain = _plain_compile(program, backend)
+        self.gate = Gate.against(plain, backend.cpu, program.module)
+        # A bare barrier may be right only in the order that LLVM's schedulers choose.
+        if any(contract.leaves_lds_in_flight for contract in self.gate.contracts):
+            with suppress(BackendError):
+                self.gate = Gate.against(plain, backend.cpu, program.module, self.llvm_default())
+
+    def compile(self, mir: str, *, verify: bool = False) -> Build:
         """Compile the program's MIR, or a reordering of it, in exactly its order."""
-        return self.gate.admit(self.backend.compile_mir(mir, post_ra=post_ra, verify=verify))
+        build = self.backend.compile_mir(mir, post_ra=self.program.post_ra, verify=verify)
+        return self.gate.admit(build)
+
+    def llvm_default(self) -> Build:
+        """Return what the user has without igl. No gate applies, and it is compiled only once."""
+        if isinstance(self._llvm_default, BackendError):
+            raise self._llvm_default
+        return self._llvm_default
+
+    @cached_property
+    def _llvm_default(self) -> Build | BackendError:
+        try:
+            return llvm_default(self.program, self._patient)
+        except BackendError as error:
+            return error
+
+    def default_build(self) -> tuple[Build, list[str]]:
+        """Return LLVM's default once it has passed the gate, and warnings. Its schedulers are kept
+        from known misorders, and if they fail, the input's own order stands in."""
+        program, backend, notes = self.program, self._patient, []
+        writer, at_stake = guarded(program.module)
+        try:
+            build = unguarded = self.llvm_default()
+            if at_stake:
+                build = _with_schedulers(program, backend, writer.for_backend()[0])
+            if build.assembly != unguarded.assembly:
+                notes.append(
+                    f"{program.module.span(at_stake[0])}: LLVM's schedulers may misorder this "
+                    "access and another to the same bytes, so igl keeps their order in LLVM's "
+                    "default too"
+                )
+        except BackendError as error:
+            build = backend.compile_mir(program.backend_mir(), post_ra=program.post_ra)
+            reason = error.message.partition("\n")[0].rstrip(":")
+            notes.append(
+                "LLVM's own schedulers fail, so its default is taken to be the input's order: "
+                + reason
+            )
+        with blame(lambda: build, backend.cpu):
+            return self.gate.admit(build), notes
 
 
 def toolchain_for(
@@ -64,16 +113,14 @@ def backend_for(
     return TritonLlvm(program.cpu, timeout)
 
 
-def open_route(program: LoadedProgram, backend: Backend) -> Route:
-    """Make the plain compile that the gate compares with. For IR, that includes the control.
+def _plain_compile(program: LoadedProgram, backend: Backend) -> Build:
+    """Make the build that the gate compares with. For IR, that includes the control.
 
-    LLVM's schedulers are off on both sides, as they are for igl's orders. With `iglp_opt` they can
-    take a minute, or crash.
+    LLVM's schedulers are off on both sides, as they are for igl's orders.
     """
     mir, _ = Writer(program.module_as_read).for_backend()
     if not program.from_ir:
-        plain = backend.compile_mir(mir, post_ra=program.post_ra)
-        return Route(backend, _gate(program, backend, plain))
+        return backend.compile_mir(mir, post_ra=program.post_ra)
     plain, resumed = backend.control(for_llc(program.ir, program.path), mir)
     if difference := first_difference(plain, resumed):
         raise RefusedCode(
@@ -82,16 +129,7 @@ def open_route(program: LoadedProgram, backend: Backend) -> Route:
             hint="write the MIR with the same llc (-O3 -stop-before=machine-scheduler), and give "
             "that to igl if you judge the difference harmless",
         )
-    return Route(backend, _gate(program, backend, plain))
-
-
-def _gate(program: LoadedProgram, backend: Backend, plain: Build) -> Gate:
-    """A bare barrier may be right only in the order that LLVM's schedulers choose."""
-    gate = Gate.against(plain, backend.cpu, program.module)
-    if any(contract.leaves_lds_in_flight for contract in gate.contracts):
-        with suppress(BackendError):
-            return Gate.against(plain, backend.cpu, program.module, llvm_default(program, backend))
-    return gate
+    return plain
 
 
 def llvm_default(program: LoadedProgram, backend: Backend, flags: Sequence[str] = ()) -> Build:
@@ -110,30 +148,6 @@ def _with_schedulers(
         if not first_difference(plain, resumed):
             return plain
     return backend.compile_mir(mir, post_ra=program.post_ra, schedulers=True, flags=flags)
-
-
-def default_build(
-    program: LoadedProgram, route: Route, backend: Backend
-) -> tuple[Build, list[str]]:
-    """Return LLVM's default once it has passed the gate, and warnings. Its schedulers are kept
-    from known misorders, and if they fail, the input's own order stands in."""
-    writer, at_stake = guarded(program.module)
-    try:
-        own = llvm_default(program, backend)
-        build = _with_schedulers(program, backend, writer.for_backend()[0]) if at_stake else own
-        notes = [
-            f"{program.module.span(access)}: LLVM's schedulers may misorder this access and "
-            "another to the same bytes, so igl keeps their order in LLVM's default too"
-            for access in at_stake[: build.assembly != own.assembly]
-        ]
-    except BackendError as error:
-        build = backend.compile_mir(program.backend_mir(), post_ra=program.post_ra)
-        reason = error.message.partition("\n")[0].rstrip(":")
-        notes = [
-            f"LLVM's own schedulers fail, so its default is taken to be the input's order: {reason}"
-        ]
-    with blame(lambda: build, backend.cpu):
-        return route.gate.admit(build), notes
 
 
 def llvm_order(program: LoadedProgram, backend: Backend, *, enabled: bool = True) -> LoadedProgram:

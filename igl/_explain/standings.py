@@ -21,7 +21,7 @@ def standings(rows: Sequence[Json]) -> list[Json]:
         theirs, *others = group
         for row in others if theirs["shared_clocks"] else ():
             pairs.setdefault(row["schedule"], []).append((row, theirs))
-    return [_standing(name, own) for name, own in pairs.items() if name != _REFERENCE]
+    return [_standing(name, pairs[name]) for name in pairs if name != _REFERENCE]
 
 
 def _standing(name: str, pairs: list[tuple[Json, Json]]) -> Json:

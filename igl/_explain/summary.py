@@ -26,14 +26,13 @@ Json = dict[str, Any]
 
 
 def summarise(run: Run) -> Json:
-    plans = [function.plan for function in run.functions]
     verdict = judge(run)
     met = {region.mutation: region.met for region in verdict.regions}
     return {
         "version": VERSION,
         "input": run.program.path,
         "strategy": run.strategy and run.strategy.name,
-        "warnings": find_warnings(run.program, run.strategy, run.options, plans) + departures(run),
+        "warnings": warnings_of(run),
         "unmet": verdict.unmet,
         "flags_repaired": run.output.flags_repaired,
         "mmra_dropped": run.output.mmra_dropped,
@@ -43,6 +42,11 @@ def summarise(run: Run) -> Json:
             for mutation, order in zip(function.plan.mutations, function.orders, strict=True)
         ],
     }
+
+
+def warnings_of(run: Run) -> list[str]:
+    plans = [function.plan for function in run.functions]
+    return find_warnings(run.program, run.strategy, run.options, plans) + departures(run)
 
 
 def departures(run: Run) -> list[str]:
@@ -141,8 +145,7 @@ def summary_lines(summary: Json) -> list[str]:
                 f"{region['strategy'] or 'group barriers'}: {placed} instructions in {used} of "
                 f"{len(fit['groups'])} groups, {len(fit['left_out'])} left out, "
                 f"{fit['missed_edges']} edges missed"
-                + ", which is optimal"
-                * (fit.get("lower_bound") == fit["cost"])
+                + (", which is optimal" if fit.get("lower_bound") == fit["cost"] else "")
             )
         elif region["status"] == "mutated":
             added = counted(region["edges"], "edge")

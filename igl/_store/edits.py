@@ -45,12 +45,11 @@ def edits_between(old: KernelText, new: KernelText) -> list[Edit]:
 
 def is_well_formed(edits: Sequence[Edit], kernel: KernelText) -> bool:
     size, ends = len(kernel.code), [n for edit in edits for n in (edit.start, edit.end)]
-    lines = [own for edit in edits for own in edit.lines]
+    lines = [line for edit in edits for line in edit.lines]
     sources = [source for _, source in lines if source is not None]
     return (
-        all(type(n) is int and 0 <= n <= size for n in (*ends, *sources))
-        and size not in sources
-        and [1, *ends] == sorted([1, *ends])
+        [1, *ends, size] == sorted([1, *ends, size])
+        and all(0 <= source < size for source in sources)
         and all(_ALLOWED.fullmatch(line) for line, _ in lines)
     )
 
@@ -58,9 +57,8 @@ def is_well_formed(edits: Sequence[Edit], kernel: KernelText) -> bool:
 def with_edits(listing: Listing, edits: Mapping[KernelText, Sequence[Edit]]) -> str:
     """Return a file's text with some of its kernels edited."""
     lines: list[str | None] = list(listing.lines)
-    for kernel, own in edits.items():
-        if own:
-            _apply(kernel, own, lines)
+    for kernel in filter(edits.get, edits):
+        _apply(kernel, edits[kernel], lines)
     return "\n".join([line for line in lines if line is not None])
 
 
@@ -69,15 +67,16 @@ def _apply(kernel: KernelText, edits: Sequence[Edit], lines: list[str | None]) -
     places, body, located = kernel.places, kernel.parts[0], _locations(kernel)
     text, code = kernel.listing.lines, kernel.listing.code
     new: dict[int, list[tuple[str, int | None]]] = {}  # By the index into `places`.
-    for start, end, own in edits:
+    for start, end, replacement in edits:
         new.update((number, []) for number in range(start, end))
-        at = start - (start == end)
+        at = start - 1 if start == end else start  # An insertion follows the line above it.
         new.setdefault(at, [(text[places[at]], at)])
-        new[at] += [(kernel.numbered(line), source) for line, source in own]
+        new[at] += [(kernel.numbered(line), source) for line, source in replacement]
     files = []  # One may now be named earlier than it was declared, so all go to the top.
     for index in range(body[0], body[-1]):
         if not code[index] and (directive := _DIRECTIVE.match(text[index])):
-            files += [text[index]] * (directive[1] == "file")
+            if directive[1] == "file":
+                files.append(text[index])
             lines[index] = None
     current = ""
     for number, place in enumerate(places):

@@ -1,4 +1,4 @@
-"""The store on disk: one small JSON file for each kernel. See docs/reference/store.md."""
+"""The store on disk: one small JSON file for each kernel, in the format that the manual gives."""
 
 from __future__ import annotations
 
@@ -6,16 +6,16 @@ import base64
 import fcntl
 import hashlib
 import json
-import operator
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+
+import msgspec
 
 from igl._base.errors import IglError
 from igl._base.files import read_bytes, write_atomically
@@ -24,67 +24,51 @@ from igl._store.edits import Edit, is_well_formed
 from igl._store.listing import KernelText
 from igl._store.premises import may_read_flags
 from igl._store.receipts import checked_once
+from igl._store.result import Json, Result, Trial, Verdict
 
 VERSION = 2
-MAX_BYTES = 16 << 20
-
-Trial = Literal["none", "failed", "passed", "rejected"]
+_MAX_BYTES = 16 << 20
 # Of two entries for one kernel, that with the weightier trial stands.
 _WEIGHTS: dict[Trial | None, int] = {None: 0, "none": 0, "failed": 1, "passed": 2, "rejected": 3}
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """What a search found. The clocks are modelled, for one iteration of the tuned loops.
+class KernelFile(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A store's entry, or a report's record, which has `launch` in place of the edits."""
 
-    Attributes:
-        route: "mir" or "assembly".
-        reason: Why the compiler's code is kept, if it is.
-        trial: How a Triton kernel's trial on the GPU ended. It has "failed" if it came to no
-            judgement of the tuned code. With "none", `untried` says why there was none.
-    """
-
-    route: str | None = None
-    reason: str | None = None
-    clocks: float | None = None
-    default_clocks: float | None = None
-    bound: float | None = None
-    trial: Trial | None = None
-    untried: str | None = None
-
-    def __post_init__(self) -> None:
-        figures = (self.clocks, self.default_clocks, self.bound)
-        if not all(own is None or 0 <= own < 1e30 for own in figures):
-            raise ValueError(figures)
-        if self.trial not in _WEIGHTS:
-            raise ValueError(self.trial)
-
-
-@dataclass(frozen=True)
-class Entry:
-    """Without edits, it records that the compiler's code is to be kept. The search's `warnings`
-    are not stored. `proof` is the version of the rules that have passed the edits. If it
-    `rests_on_ir`, today's pass them only for a kernel that reads no flag."""
-
+    version: int
+    proof: int = 1
+    kernel: str
+    target: str
+    key: str = ""
     verdict: Verdict
-    edits: Sequence[Edit] = ()
-    warnings: Sequence[str] = ()
-    proof: int = PROOF_VERSION
-    rests_on_ir: bool = False
+    launch: dict[str, int | None] = {}
+    edits: str = ""
+    check: str = ""
 
-    @property
-    def needs_recheck(self) -> bool:
-        return bool(self.edits) and self.proof < PROOF_VERSION
+    def text(self) -> str:
+        return json.dumps(msgspec.to_builtins(self), indent=1) + "\n"
+
+
+def read_kernel_file(path: Path) -> KernelFile:
+    content = read_bytes(path, _MAX_BYTES)
+    with _reading(path):
+        data = msgspec.convert(json.loads(content), Json)
+        if (version := data.get("version", VERSION)) not in (1, VERSION):
+            raise IglError(f"{path} has version {version}, and igl reads up to {VERSION}")
+        file = msgspec.convert(data, KernelFile)
+        if file.edits and data.pop("check", "") != _checksum(data):
+            raise ValueError("its `check` is not that of its content")
+        return file
 
 
 class Store:
-    """`recheck` says what today's rules have against an entry that earlier ones have passed. Its
+    """`recheck` says what today's rules have against a result that earlier ones have passed. Its
     last argument says whether the kernel may read flags."""
 
     def __init__(
         self,
         folder: str | os.PathLike[str],
-        recheck: Callable[[KernelText, Entry, bool], str | None] = lambda *_: (
+        recheck: Callable[[KernelText, Result, bool], str | None] = lambda *_: (
             "it is not checked here"
         ),
     ) -> None:
@@ -103,75 +87,80 @@ class Store:
                 digest.update(repr((path.name, found.st_size, found.st_mtime_ns)).encode())
         return digest.hexdigest()
 
-    def get(self, kernel: KernelText) -> Entry | None:
-        """Raises: IglError, if the kernel has an entry that cannot be used."""
+    def get(self, kernel: KernelText, *, upgrade: bool = False) -> Result | None:
+        """With `upgrade`, an old entry that passes today's rules is marked so, which spares others
+        the check. Raises: IglError, if the kernel has an entry that cannot be used."""
         present = (key for key in _keys(kernel) if os.access(self.path(kernel, key), os.F_OK))
         if not (key := next(present, None)):
             return None
         path = self.path(kernel, key)
-        entry, digest = _read(path, kernel, key)
-        if not entry.needs_recheck:
-            return entry
+        file = read_kernel_file(path)
+        with _reading(path):
+            result = Result(file.verdict, _unpacked(file.edits), key=key, proof=file.proof)
+            if not (file.key == key == _key_of(kernel, result)):
+                raise ValueError("it has another kernel's key")
+            if not is_well_formed(result.edits, kernel):
+                raise ValueError("its edits do not fit the kernel")
+        if not result.needs_recheck:
+            return result
+        objection = partial(self._recheck, kernel, result)
+        if found := checked_once(file.check, partial(objection, True)):
+            # Final code does not show which of its reads acquire, and the IR does.
+            without_flags = checked_once(f"{file.check}-without-flags", partial(objection, False))
+            if without_flags or _may_read_flags(kernel):
+                raise IglError(f"{path} is from an earlier igl, and fails today's checks: {found}")
+        elif upgrade:
+            with suppress(IglError):
+                return self.put(kernel, replace(result, proof=PROOF_VERSION))
+        return result
 
-        def objection(*, has_flags: bool) -> str | None:
-            check = partial(self._recheck, kernel, entry, has_flags)
-            return checked_once(digest + "-without-flags" * (not has_flags), check)
-
-        if not (found := objection(has_flags=True)):
-            return entry
-        # Final code does not show which of its reads acquire, and the IR does.
-        if objection(has_flags=False) or _may_read_flags(kernel):
-            raise IglError(f"{path} is from an earlier igl, and fails today's checks: {found}")
-        return replace(entry, rests_on_ir=True)
-
-    def put(self, kernel: KernelText, entry: Entry) -> Entry:
-        """Return the entry that then stands. Of two builds that race, the first wins for both,
+    def put(self, kernel: KernelText, result: Result) -> Result:
+        """Return the result that then stands. Of two builds that race, the first wins for both,
         unless the second knows more. An entry that cannot be used is replaced."""
-        packed = base64.b64encode(zlib.compress(json.dumps(entry.edits).encode(), 9)).decode()
-        key = _key_of(kernel, entry)
-        data = {
-            **{"version": VERSION, "proof": entry.proof},
-            **{"kernel": kernel.name, "target": kernel.listing.target},
-            **{"key": key, "verdict": asdict(entry.verdict), "edits": packed},
-        }
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with ExitStack() as stack:
-                stack.callback(os.close, folder := os.open(self.folder, os.O_RDONLY))
-                with suppress(OSError):  # Some file systems have no locks. The last then wins.
-                    fcntl.flock(folder, fcntl.LOCK_EX)
-                with suppress(IglError):
-                    if (standing := self.get(kernel)) and not _supersedes(entry, standing):
-                        return standing
-                text = json.dumps(data | {"check": _check(data)}, indent=1)
-                write_atomically(self.path(kernel, key), text + "\n")
-                for other in set(_keys(kernel)) - {key}:
-                    self.path(kernel, other).unlink(missing_ok=True)
-        except OSError as error:
-            raise IglError(f"cannot write to {self.folder}: {error.strerror}") from None
-        return entry
+        result = replace(result, key=_key_of(kernel, result))
+        file = KernelFile(
+            version=VERSION,
+            proof=result.proof,
+            kernel=kernel.name,
+            target=kernel.listing.target,
+            key=result.key,
+            verdict=result.verdict,
+            edits=base64.b64encode(zlib.compress(json.dumps(result.edits).encode(), 9)).decode(),
+        )
+        file = msgspec.structs.replace(file, check=_checksum(msgspec.to_builtins(file)))
+        with writing_into(self.folder), ExitStack() as stack:
+            stack.callback(os.close, folder := os.open(self.folder, os.O_RDONLY))
+            with suppress(OSError):  # Some file systems have no locks. The last then wins.
+                fcntl.flock(folder, fcntl.LOCK_EX)
+            with suppress(IglError):
+                if (standing := self.get(kernel)) and not _supersedes(result, standing):
+                    return standing
+            write_atomically(self.path(kernel, result.key), file.text())
+            for other in set(_keys(kernel)) - {result.key}:
+                self.path(kernel, other).unlink(missing_ok=True)
+        return result
 
 
-def _read(path: Path, kernel: KernelText, key: str) -> tuple[Entry, str]:
-    """Return an entry and its digest."""
-    content = read_bytes(path, MAX_BYTES)
+@contextmanager
+def writing_into(folder: Path) -> Iterator[None]:
     try:
-        data = json.loads(content)
-        if data["version"] not in (1, VERSION):
-            raise IglError(f"{path} has version {data['version']}, and igl reads up to {VERSION}")
-        if (digest := data.pop("check")) == _check(data) and data["key"] == key:
-            packed = zlib.decompressobj().decompress(base64.b64decode(data["edits"]), MAX_BYTES)
-            edits = [Edit(*fields) for fields in json.loads(packed)]
-            entry = Entry(Verdict(**data["verdict"]), edits, proof=proof_of(data))
-            if is_well_formed(edits, kernel) and key == _key_of(kernel, entry):
-                return entry, digest
-    except (ValueError, TypeError, LookupError, RecursionError, zlib.error):
-        pass
-    raise IglError(f"{path} is damaged")
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise IglError(f"cannot write to {folder}: {error.strerror}") from None
 
 
-def proof_of(data: dict[str, Any]) -> int:
-    return 1 if data["version"] == 1 else operator.index(data["proof"])
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, msgspec.ValidationError, RecursionError, zlib.error) as error:
+        raise IglError(f"{path} is damaged: {error}") from None
+
+
+def _unpacked(edits: str) -> list[Edit]:
+    text = zlib.decompressobj().decompress(base64.b64decode(edits), _MAX_BYTES)
+    return msgspec.convert(json.loads(text), list[Edit])
 
 
 def _may_read_flags(kernel: KernelText) -> bool:
@@ -179,12 +168,12 @@ def _may_read_flags(kernel: KernelText) -> bool:
     return kernel.has_calls or may_read_flags(listing.ir or listing.make_ir(), kernel.name)
 
 
-def _supersedes(entry: Entry, standing: Entry) -> bool:
+def _supersedes(result: Result, standing: Result) -> bool:
     if standing.verdict.trial == "failed":  # Only code that has had no trial is worth less.
-        return not entry.edits or entry.verdict.trial == "passed"
-    gain = _WEIGHTS[entry.verdict.trial] - _WEIGHTS[standing.verdict.trial]
-    is_same_code = bool(entry.edits) and json.dumps(entry.edits) == json.dumps(standing.edits)
-    return gain > 0 or (gain == 0 and is_same_code)
+        return not result.edits or result.verdict.trial == "passed"
+    ours, theirs = _WEIGHTS[result.verdict.trial], _WEIGHTS[standing.verdict.trial]
+    is_same_code = bool(result.edits) and list(result.edits) == standing.edits
+    return ours > theirs or (ours == theirs and is_same_code)
 
 
 def _keys(kernel: KernelText) -> Iterator[str]:
@@ -193,13 +182,13 @@ def _keys(kernel: KernelText) -> Iterator[str]:
         yield kernel.key_with_ir
 
 
-def _key_of(kernel: KernelText, entry: Entry) -> str:
-    return kernel.key_with_ir if entry.edits and entry.verdict.route == "mir" else kernel.key
+def _key_of(kernel: KernelText, result: Result) -> str:
+    return kernel.key_with_ir if result.edits and result.verdict.route == "mir" else kernel.key
 
 
 def file_stem(kernel: str, cpu: str) -> str:
-    return ".".join(re.sub(r"\W", "_", own, flags=re.A)[:60] for own in (kernel, cpu))
+    return ".".join(re.sub(r"\W", "_", name, flags=re.A)[:60] for name in (kernel, cpu))
 
 
-def _check(data: dict[str, Any]) -> str:
+def _checksum(data: Json) -> str:
     return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()

@@ -19,7 +19,6 @@ _TARGET = re.compile(r'^\s*\.amdgcn_target\s+"\S*?-(gfx[^"]+)"', re.M)
 _DEBUG = re.compile(r"\.(loc|file|cfi_\w+)\b|\.Lfunc_begin\d+:")
 _TEMPORARY = re.compile(r"\.Ltmp\d+")
 _NUMBERED = re.compile(r"(\.LBB|\.Lfunc_end)(\d+)")
-_PLAIN = re.compile(r"\t[a-z]\w*+(?: [!-\-/-:<-~]++)++(?<!:)")  # Spelled so already: no . or ;
 _FIGURE = re.compile(r"; [\w:]+ ?: \d+$")  # One of llc's notes on a kernel.
 _FUNCTION = re.compile(r'\.type\s+"?(.*?)"?,\s*@function')
 
@@ -68,7 +67,7 @@ class KernelText:
         listing = self.listing
         others = {n for k in listing.kernels if k is not self for n in k.places}
         if not self.has_calls:
-            unused = (parts for name, parts in listing._functions() if name != self.name)
+            unused = (parts for name, parts in listing.functions() if name != self.name)
             others.update(index for parts in unused for part in parts for index in part)
         lines = [line for index, line in enumerate(listing.lines) if index not in others]
         return Listing("\n".join(lines), listing.ir).kernel(self.name)
@@ -76,13 +75,9 @@ class KernelText:
     def numbered(self, line: str) -> str:
         """Give a line of `code` the labels that it has in this file."""
         body = (self.listing.lines[index] for index in reversed(self.parts[0]))
-        return (
-            re.sub(r"(\.LBB|\.Lfunc_end)#", rf"\g<1>{_number(body)}", line) if "#" in line else line
-        )
-
-
-def _number(lines: Iterator[str]) -> str:
-    return next((found[2] for line in lines if (found := _NUMBERED.search(line))), "0")
+        numbers = (found[2] for found in map(_NUMBERED.search, body) if found)
+        number = next(numbers, "0") if "#" in line else ""
+        return re.sub(r"(\.LBB|\.Lfunc_end)#", rf"\g<1>{number}", line)
 
 
 class Listing:
@@ -93,8 +88,7 @@ class Listing:
         self.lines, self.ir, self.make_ir = text.split("\n"), ir, make_ir
         self.target = found[1] if (found := _TARGET.search(text)) else ""
         self.cpu = self.target.partition(":")[0]
-        spelled = {line: _spelled(line) for line in set(self.lines)}
-        self.code = list(map(spelled.__getitem__, self.lines))
+        self.code = list(map(_spelled, self.lines))
         temporary = [(index, line) for index, line in enumerate(self.code) if ".Ltmp" in line]
         jumps = (line for _, line in temporary if line.startswith(("\ts_", "\tv_")))
         named = {f"{label}:" for line in jumps for label in _TEMPORARY.findall(line)}
@@ -105,21 +99,22 @@ class Listing:
 
     @cached_property
     def kernels(self) -> list[KernelText]:
-        functions = dict(self._functions())
+        functions = dict(self.functions())
         others = [parts for name, parts in functions.items() if name not in self._metadata]
         callees = [self.code[index] for parts in others for part in parts for index in part]
         kernels = []
         for name, parts in functions.items():
             if name in self._metadata:
                 kernel = KernelText(self, name, (*parts, self._metadata[name]), [])
-                kernel.callees.extend(callees * kernel.has_calls)
+                if kernel.has_calls:
+                    kernel.callees.extend(callees)
                 kernels.append(kernel)
         return kernels
 
     def kernel(self, name: str) -> KernelText:
         return next(kernel for kernel in self.kernels if kernel.name == name)
 
-    def _functions(self) -> Iterator[tuple[str, tuple[list[int], list[int]]]]:
+    def functions(self) -> Iterator[tuple[str, tuple[list[int], list[int]]]]:
         name, is_open = "", False
         body: list[int] = []
         counts: list[int] = []
@@ -154,14 +149,10 @@ class Listing:
 
 
 def _spelled(line: str) -> str:
-    if line.startswith("\t.loc\t"):  # Half of all lines, with debug information.
-        return ""
-    if _PLAIN.fullmatch(line):
-        return line
-    if line.startswith("; ") and _FIGURE.match(line):
+    if _FIGURE.match(line):
         return line
     words = " ".join(line.partition(";")[0].split())
-    if not words or (words[0] == "." and _DEBUG.match(words)):
+    if not words or _DEBUG.match(words):
         return ""
-    words = _NUMBERED.sub(r"\1#", words) if ".L" in words else words
+    words = _NUMBERED.sub(r"\1#", words)
     return words if words.endswith(":") else f"\t{words}"

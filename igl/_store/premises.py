@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 
-# Each pattern begins with fixed text, which makes it several times quicker.
 _DEBUG = (
     re.compile(r", !(?:dbg|srcloc|llvm\.loop) !\d+"),
     re.compile(r"\n +(?:#dbg_|(?:tail )?call void @llvm\.dbg\.).*"),

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from igl._backend.build import Build, Encoder, Regression
-from igl._backend.gate import RefusedCode
+from igl._backend.gate import RefusedCode, read_final
 from igl._backend.route import Route
 from igl._base.rounding import round_up
 from igl._dag.order import Order
-from igl._opt.search.figures import Figures
+from igl._formats.asm.resources import Resources
+from igl._opt.search.figures import Figures, judge, tuned_loops
 from igl._sched.run import CheckError
+from igl._store.result import RouteName
 from igl._tune.settings import Settings
 from igl._tune.workspace import Workspace
 
@@ -27,8 +29,7 @@ class Candidate:
 
     Attributes:
         origin: Where it came from, in a few words.
-        order: Of the input's MIR. For LLVM's default, it comes as near to LLVM's own as igl's
-            dependences allow.
+        order: Of the input's MIR. For LLVM's default, `judge_default_mir` finds one.
         base: The candidate whose final code it is a rewrite of, if it is one.
         rewrites: The lines that stand for loops of that code, by each loop's fingerprint.
         changes: What those rewrites do, in words.
@@ -54,10 +55,19 @@ class Candidate:
 
 @dataclass(frozen=True, eq=False)
 class MirRoute:
-    """The parsed MIR that orders are of, and what compiles them."""
+    """The MIR that orders are of, and what compiles them."""
 
-    workspace: Workspace
     route: Route
+    settings: Settings
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        return Workspace(self.route.program, self.settings.options, self.settings.launch.latency)
+
+    def candidate(self, origin: str, order: Order, build: Build) -> Candidate:
+        module = read_final(build.assembly, self.route.backend.cpu)
+        loops = tuned_loops(module, self.workspace.cpus, self.settings.launch)
+        return Candidate(origin, order, build, judge(loops))
 
     def mir(self, candidate: Candidate) -> str:
         """Return the input in a candidate's order, checked."""
@@ -66,7 +76,7 @@ class MirRoute:
         except CheckError:
             if not candidate.unrefined.is_default:  # Only its order has not been checked before.
                 raise
-            return self.workspace.program.backend_mir()
+            return self.route.program.backend_mir()
 
     def stands_alone(self, build: Build) -> bool:
         """Say whether a build needs no mend beyond those of the input's order. MIR holds none."""
@@ -74,9 +84,8 @@ class MirRoute:
 
     @cached_property
     def _input_mends(self) -> Counter[tuple[str, str]]:
-        program = self.workspace.program
         try:
-            return _needed_mends(self.route.compile(program.backend_mir(), post_ra=program.post_ra))
+            return _needed_mends(self.route.compile(self.route.program.backend_mir()))
         except RefusedCode:
             return Counter()
 
@@ -91,7 +100,10 @@ class Tuning:
 
     Attributes:
         source: None if the input is final code.
+        target: The GPU, with its features if they are known.
+        functions: Those that are tuned. None stands for all.
         default: What LLVM makes of the input with its schedulers on, or the input itself.
+        route: "mir" if the MIR is searched.
         candidates: All that keep to the limits on spills and registers.
         compiled: How many were built.
         lost: Why each of the others could not be.
@@ -103,7 +115,10 @@ class Tuning:
     path: str
     source: MirRoute | None
     encoder: Encoder
+    target: str
+    functions: Collection[str] | None
     default: Candidate
+    route: RouteName = "assembly"
     candidates: tuple[Candidate, ...] = ()
     compiled: int = 0
     lost: tuple[str, ...] = ()
@@ -111,23 +126,22 @@ class Tuning:
     moves: int = 0
     vetoed: tuple[float, str] | None = None
 
+    def ranked(self) -> list[Candidate]:
+        return sorted(self.candidates, key=lambda candidate: candidate.figures.rank)
+
     def winners(self, gain: float, *, refined: bool = True) -> list[Candidate]:
         """Return those that beat the default by a share of its clocks, the best first, and one of
         any with the same code."""
-        pool: Iterable[Candidate] = (own for own in self.candidates if refined or not own.base)
         distinct: dict[str, Candidate] = {}
-        for candidate in sorted(pool, key=lambda candidate: candidate.figures.rank):
-            if candidate.figures.beats(self.default.figures, gain):
-                distinct.setdefault(candidate.build.assembly, candidate)
+        for made in self.ranked():
+            if (refined or not made.base) and made.figures.beats(self.default.figures, gain):
+                distinct.setdefault(made.build.assembly, made)
         return list(distinct.values())
 
     def verified(self, candidate: Candidate) -> Build:
         """Return a candidate's code, once LLVM's machine verifier has passed the MIR behind it."""
         if self.source and not candidate.unrefined.is_default:
-            post_ra = self.source.workspace.program.post_ra
-            build = self.source.route.compile(
-                self.source.mir(candidate), post_ra=post_ra, verify=True
-            )
+            build = self.source.route.compile(self.source.mir(candidate), verify=True)
             return candidate.build if candidate.base else build
         return candidate.build
 
@@ -140,7 +154,8 @@ def vetoes(build: Build, default: Build, settings: Settings) -> Iterator[str]:
             yield f"{worse}, which needs --allow-lower-occupancy"
         elif _is_in_scratch(worse, build) and not settings.allow_spills:
             yield f"{worse}, which needs --allow-spills"
-    if settings.max_registers and (most := vector_registers(build)) > settings.max_registers:
+    if not has_room(build.resources, settings):
+        most = vector_registers(build.resources)
         yield f"it needs {most} vector registers, which is over --max-registers"
 
 
@@ -149,10 +164,14 @@ def _is_in_scratch(worse: Regression, build: Build) -> bool:
     return worse.figure == "scratch bytes" or (worse.figure == "VGPR spills" and has_scratch)
 
 
-def vector_registers(build: Build) -> int:
+def has_room(resources: Mapping[str, Resources], settings: Settings) -> bool:
+    return not settings.max_registers or vector_registers(resources) <= settings.max_registers
+
+
+def vector_registers(resources: Mapping[str, Resources]) -> int:
     """Return the most that any function needs. AGPRs begin at a multiple of four."""
     counts = (
         round_up(used.vgprs, 4) + used.agprs if used.agprs else used.vgprs
-        for used in build.resources.values()
+        for used in resources.values()
     )
     return max(counts, default=0)

@@ -6,49 +6,42 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from igl._backend.gate import RefusedCode, read_final
+from igl._backend.gate import RefusedCode
 from igl._base.errors import IglError
 from igl._dag.loop import hot_loops, read_loops
 from igl._dag.order import Order
 from igl._machine.timing.estimate import estimate_loop
-from igl._opt.search.figures import judge, tuned_loops
 from igl._target.subtarget import subtarget
 from igl._tune.candidate import Candidate, MirRoute, vetoes
-from igl._tune.settings import Settings
+from igl._tune.starts import nearest_to_llvm
 from igl._tune.workspace import Workspace
 
 _NOTICEABLE = 1.02
 
 
-def judge_default_mir(
-    source: MirRoute, default: Candidate, settings: Settings
-) -> tuple[Candidate, list[str]]:
-    """Return what the default's order gives when it is compiled as it stands, and warnings.
+def judge_default_mir(source: MirRoute, default: Candidate) -> tuple[Candidate, list[str]]:
+    """Return what LLVM's order gives when it is compiled as it stands, and warnings.
 
     It is only a reordering, whereas LLVM also rematerialises, and schedules a second time. If llc
     makes wrong code of it, the input's order stands in.
     """
-    workspace, post_ra = source.workspace, source.workspace.program.post_ra
+    route, warnings = source.route, []
     try:
-        build = source.route.compile(source.mir(default), post_ra=post_ra)
-        if not (is_kept := source.stands_alone(build)):
-            default = replace(default, order=Order())
-            build = source.route.compile(source.mir(default), post_ra=post_ra)
+        order = nearest_to_llvm(source.workspace, route.backend)
+        build = route.compile(source.mir(replace(default, order=order)))
+        if not source.stands_alone(build):
+            order, build = Order(), route.compile(source.mir(default))
+            warnings = ["llc makes wrong code of LLVM's order as MIR, so the MIR has the input's"]
     except (IglError, RefusedCode) as error:
-        failure = (
-            f"LLVM's order as MIR could not be judged, so the MIR has the input's: {error.message}"
+        failure = "LLVM's order as MIR could not be judged, so the MIR has the input's"
+        return default, [f"{failure}: {error.message}"]
+    unlimited = replace(source.settings, max_registers=None)
+    if not warnings and any(vetoes(build, default.build, unlimited)):
+        warnings.append(
+            "as MIR, LLVM's order has more spills or fewer waves than LLVM's own compile; keep "
+            "the input instead"
         )
-        return replace(default, order=Order()), [failure]
-    warning = (
-        "as MIR, LLVM's order has more spills or fewer waves than LLVM's own compile; keep the "
-        "input instead"
-    )
-    warnings = [warning] * any(vetoes(build, default.build, replace(settings, max_registers=None)))
-    if not is_kept:
-        warnings = ["llc makes wrong code of LLVM's order as MIR, so the MIR has the input's"]
-    module = read_final(build.assembly, source.route.backend.cpu)
-    figures = judge(tuned_loops(module, workspace.cpus, settings.launch))
-    return replace(default, build=build, figures=figures), warnings
+    return source.candidate(default.origin, order, build), warnings
 
 
 def slower_elsewhere(

@@ -6,17 +6,13 @@ import time
 from dataclasses import dataclass
 
 from igl._backend.build import Build
-from igl._backend.gate import RefusedCode, read_final
-from igl._backend.route import Route
+from igl._backend.gate import RefusedCode
 from igl._base.errors import IglError
 from igl._base.jit import Ints
 from igl._opt.search.annealing import Cooling, Effort, anneal, weights_for
-from igl._opt.search.figures import judge, tuned_loops
 from igl._sched.run import CheckError
-from igl._tune.candidate import Candidate, vetoes
-from igl._tune.settings import Settings
+from igl._tune.candidate import Candidate, MirRoute, vetoes
 from igl._tune.starts import Start
-from igl._tune.workspace import Workspace
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +34,8 @@ class ChainResult:
     overhead: float = 0.0  # The seconds that went on all but annealing.
 
 
-def run_chain(
-    workspace: Workspace, settings: Settings, route: Route, default: Build, chain: Chain
-) -> ChainResult:
+def run_chain(source: MirRoute, default: Build, chain: Chain) -> ChainResult:
+    workspace, settings = source.workspace, source.settings
     outcome, order = ChainResult(), chain.start.order
     size, cooling = sum(map(len, workspace.loops)), Cooling(weights_for(settings.llvm_weight))
     for loop, limit in zip(workspace.loops, chain.limits, strict=True):
@@ -50,10 +45,8 @@ def run_chain(
         outcome.moves += moves
     began = time.monotonic()
     try:
-        build = route.compile(workspace.write(order), post_ra=workspace.program.post_ra)
-        module = read_final(build.assembly, route.backend.cpu)
-        figures = judge(tuned_loops(module, workspace.cpus, settings.launch))
-        outcome.candidate = Candidate(chain.start.origin, order, build, figures)
+        build = source.route.compile(workspace.write(order))
+        outcome.candidate = source.candidate(chain.start.origin, order, build)
         outcome.veto = next(vetoes(build, default, settings), "")
     except RefusedCode as error:
         outcome.lost = "; ".join(filter(None, (error.message, error.hint)))

@@ -10,7 +10,6 @@ import numpy as np
 
 from igl._base.jit import Ints
 from igl._dag.operands import SGPR, VECTOR, VGPR
-from igl._dag.order import Order
 from igl._formats.asm.resources import Resources
 from igl._opt.search.annealing import Effort, order_cost, weights_for
 from igl._sched.budget import pressure_ceiling
@@ -20,7 +19,7 @@ from igl._tune.candidate import Candidate, MirRoute
 from igl._tune.chain import Chain, ChainResult, run_chain
 from igl._tune.rounds import rounds
 from igl._tune.settings import Settings
-from igl._tune.starts import LLVM_ORDER, Start, borrow
+from igl._tune.starts import LLVM_ORDER, Start, borrow, gather_starts
 from igl._tune.tasks import Tasks
 
 _HEADROOMS = (0.04, 0.12, 0.02, 0.08, 0.06, 0.2)  # Tried in turn, since no one suits every kernel.
@@ -62,22 +61,14 @@ class _Line:
 
 
 class MirSearch:
-    def __init__(
-        self,
-        source: MirRoute,
-        default: Candidate,
-        starts: list[Start],
-        settings: Settings,
-        tasks: Tasks,
-    ) -> None:
-        self._source, self._default, self._settings, self._tasks = source, default, settings, tasks
+    def __init__(self, source: MirRoute, default: Candidate, tasks: Tasks) -> None:
+        self._source, self._default, self._tasks = source, default, tasks
         self._workspace = workspace = source.workspace
-        self._random, self._overhead = (
-            random.Random(settings.seed),
-            chain_overhead(workspace.program),
-        )
+        self._settings = settings = source.settings
+        self._random = random.Random(settings.seed)
+        self._overhead = chain_overhead(workspace.program)
         self._done: list[tuple[_Line, ChainResult]] = []
-        starts = starts or [Start("the input's order", Order())]
+        starts = gather_starts(workspace, source.route.backend, settings, tasks)
         self._floors = [
             np.min([loop.peak(start.order) for start in starts], axis=0) for loop in workspace.loops
         ]
@@ -88,8 +79,9 @@ class MirSearch:
         plan = rounds(total, self._settings.jobs, lambda: self._overhead)
         for number, (width, effort) in enumerate(plan):
             lines = self._lines(number, width)
-            common = (self._workspace, self._settings, self._source.route, self._default.build)
-            calls = [(*common, self._chain(line, effort)) for line in lines]
+            calls = [
+                (self._source, self._default.build, self._chain(line, effort)) for line in lines
+            ]
             with self._tasks.map(run_chain, calls) as outcomes:
                 for line, outcome in zip(lines, outcomes, strict=True):
                     self._done.append((line, outcome))
@@ -117,7 +109,7 @@ class MirSearch:
     def _lines(self, number: int, width: int) -> list[_Line]:
         """Go on from the best chains so far. Without any, begin afresh with less pressure."""
         fitting = [
-            (line, own.candidate) for line, own in self._done if own.candidate and not own.veto
+            (line, end.candidate) for line, end in self._done if end.candidate and not end.veto
         ]
         default = self._default.figures
         fitting.sort(key=lambda pair: (not pair[1].figures.beats(default), pair[1].figures.rank))

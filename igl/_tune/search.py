@@ -1,38 +1,39 @@
-"""Tuning one input: its MIR if it has any, and then the final code of the best builds."""
+"""Tuning one input: the final code of its default build, and its MIR where that has a use."""
 
 from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 
 from igl._backend.build import TIMEOUT, Backend, Build
 from igl._backend.final_code import FinalCode
 from igl._backend.gate import read_final
-from igl._backend.route import backend_for, default_build, open_route, toolchain_for
+from igl._backend.route import Route, backend_for, toolchain_for
 from igl._base.errors import IglError
 from igl._base.jit import waiting_for_code
+from igl._dag.loop import asm_loops, hot_loops
 from igl._dag.order import Order
+from igl._formats.asm.model import AsmModule
+from igl._formats.asm.resources import Resources
+from igl._opt.form.shape import UnsupportedLoop, loop_shape
 from igl._opt.search.annealing import Effort
 from igl._opt.search.figures import LEAST_GAIN, judge, tuned_loops
 from igl._opt.search.warm_up import load_kernels
 from igl._sched.program import LoadedProgram
-from igl._tune.candidate import DEFAULT, INPUT, Candidate, MirRoute, Tuning, vetoes
+from igl._tune.candidate import DEFAULT, INPUT, Candidate, MirRoute, Tuning, has_room
 from igl._tune.final_search import FinalSearch
 from igl._tune.mir_search import MirSearch, chain_overhead
 from igl._tune.settings import Settings
-from igl._tune.starts import LLVM_ORDER, find_starts, recipes
 from igl._tune.tasks import Tasks
-from igl._tune.workspace import Workspace
+from igl._tune.workspace import selected_functions
 
-_MIR_SHARE = 0.35  # Of the effort, where the final code is searched too,
-_LEAST_MIR_LENGTH = 2.5  # unless that is less than this many times the overhead of a chain.
-_STARTS_SHARE = 0.08  # Of a budget, for trying strategies.
+_MIR_SHARE = 0.35  # Of the effort, where both the MIR and the final code are searched.
+_LEAST_MIR_LENGTH = 2.5  # That share must be this many times the overhead of a chain.
 _SET_UP_SHARE = 0.4  # The most that is charged for setting up, which may include numba's work.
 _FIRST_PASS = 16.0  # Seconds. A budget of over twice this is spent in passes that double.
-_MOVES_PER_RECIPE = 5000  # With `steps`, this many earn the trial of one more strategy.
 
 
 @waiting_for_code()
@@ -40,7 +41,7 @@ def tune_program(
     program: LoadedProgram | FinalCode,
     settings: Settings,
     executor: Executor | None = None,
-    on_best: Callable[[Tuning], None] | None = None,
+    on_best: Callable[[Tuning], None] = lambda _: None,
     backend: Backend | None = None,
 ) -> Tuning:
     """Search for the final code with the fewest simulated clocks.
@@ -51,103 +52,107 @@ def tune_program(
         backend: Compiles MIR, in place of the one that the program calls for.
     """
     search = _Search(replace(settings, jobs=settings.jobs if executor else 1), executor, on_best)
-    if isinstance(program, FinalCode):
-        search.from_final_code(program)
-    else:
-        search.from_mir(program, backend)
-    return search.tuning
+    return search.run(program, backend)
+
+
+def needs_mir(
+    default: AsmModule,
+    resources: Mapping[str, Resources],
+    functions: Collection[str],
+    settings: Settings,
+) -> bool:
+    """Say whether another order of the MIR may give what no rewrite of the default's code can."""
+    has_spills = any(used.vgpr_spills for name, used in resources.items() if name in functions)
+    if settings.asks_for_mir or has_spills or not has_room(resources, settings):
+        return True
+    owners = {loop: function for function in default.functions for loop in asm_loops(function)}
+    try:
+        for loop in hot_loops(loop for loop in owners if loop.function in functions):
+            loop_shape(owners[loop], loop)
+    except UnsupportedLoop:
+        return True
+    return False
 
 
 class _Search:
-    tuning: Tuning
+    _tuning: Tuning
 
     def __init__(
-        self,
-        settings: Settings,
-        executor: Executor | None,
-        on_best: Callable[[Tuning], None] | None,
+        self, settings: Settings, executor: Executor | None, on_best: Callable[[Tuning], None]
     ) -> None:
         self._settings, self._tasks, self._on_best = settings, Tasks(executor), on_best
-        self._deadline, self._moves = (
-            time.monotonic() + settings.seconds,
-            settings.steps or math.inf,
-        )
+        self._deadline = time.monotonic() + settings.seconds
+        self._moves = settings.steps or math.inf
         self._least = settings.seconds / 10  # For a stage that starts late.
 
-    def from_final_code(self, code: FinalCode) -> None:
-        settings = self._settings
-        if settings.strategies:
-            raise IglError(f"{code.path} is final code, and a strategy needs MIR or LLVM IR")
-        functions = code.selection(settings.options)
-        # The workers start meanwhile.
+    def run(self, program: LoadedProgram | FinalCode, backend: Backend | None) -> Tuning:
+        settings, mir = self._settings, None
+        # The workers start while the default is built.
         with self._tasks.map(load_kernels, [(None,)] * settings.jobs) as loaded:
-            build, notes = code.admitted()
-            default = self._default(INPUT, Order(), build, code.module.target_id, functions)
+            if isinstance(program, FinalCode):
+                tuning = self._from_final_code(program)
+            else:
+                tuning = self._from_mir(program, backend)
             list(loaded)
-        self._begin(Tuning(code.path, None, code, default, notes=tuple(notes)))
-        final = FinalSearch(code.module.target_id, functions, settings, self._tasks)
+        if tuning.source and tuning.route == "mir" and tuning.source.workspace.loops:
+            mir = MirSearch(tuning.source, tuning.default, self._tasks)
+        least = settings.seconds * (1 - _SET_UP_SHARE)
+        self._deadline = max(self._deadline, time.monotonic() + least)
+        self._update(tuning)
+        final = FinalSearch(tuning.target, tuning.functions, settings, self._tasks)
         for _ in self._passes():
-            self._search_final_code(final)
-        self._conclude(final)
+            if mir:
+                self._search_mir(mir)
+            if settings.refine or not tuning.source:
+                self._search_final_code(final)
+        return replace(
+            self._tuning,
+            compiled=self._tuning.compiled + final.attempts,
+            lost=(*self._tuning.lost, *final.lost),
+            notes=(*self._tuning.notes, *final.notes, *final.near_misses()),
+            moves=self._tuning.moves + final.moves,
+        )
 
-    def from_mir(self, program: LoadedProgram, backend: Backend | None) -> None:
+    def _from_final_code(self, code: FinalCode) -> Tuning:
+        if self._settings.strategies:
+            raise IglError(f"{code.path} is final code, and a strategy needs MIR or LLVM IR")
+        functions, target = code.selection(self._settings.options), code.module.target_id
+        build, notes = code.admitted()
+        default = self._default(INPUT, build, read_final(build.assembly, target), functions)
+        return Tuning(code.path, None, code, target, functions, default, notes=tuple(notes))
+
+    def _from_mir(self, program: LoadedProgram, backend: Backend | None) -> Tuning:
         settings = self._settings
         toolchain = settings.toolchain or toolchain_for(program)
         # LLVM's schedulers may take longer than a candidate is given by default.
         limit = TIMEOUT if settings.timeout == Settings.timeout else settings.timeout
         patient = backend or backend_for(program, toolchain, limit)
         backend = backend or backend_for(program, toolchain, settings.timeout)
-        workspace = Workspace(program, settings.options, settings.launch.latency)
-        share = _MIR_SHARE if settings.refine else 1.0
-        has_time = settings.seconds * share >= _LEAST_MIR_LENGTH * chain_overhead(program)
-        searched = bool(workspace.loops) and bool(
-            has_time or settings.strategies or not settings.refine
+        functions = selected_functions(program, settings.options)
+        source = MirRoute(Route(program, backend, patient), settings)
+        build, notes = source.route.default_build()
+        module = read_final(build.assembly, backend.cpu)
+        has_time = settings.seconds * _MIR_SHARE >= _LEAST_MIR_LENGTH * chain_overhead(program)
+        is_required = settings.asks_for_mir or not has_room(build.resources, settings)
+        searches_mir = is_required or (
+            has_time and needs_mir(module, build.resources, functions, settings)
         )
-        with self._tasks.map(find_starts, self._start_calls(workspace, backend, searched)) as found:
-            source = MirRoute(workspace, open_route(program, backend))
-            build, notes = default_build(program, source.route, patient)
-            default = self._default(DEFAULT, Order(), build, backend.cpu, workspace.cpus)
-            starts = [start for part in found for start in part]
-        llvm = next((start.order for start in starts if start.origin == LLVM_ORDER), Order())
-        notes += program.module.warnings
-        path, default = program.path.removesuffix("(MIR)"), replace(default, order=llvm)
-        self._begin(Tuning(path, source, backend, default, notes=tuple(notes)))
-        mir = MirSearch(source, default, starts, settings, self._tasks) if searched else None
-        final = FinalSearch(backend.cpu, workspace.cpus, settings, self._tasks)
-        for _ in self._passes():
-            if mir:
-                self._search_mir(mir, share)
-            if settings.refine:
-                self._search_final_code(final)
-        self._conclude(final)
-
-    def _start_calls(
-        self, workspace: Workspace, backend: Backend, searched: bool
-    ) -> list[tuple[object, ...]]:
-        settings = self._settings
-        wanted = [None, *(recipes() if searched else ())]
-        if settings.steps:
-            wanted = wanted[: 2 + settings.steps // _MOVES_PER_RECIPE]
-        wanted[1:1] = ((own, ()) for own in settings.strategies)
-        parts = 2 if math.isinf(settings.seconds) else settings.jobs
-        seconds = settings.seconds * _STARTS_SHARE
-        return [(workspace, backend, wanted[part::parts], seconds) for part in range(parts)]
+        return Tuning(
+            *(program.path.removesuffix("(MIR)"), source, backend, backend.cpu, functions),
+            default=self._default(DEFAULT, build, module, functions),
+            route="mir" if searches_mir else "assembly",
+            notes=(*notes, *program.module.warnings),
+        )
 
     def _default(
-        self, origin: str, order: Order, build: Build, cpu: str, functions: Collection[str] | None
+        self, origin: str, build: Build, module: AsmModule, functions: Collection[str] | None
     ) -> Candidate:
-        loops = tuned_loops(read_final(build.assembly, cpu), functions, self._settings.launch)
-        return Candidate(origin, order, build, judge(loops))
-
-    def _begin(self, tuning: Tuning) -> None:
-        least = self._settings.seconds * (1 - _SET_UP_SHARE)
-        self._deadline = max(self._deadline, time.monotonic() + least)
-        self._update(tuning)
+        loops = tuned_loops(module, functions, self._settings.launch)
+        return Candidate(origin, Order(), build, judge(loops))
 
     def _update(self, tuning: Tuning) -> None:
-        self.tuning = tuning
-        if self._on_best:
-            self._on_best(tuning)
+        self._tuning = tuning
+        self._on_best(tuning)
 
     def _passes(self) -> Iterator[None]:
         """Set the deadline of each pass. Early short ones leave a recent result for Ctrl-C."""
@@ -162,45 +167,31 @@ class _Search:
     def _left(self) -> Effort:
         return Effort(max(self._deadline - time.monotonic(), self._least), self._moves)
 
-    def _search_mir(self, search: MirSearch, share: float) -> None:
-        default, total = self.tuning.default, self._left() * share
-        self._moves = self._moves if math.isinf(self._moves) else self._moves - total.moves
-        vetoed = [self.tuning.vetoed] if self.tuning.vetoed else []
-        for result in search.run(total):
-            now, made = self.tuning, result.candidate
-            if made and result.veto and made.figures.beats(default.figures, LEAST_GAIN):
-                vetoed.append((made.figures.clocks.assumed, result.veto))
-            self._update(
-                replace(
-                    now,
-                    candidates=(*now.candidates, *([made] if made and not result.veto else [])),
-                    compiled=now.compiled + bool(made),
-                    lost=(*now.lost, *[result.lost] * (not made)),
-                    moves=now.moves + result.moves,
-                    vetoed=min(vetoed, default=None),
-                )
-            )
+    def _search_mir(self, search: MirSearch) -> None:
+        effort = self._left() * (_MIR_SHARE if self._settings.refine else 1.0)
+        if self._settings.steps:
+            self._moves -= effort.moves
+        for chain in search.run(effort):
+            tuning, made = self._tuning, chain.candidate
+            if not made:
+                tuning = replace(tuning, lost=(*tuning.lost, chain.lost))
+            elif not chain.veto:
+                tuning = replace(tuning, candidates=(*tuning.candidates, made))
+            elif made.figures.beats(tuning.default.figures, LEAST_GAIN):
+                vetoed = made.figures.clocks.assumed, chain.veto
+                tuning = replace(tuning, vetoed=min(vetoed, tuning.vetoed or vetoed))
+            compiled = tuning.compiled + bool(made)
+            self._update(replace(tuning, compiled=compiled, moves=tuning.moves + chain.moves))
 
     def _search_final_code(self, search: FinalSearch) -> None:
         """Rewrite the default's loops, and those of the best order of the MIR."""
-        before, settings = self.tuning, self._settings
-        fits = not any(vetoes(before.default.build, before.default.build, settings))
-        best = (
-            before.winners(0.0)
-            if fits
-            else sorted(before.candidates, key=lambda own: own.figures.rank)
-        )
-        for base in (*[before.default] * fits, *[own for own in best if not own.base][:1]):
-            search.add(base)
+        tuning = self._tuning
+        if has_room(tuning.default.build.resources, self._settings):
+            search.add(tuning.default)
+            orders = tuning.winners(0.0, refined=False)
+        else:
+            orders = [candidate for candidate in tuning.ranked() if not candidate.base]
+        if orders:
+            search.add(orders[0])
         for candidate in search.run(self._left()):
-            self._update(replace(self.tuning, candidates=(*self.tuning.candidates, candidate)))
-
-    def _conclude(self, search: FinalSearch) -> None:
-        before = self.tuning
-        self.tuning = replace(
-            before,
-            compiled=before.compiled + search.attempts,
-            lost=(*before.lost, *search.lost),
-            notes=(*before.notes, *search.notes, *search.near_misses()),
-            moves=before.moves + search.moves,
-        )
+            self._update(replace(self._tuning, candidates=(*self._tuning.candidates, candidate)))

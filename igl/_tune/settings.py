@@ -36,9 +36,9 @@ class Settings:
         toolchain: None finds one, if the program needs one.
         launch: What the simulator is told of the launch and of memory.
         max_registers: The most VGPRs and AGPRs that a result may have together.
-        refine: Rewrite the final code too. MIR cannot hold what that gains.
+        refine: The output is final code. If not, it is MIR, which cannot hold a rewrite.
         rename, rotate, priorities: What a rewrite may change besides the order.
-        strategies: The user's own, whose orders the search on MIR starts from too.
+        strategies: The user's own, whose orders the search on MIR starts from.
     """
 
     budget: float | None = None
@@ -69,6 +69,13 @@ class Settings:
     @property
     def rewrite(self) -> RewriteSettings:
         return RewriteSettings(self.rename, self.rotate, self.priorities, self.llvm_weight)
+
+    @property
+    def asks_for_mir(self) -> bool:
+        """Whether the output is MIR, or an option is set that only the search on MIR can follow."""
+        gives_leave = self.allow_spills or self.allow_lower_occupancy
+        names_block = self.options.block is not None
+        return not self.refine or bool(self.strategies) or gives_leave or names_block
 
     @property
     def repays_workers(self) -> bool:

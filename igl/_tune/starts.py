@@ -18,14 +18,17 @@ from igl._formats.mir.model import Block, Instruction
 from igl._igrouplp.solver.mutation import MutationRequest, mutate
 from igl._igrouplp.strategy.library import as_loaded, list_strategies, load_strategy
 from igl._igrouplp.strategy.strategy import LoadedStrategy
-from igl._opt.search.warm_up import load_kernels
 from igl._sched.ordering import order_regions
 from igl._sched.plan import is_selected, strategy_regions
+from igl._tune.settings import Settings
+from igl._tune.tasks import Tasks
 from igl._tune.workspace import Workspace
 
 # A user's strategy, or a shipped one's name or "", and its settings.
 Recipe = tuple[LoadedStrategy | str, tuple[tuple[str, int], ...]]
 LLVM_ORDER = "LLVM's order"
+_SHARE_OF_BUDGET = 0.08
+_MOVES_PER_RECIPE = 5000  # With `steps`, this many earn the trial of one more strategy.
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,19 +37,31 @@ class Start:
     order: Order
 
 
+def gather_starts(
+    workspace: Workspace, backend: Backend, settings: Settings, tasks: Tasks
+) -> list[Start]:
+    """Try as many recipes as the budget is worth, and all of the user's."""
+    shipped = _recipes()[: 1 + settings.steps // _MOVES_PER_RECIPE if settings.steps else None]
+    wanted = [None, *((strategy, ()) for strategy in settings.strategies), *shipped]
+    parts = 2 if math.isinf(settings.seconds) else settings.jobs
+    seconds = settings.seconds * _SHARE_OF_BUDGET
+    calls = [(workspace, backend, wanted[part::parts], seconds) for part in range(parts)]
+    with tasks.map(find_starts, calls) as found:
+        return [start for part in found for start in part] or [Start("the input's order", Order())]
+
+
 def find_starts(
     workspace: Workspace, backend: Backend, wanted: list[Recipe | None], seconds: float
 ) -> list[Start]:
     """Order a program by each recipe, or for None as LLVM does, until the time is up."""
     found, deadline = [], math.inf
-    load_kernels()
     for recipe in wanted:
         if recipe and isinstance(recipe[0], LoadedStrategy):
             found.append(Start(recipe[0].name, _strategy_order(workspace, recipe)))
             continue
         with suppress(IglError):  # A failure of llc, or a parameter out of range, costs one start.
             if recipe is None:
-                found.append(Start(LLVM_ORDER, _llvm_order(workspace, backend)))
+                found.append(Start(LLVM_ORDER, nearest_to_llvm(workspace, backend)))
             else:
                 found.append(Start(_label(recipe), _strategy_order(workspace, recipe)))
                 deadline = min(deadline, time.monotonic() + seconds)
@@ -64,7 +79,7 @@ def borrow(workspace: Workspace, starts: list[Start], llvm: Start) -> list[Start
     return [Start(start.origin, llvm.order | start.order | theirs) for start in starts]
 
 
-def recipes() -> list[Recipe]:
+def _recipes() -> list[Recipe]:
     """The input's own hints, each shipped strategy, and then each with one number changed."""
     strategies = list_strategies()
     found: list[Recipe] = [("", ()), *((strategy.name, ()) for strategy in strategies)]
@@ -93,15 +108,15 @@ def _strategy_order(workspace: Workspace, recipe: Recipe) -> Order:
         selected = [base.region for base in plan.bases if is_selected(base.region, options)]
         targets = set(strategy_regions(selected, options))
         for base in (b for b in plan.bases if strategy or is_selected(b.region, options)):
-            own = strategy if base.region in targets else None
-            request = MutationRequest(own, options.ignore_hints, solver=options.solver)
+            applied = strategy if base.region in targets else None
+            request = MutationRequest(applied, options.ignore_hints, solver=options.solver)
             dags.append(mutate(module, base, plan.cpu, plan.facts.pointers, request).dag)
         made = order_regions(plan.function, dags, plan.table, run.liveness, plan.cpu)
         order |= Order.of_regions((d.region, m.nodes) for d, m in zip(dags, made, strict=True))
     return order
 
 
-def _llvm_order(workspace: Workspace, backend: Backend) -> Order:
+def nearest_to_llvm(workspace: Workspace, backend: Backend) -> Order:
     """Return the legal order nearest to that of LLVM's scheduler.
 
     llc renumbers registers as it reads. A run with its schedulers off numbers them in the same way
@@ -135,11 +150,11 @@ def _ranks(
     for place, instruction in enumerate(after):
         places[_identity(instruction)].append(place)
     place = 0
-    for own, twin in zip(ours, before, strict=True):
+    for node, twin in zip(ours, before, strict=True):
         # One that LLVM has moved to another block stays behind its neighbour.
         found = places[_identity(twin)]
         place = found.popleft() if found else place
-        yield own, place
+        yield node, place
 
 
 def _identity(instruction: Instruction) -> Hashable:

@@ -29,29 +29,32 @@ from igl._sched.run import FunctionRun, rewrite
 from igl._target.subtarget import subtarget
 
 
+def selected_functions(program: LoadedProgram, options: Options) -> dict[str, str]:
+    """Return the CPU of each, or refuse a program that cannot be tuned."""
+    require_early(program.module)
+    check_selection(program, options)
+    for function in program.module.functions:
+        check_hints(program.module, function)
+    cpus = {function.name: program.cpu_of(function) for function in program.module.functions}
+    return {name: cpu for name, cpu in cpus.items() if options.function in (None, name)}
+
+
 class Workspace:
     """All that the search knows of a program. It is made once, and pickled for other processes."""
 
     def __init__(
         self, program: LoadedProgram, options: Options, latency: int | None = None
     ) -> None:
-        require_early(program.module)
-        check_selection(program, options)
+        self.cpus = selected_functions(program, options)
         self.program, self.options, self.latency = program, options, latency
         self.functions: dict[str, FunctionRun] = {}
         for function in program.module.functions:
-            check_hints(program.module, function)
             cpu = program.cpu_of(function)
             regions = movable_regions(program.module, function, ignore_hints=options.ignore_hints)
             table, facts = tabulate(function, cpu), AliasFacts(function, options.alias)
             plan = FunctionPlan(function, cpu, table, facts, build_dags(regions, table, facts), [])
             self.functions[function.name] = FunctionRun(plan, analyse_liveness(function, table), [])
         self.bases = [base for run in self.functions.values() for base in run.plan.bases]
-        self.cpus = {
-            name: run.plan.cpu
-            for name, run in self.functions.items()
-            if options.function in (None, name)
-        }
         loops = [loop for run in self.functions.values() for loop in mir_loops(run.plan.function)]
         chosen = self._choose(loops, options)
         self.loops = [TunedLoop(self, loop, bases) for loop, bases in chosen.items()]
@@ -100,14 +103,16 @@ class TunedLoop:
             stop[span] = span.stop
             below[span, span] = [unpack(row, len(base)) for row in reach[: len(base)]]
         code = Emitter(function, target).emit(loop.instructions)
-        own, llvms = (lower(code, t, loop=True) for t in (target, target.with_llvm_latencies()))
+        modelled, llvms = (
+            lower(code, t, loop=True) for t in (target, target.with_llvm_latencies())
+        )
         wholes = (
             Region(function, block, 0, nodes, nodes, None, True)
             for block in function.blocks
             if (nodes := list(loop.blocks.get(block.number, ())))
         )
         values, offset = joined([region_values(run.plan.table, run.liveness, w) for w in wholes])
-        self.problem = SearchProblem((own, llvms), values, offset, below, stop)
+        self.problem = SearchProblem((modelled, llvms), values, offset, below, stop)
 
     def __len__(self) -> int:
         return len(self.loop.instructions)

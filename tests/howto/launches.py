@@ -17,7 +17,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 import igl
 from igl._store.edits import Edit
-from igl._store.folder import Entry, Verdict
+from igl._store.result import Result, Verdict
 from igl._tune import stored
 
 sys.path.append(os.environ["CHECKOUT"])
@@ -62,7 +62,7 @@ def counted(a, b, c, counter):
 def search(kernel, *_):
     """A real search is slow, and finds nothing in these. This marks the code, harmlessly."""
     end = kernel.code.index("\ts_endpgm")
-    return Entry(Verdict("assembly", None, 1, 2, 1), [Edit(end, end, [("\ts_setprio 3", None)])])
+    return Result(Verdict("assembly", None, 1, 2, 1), [Edit(end, end, [("\ts_setprio 3", None)])])
 
 
 def launch(call):

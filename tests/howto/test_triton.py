@@ -40,8 +40,7 @@ def test_tune_once_and_ship(train, version, case, tmp_path):
     run = train(version)
     plain, _ = run("python train.py", CASE=case)
     tuned, printed = run(TUNE, CASE=case)
-    route = "MIR" if version == "3.9" else "assembly"
-    assert tuned != plain and printed.count(f"by the {route} route") == 1, printed
+    assert tuned != plain and printed.count("by the assembly route") == 1, printed
     assert len(list(tmp_path.glob("tuned/*.json"))) == 1  # The winner alone.
     assert run(APPLY, CASE=case)[0] == tuned
     assert run("python train.py", CASE=case, STORE="tuned")[0] == tuned

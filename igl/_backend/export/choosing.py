@@ -12,10 +12,10 @@ from igl._backend.export.closeness import assembly_classes, closeness
 from igl._backend.export.groups import CLASS_SETS, Pipeline, attainable, classify, literal
 from igl._backend.export.placing import find_sites, patch_ir, patch_mir
 from igl._backend.export.waits import waits_for_hints
-from igl._backend.figures import CodeFigures, code_figures
+from igl._backend.figures import code_figures
 from igl._backend.gate import Gate, RefusedCode, describe, read_final
 from igl._backend.llc.backend import Llc
-from igl._backend.route import open_route
+from igl._backend.route import Route
 from igl._base.errors import IglError
 from igl._base.toolchain import Toolchain
 from igl._dag.graph import Dag
@@ -25,6 +25,7 @@ from igl._formats.ir.lower import print_ir
 from igl._sched.plan import Options, is_hot, is_selected
 from igl._sched.program import parse_program
 from igl._sched.run import Run, run
+from igl._store.result import CodeFigures
 
 # LLVM's solver takes more than cubic time, and hints that hold a build up for long are of no use.
 _LLC_TIMEOUT = 30.0
@@ -81,8 +82,8 @@ def choose_for_ir(record: Run, toolchain: Toolchain) -> HintSet:
     cpu = record.functions[0].plan.cpu
     ir = print_ir(program.ir, program.path, cpu)
     sites = find_sites(ir, program.path, regions, ignore_hints=ignore_hints)
-    route = open_route(program, Llc(toolchain, cpu))
-    scheduled = route.compile(record.output.mir, post_ra=False, verify=True)
+    route = Route(program, Llc(toolchain, cpu))
+    scheduled = route.compile(record.output.mir, verify=True)
     default = route.backend.compile_ir(ir.encode())
     functions = dict.fromkeys(region.function.name for region in regions)
     warnings = tuple(

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable
 
 from igl._backend.gpu.child import Child, Device, DeviceError, in_child
-from igl._store.folder import Trial
+from igl._store.result import Trial
 
 _RUNS = 3
 _LEAST_PATIENCE = 20.0  # Seconds for the tuned code,

@@ -3,44 +3,43 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from igl._backend.final_code import FinalCode
 from igl._backend.route import toolchain_for
 from igl._base.errors import IglError
 from igl._base.files import read_bytes, staged
+from igl._base.proof_version import PROOF_VERSION
 from igl._base.toolchain import Toolchain, find_toolchain
-from igl._frontends.api import exporting
 from igl._frontends.api.checking import check
+from igl._frontends.api.exporting import pin
 from igl._frontends.api.replaying import load
 from igl._frontends.api.scheduling import plain_llc_warnings
-from igl._frontends.api.tuning import Tuned, conclude, launch_for
+from igl._frontends.api.simulating import with_tritons_lds
+from igl._frontends.api.tuning import code_of, mir_of
 from igl._sched.program import LoadedProgram, parse_program
 from igl._sched.run import CheckError
+from igl._store.result import Result
 from igl._tune.batch import record
 from igl._tune.batch.cluster import Cluster
 from igl._tune.batch.files import Format, KernelFiles
-from igl._tune.batch.measuring import Measure
 from igl._tune.batch.searches import Search, Searches
-from igl._tune.batch.workers import LocalWorkers, usable_cores
+from igl._tune.choice import Choice, choose
+from igl._tune.measuring import Measure
+from igl._tune.results import result_of
+from igl._tune.saving import strategy_text
 from igl._tune.settings import Settings
+from igl._tune.workers import LocalWorkers, usable_cores
 
 _Path = str | os.PathLike[str]
+_Status = Literal["tuned", "skipped", "partial", "unmeasured", "failed", "unstarted"]
 # These are part of a record's key only if they are set, so records from before them stay good.
-_LATER_SETTINGS = (
-    "launch",
-    "max_registers",
-    "refine",
-    "rename",
-    "rotate",
-    "priorities",
-    "strategies",
-)
+_LATER_SETTINGS = "launch max_registers refine rename rotate priorities strategies"
 _OUTDATED = "its earlier result was checked by another igl's rules, so it was tuned again"
 
 
@@ -63,7 +62,7 @@ class TunedFile:
     input: str
     output: str
     strategy: str | None
-    status: Literal["tuned", "skipped", "partial", "unmeasured", "failed", "unstarted"]
+    status: _Status
     summary: dict[str, Any] = field(default_factory=dict, repr=False)
     warnings: tuple[str, ...] = ()
     error: IglError | CheckError | None = None
@@ -84,6 +83,24 @@ class BatchSettings:
         if self.pinned and self.format != "mir":
             raise IglError("--pin is for MIR", hint=f"a .{self.format} file has its order already")
 
+    def key(self, content: bytes, toolchain: Toolchain | None) -> str:
+        request = asdict(replace(self, settings=replace(self.settings, strategies=())))
+        settings, defaults = request["settings"], asdict(Settings())
+        settings["strategies"] = tuple(strategy.key() for strategy in self.settings.strategies)
+        options = settings["options"]  # The search does not use these.
+        del options["scheduler"], options["llc"], options["solver"]["optimal"]
+        for name in _LATER_SETTINGS.split():
+            if settings[name] == defaults[name]:
+                del settings[name]
+        llc = toolchain and (toolchain.llc, toolchain.llc_version)
+        return record.key_of(content, request | {"llc": llc})
+
+
+class _Job(NamedTuple):
+    files: KernelFiles
+    key: str
+    warnings: list[str]
+
 
 class BatchIO:
     """A batch's reading, writing and news. The command adds stdin, stdout and its messages."""
@@ -98,7 +115,7 @@ class BatchIO:
     def progress(self, path: str, search: Search) -> None:
         """A search has started, gained or ended."""
 
-    def finished(self, result: TunedFile) -> None:
+    def finished(self, file: TunedFile, result: Result | None) -> None:
         """Nothing more will happen to an input."""
 
     def interrupted(self, *, writing: bool) -> None:
@@ -119,7 +136,7 @@ class Batch:
         self._request, self._io, self._llc, self._lld = request, io, llc, lld
         self._toolchain = self._find_toolchain()
         self._results = {k: TunedFile(k.input, k.output, k.strategy, "unstarted") for k in kernels}
-        self._open: dict[Search, tuple[KernelFiles, str]] = {}
+        self._open: dict[Search, _Job] = {}
 
     @property
     def results(self) -> list[TunedFile]:
@@ -150,33 +167,18 @@ class Batch:
             return None  # A Triton dump needs none, and any other input will say so.
 
     def _admit(self, files: KernelFiles, *, force: bool) -> None:
-        result = self._results[files]
         try:
             content = self._io.read(files.input)
         except IglError as error:
-            return self._settle(files, replace(result, status="failed", error=error))
-        llc = self._toolchain and (self._toolchain.llc, self._toolchain.llc_version)
-        settings = self._request.settings
-        request = asdict(replace(self._request, settings=replace(settings, strategies=())))
-        defaults, own = asdict(Settings()), request["settings"]
-        own["strategies"] = tuple(strategy.key() for strategy in settings.strategies)
-        later = own["options"]  # These came later, and the search does not use them.
-        del later["scheduler"], later["llc"], later["solver"]["optimal"]
-        for name in _LATER_SETTINGS:
-            if request["settings"][name] == defaults[name]:
-                del request["settings"][name]
-        key = record.key_of(content, request | {"llc": llc})
-        if (
-            files.record
-            and not force
-            and (done := record.finished(files.record, key, files.outputs))
-        ):
-            if done.is_current or self._passes_the_checker(files, content):
-                summary = done.summary | {"input": files.input}
-                result = replace(result, summary=summary, warnings=tuple(summary["warnings"]))
-                return self._settle(files, replace(result, status="skipped"))
-            self._results[files] = replace(result, warnings=(_OUTDATED,))
-        self._open[Search(partial(self._load, files.input, content))] = files, key
+            return self._settle(files, "failed", error=error)
+        key, done = self._request.key(content, self._toolchain), None
+        if files.record and not force:
+            done = record.finished(files.record, key, files.outputs)
+        if done and (done.proof == PROOF_VERSION or self._passes_the_checker(files, content)):
+            summary = done.summary and replace(done.summary, input=files.input)
+            return self._settle(files, "skipped", replace(done, summary=summary))
+        search = Search(partial(self._load, files.input, content))
+        self._open[search] = _Job(files, key, [_OUTDATED] if done else [])
 
     def _passes_the_checker(self, files: KernelFiles, content: bytes) -> bool:
         """MIR can be held against its input again. Final code does not show what it came from."""
@@ -190,10 +192,8 @@ class Batch:
 
     def _load(self, path: str, content: bytes) -> tuple[LoadedProgram | FinalCode, Settings]:
         request, name = self._request, "<stdin>" if path == "-" else path
-        program, links = (
-            load(content, name, request.cpu, self._llc, self._lld),
-            request.measure or request.format == "hsaco",
-        )
+        program = load(content, name, request.cpu, self._llc, self._lld)
+        links = request.measure or request.format == "hsaco"
         if isinstance(program, LoadedProgram):
             toolchain = toolchain_for(program, self._llc, self._lld)
         elif request.format == "mir":
@@ -203,7 +203,8 @@ class Batch:
             toolchain = find_toolchain(self._llc, self._lld) if links else None
         if toolchain and links:
             toolchain.lld()  # Better missed now than after the search.
-        launch, refine = launch_for(program, request.settings.launch), request.format != "mir"
+        launch = with_tritons_lds(request.settings.launch, program.path)
+        refine = request.format != "mir"
         return program, replace(request.settings, toolchain=toolchain, launch=launch, refine=refine)
 
     def _search(self, jobs: int | None, executor: Executor | None, dask: str | None) -> None:
@@ -216,72 +217,77 @@ class Batch:
                 executor = stack.enter_context(LocalWorkers(jobs))
             searches = stack.enter_context(closing(Searches(list(self._open), executor, jobs)))
             for search, ended in searches.run():
-                self._io.progress(self._open[search][0].input, search)
+                self._io.progress(self._open[search].files.input, search)
                 if ended:
                     self._finish(search, interrupted=False)
 
     def _finish(self, search: Search, *, interrupted: bool) -> None:
         """Write a search's best, even if it was cut short."""
-        (files, key), request = self._open[search], self._request
-        result, error = self._results[files], None if interrupted else search.error
+        job, result, error = self._open[search], None, None if interrupted else search.error
+        status: _Status = "tuned" if search.ended else "partial"
         try:
             if search.best and search.is_worth_writing:
-                tuned = conclude(*search.best, request.measure)
-                if rejection := tuned._choice.rejection:
-                    warnings = (*result.warnings, *tuned.warnings, rejection)
-                    summary = tuned.summary | {"warnings": list(warnings)}
-                    result = replace(
-                        result, status="unmeasured", summary=summary, warnings=warnings
-                    )
+                choice = choose(search.best.tuning, search.best.settings, self._request.measure)
+                with_mir = self._request.format == "mir" or bool(job.files.strategy)
+                found = replace(result_of(choice, with_mir=with_mir), key=job.key)
+                if choice.rejection:
+                    status = "unmeasured"
+                    found = replace(found, warnings=[*found.warnings, choice.rejection])
                 else:
-                    result = self._write(files, tuned, key if search.ended else None)
+                    found = self._write(job.files, choice, found, is_done=search.ended)
+                result = replace(found, warnings=[*job.warnings, *found.warnings])
         except BrokenPipeError:
             raise
         except Exception as failure:  # Whatever it is, the other kernels go on.
             error = error or failure
-        if error:
-            result = replace(result, status="failed", error=_as_diagnostic(error))
         del self._open[search]
         search.best = None
-        self._settle(files, result)
+        self._settle(job.files, "failed" if error else status, result, error)
 
-    def _write(self, files: KernelFiles, tuned: Tuned, key: str | None) -> TunedFile:
-        """Without a key the result is partial, and gets no record."""
-        request, result, summary = self._request, self._results[files], tuned.summary
-        contents: dict[str, str | bytes] = {}
+    def _write(
+        self, files: KernelFiles, choice: Choice, result: Result, *, is_done: bool
+    ) -> Result:
+        """Return the result with the warnings about its output. A partial one gets no record."""
+        request, contents = self._request, dict[str, str | bytes]()
         if files.strategy:
-            contents["strategy"] = tuned.strategy().text
-        if request.format != "mir":
-            compiled = tuned.compile(request.format)
-            contents["code"], notes = compiled.data, compiled.warnings
+            contents["strategy"] = strategy_text(result)
+        if request.format == "mir":
+            contents["code"] = pin(mir_of(choice)) if request.pinned else mir_of(choice)
+            notes = tuple(_mir_warnings(choice))
         else:
-            contents["code"] = exporting.pin(tuned) if request.pinned else tuned.mir
-            notes = _mir_warnings(tuned)
+            compiled = code_of(choice, request.format)
+            contents["code"], notes = compiled.data, compiled.warnings
+        result = replace(result, warnings=list(dict.fromkeys((*result.warnings, *notes))))
         outputs = [(path, contents[role]) for role, path in files.outputs.items()]
-        summary = summary | {"warnings": list(dict.fromkeys((*tuned.warnings, *notes)))}
-        warnings = (*result.warnings, *summary["warnings"])
-        result = replace(result, status="tuned" if key else "partial", warnings=warnings)
-        if key and files.record:
-            outputs.append((files.record, record.record_text(key, contents, summary)))
+        if is_done and files.record:
+            outputs.append((files.record, record.record_text(result, contents)))
         self._io.write(outputs)
-        return replace(result, summary=summary | {"warnings": list(warnings)})
+        return result
 
-    def _settle(self, files: KernelFiles, result: TunedFile) -> None:
-        self._results[files] = result
-        self._io.finished(result)
+    def _settle(
+        self,
+        files: KernelFiles,
+        status: _Status,
+        result: Result | None = None,
+        error: Exception | None = None,
+    ) -> None:
+        file = replace(self._results[files], status=status, error=_as_diagnostic(error))
+        if result:
+            file = replace(file, summary=result.as_json(), warnings=tuple(result.warnings))
+        self._results[files] = file
+        self._io.finished(file, result)
 
 
-def _mir_warnings(tuned: Tuned) -> tuple[str, ...]:
+def _mir_warnings(choice: Choice) -> Iterator[str]:
     """MIR is not final code, so it cannot hold what the gate adds."""
-    rules = ", ".join(dict.fromkeys(mend.rule for mend in tuned._choice.order.build.mends))
-    unmended = f"compile this MIR with `igl compile`, which mends a fault of llc (rule {rules})"
-    source = tuned._choice.tuning.source
-    repairs = plain_llc_warnings(source.workspace.program) if source else ()
-    return (*repairs, *[unmended] * bool(rules))
+    if source := choice.tuning.source:
+        yield from plain_llc_warnings(source.route.program)
+    if rules := ", ".join(dict.fromkeys(mend.rule for mend in choice.order.build.mends)):
+        yield f"compile this MIR with `igl compile`, which mends a fault of llc (rule {rules})"
 
 
-def _as_diagnostic(error: Exception) -> IglError | CheckError:
-    if isinstance(error, IglError | CheckError):
+def _as_diagnostic(error: Exception | None) -> IglError | CheckError | None:
+    if error is None or isinstance(error, IglError | CheckError):
         return error
     hint = "unless memory ran out, this is a bug in igl"
     return IglError(f"tuning failed: {type(error).__name__}: {error}", hint=hint)

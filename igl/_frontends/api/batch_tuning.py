@@ -14,7 +14,7 @@ from igl._frontends.api.tuning import with_latency
 from igl._machine.launch import Launch
 from igl._sched.plan import Options
 from igl._tune.batch.files import Format, lay_out, prepare
-from igl._tune.batch.measuring import Measure
+from igl._tune.measuring import Measure
 from igl._tune.settings import Settings
 
 _Path = str | os.PathLike[str]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -11,11 +12,13 @@ from typing import Any
 
 from igl._backend.build import BackendError, Build
 from igl._backend.gate import RefusedCode
-from igl._backend.route import backend_for, llvm_default, open_route, toolchain_for
+from igl._backend.route import Route, backend_for, llvm_default, toolchain_for
 from igl._base.errors import IglError
 from igl._base.toolchain import Toolchain, find_toolchain
+from igl._explain.comparison import COLUMNS, as_csv, as_text, measure
+from igl._explain.standings import standings, standings_text
 from igl._explain.verdict import Verdict, judge
-from igl._frontends.api.scheduling import as_strategy, schedule
+from igl._frontends.api.scheduling import as_output, as_strategy, checked_run
 from igl._frontends.api.simulating import with_tritons_lds
 from igl._igrouplp.strategy.extensions import PythonMutation
 from igl._igrouplp.strategy.strategy import Strategy
@@ -43,24 +46,19 @@ class Comparison:
     @property
     def standings(self) -> list[dict[str, Any]]:
         """For each schedule, its wins, losses, spills and geometric mean against LLVM's default."""
-        from igl._explain.standings import standings
-
         return standings(self.rows)
 
     def text(self, *, tables: bool = True) -> str:
         """Return a table for each function, and below several the standings. Without `tables`, it
         is the standings alone."""
-        from igl._explain.comparison import as_text
-        from igl._explain.standings import standings_text
-
         several = len({(row["input"], row["function"]) for row in self.rows}) > 1
         parts = [as_text(self.rows)] if tables else []
-        return "\n".join(parts + [standings_text(self.standings)] * (several or not tables))
+        if several or not tables:
+            parts.append(standings_text(self.standings))
+        return "\n".join(parts)
 
     def csv(self) -> str:
         """Return the rows as CSV, with a header."""
-        from igl._explain.comparison import as_csv
-
         return as_csv(self.rows)
 
 
@@ -94,18 +92,17 @@ def compare(
     loaded = [strategy for strategy in map(as_strategy, names) if strategy]
     rows: list[_Row] = []
     warnings: list[str] = []
-    for program in [as_program(own) for given in inputs for own in kernels_in(given)]:
+    for program in [as_program(file) for given in inputs for file in kernels_in(given)]:
         toolchain = toolchain_for(program, llc)
         contenders = list(_contenders(program, loaded, options or Options(), toolchain))
+        mca: Toolchain | None
         try:
-            mca: Toolchain | None = toolchain or find_toolchain()
-            if mca:
-                mca.mca()
+            (mca := toolchain or find_toolchain()).mca()
         except IglError as error:
             warnings.append(f"no llvm-mca figures: {error.message}")
             mca = None
-        own = with_tritons_lds(launch or Launch(), program.path.removesuffix("(MIR)"))
-        rows += _rows(program, contenders, options or Options(), own, mca)
+        launched = with_tritons_lds(launch or Launch(), program.path)
+        rows += _rows(program, contenders, options or Options(), launched, mca)
         warnings += program.module.warnings
     return Comparison(rows, tuple(dict.fromkeys(warnings)))
 
@@ -114,7 +111,7 @@ def kernels_in(given: Input) -> list[Input]:
     """A folder stands for its files of MIR and LLVM IR."""
     if isinstance(given, Program) or not Path(given).is_dir():
         return [given]
-    found = sorted(own for own in Path(given).glob("*") if own.suffix in (".mir", ".ll", ".bc"))
+    found = sorted(file for file in Path(given).glob("*") if file.suffix in (".mir", ".ll", ".bc"))
     if not found:
         raise IglError(f"{given} has no .mir, .ll or .bc file")
     return list(found)
@@ -126,25 +123,23 @@ def _contenders(
     options: Options,
     toolchain: Toolchain | None,
 ) -> Iterator[_Contender]:
-    route = open_route(program, backend_for(program, toolchain))
-
-    def llvm(name: str, source: LoadedProgram) -> _Contender:
-        return _Contender(name, partial(llvm_default, source, route.backend))
+    route = Route(program, backend_for(program, toolchain))
 
     def ours(name: str, strategy: Strategy | None, chosen: Options) -> _Contender:
-        made = schedule(program, strategy, chosen)
-        build = partial(route.compile, made.mir, post_ra=program.post_ra)
-        return _Contender(name, build, judge(made._run))
+        record = checked_run(program, strategy, chosen)
+        mir = as_output(record.output.mir, program)
+        return _Contender(name, partial(route.compile, mir), judge(record))
 
-    yield llvm("llvm-default", program)
+    yield _Contender("llvm-default", route.llvm_default)
     if (bare := without_hints(program)) is not program:
-        yield llvm("llvm-no-hints", bare)
+        yield _Contender("llvm-no-hints", partial(llvm_default, bare, route.backend))
         yield ours("hints", None, replace(options, ignore_hints=False))
     yield ours("no-hints", None, replace(options, ignore_hints=True))
     names = [strategy.name for strategy in strategies]
     for number, strategy in enumerate(strategies):
-        suffix = f" #{names[: number + 1].count(strategy.name)}" * (names.count(strategy.name) > 1)
-        yield ours(strategy.name + suffix, strategy, options)
+        suffix = f" #{names[: number + 1].count(strategy.name)}"
+        has_namesake = names.count(strategy.name) > 1
+        yield ours(strategy.name + (suffix if has_namesake else ""), strategy, options)
 
 
 def _rows(
@@ -154,10 +149,6 @@ def _rows(
     launch: Launch,
     mca: Toolchain | None,
 ) -> list[_Row]:
-    from concurrent.futures import ThreadPoolExecutor
-
-    from igl._explain.comparison import COLUMNS, measure
-
     # The time goes in child processes, so threads are enough.
     with ThreadPoolExecutor(min(len(contenders), os.cpu_count() or 1)) as pool:
         results = list(pool.map(_attempt, contenders))
@@ -192,8 +183,8 @@ def _attempt(contender: _Contender) -> Build | BackendError | RefusedCode:
 def _met(verdict: Verdict | None, function: str) -> tuple[bool | None, str]:
     if verdict is None:
         return None, ""
-    own = [judged for judged in verdict.regions if judged.region.function.name == function]
-    failures = [*verdict.findings, *(f for judged in own for f in judged.findings if f.fails)]
+    regions = [judged for judged in verdict.regions if judged.region.function.name == function]
+    failures = [*verdict.findings, *(f for judged in regions for f in judged.findings if f.fails)]
     if failures:
         return False, failures[0].message
-    return (True if any(judged.met for judged in own) else None), ""
+    return (True if any(judged.met for judged in regions) else None), ""

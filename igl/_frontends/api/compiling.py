@@ -4,20 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
 
-from igl._backend.build import KINDS, Build, Kind
+from igl._backend.build import KINDS, Build, Encoder, Kind
+from igl._backend.final_code import FinalCode
 from igl._backend.gate import blame, mend_notes
-from igl._backend.route import (
-    Route,
-    backend_for,
-    default_build,
-    llvm_default,
-    open_route,
-    toolchain_for,
-)
+from igl._backend.route import Route, backend_for, toolchain_for
 from igl._base.errors import IglError
 from igl._base.files import write_atomically
 from igl._explain.summary import mmra_note
@@ -28,9 +20,6 @@ from igl._frontends.api.scheduling import Schedule, StrategyInput, as_strategy, 
 from igl._igrouplp.strategy.strategy import LoadedStrategy
 from igl._sched.plan import Options
 from igl._sched.program import Input, LoadedProgram
-
-if TYPE_CHECKING:
-    from igl._backend.final_code import FinalCode
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,13 +88,7 @@ def compile_input(
             )
         build, notes = program.admitted()
         build = with_saved_loops(build, program.module.target_id, saved) if saved else build
-        return Compiled(
-            program.encode(build.assembly, kind),
-            build.assembly,
-            build.resources,
-            None,
-            tuple(notes),
-        )
+        return encoded(program, build, kind, notes)
     backend = backend_for(program, toolchain_for(program, llc, lld))
     made = None
     if strategy is not None or program.from_ir:
@@ -116,14 +99,14 @@ def compile_input(
         warnings = program.module.warnings + mmra_note(dropped)
         if options not in (None, Options()):
             warnings.append("MIR is compiled in its own order unless a strategy is given")
-    route = open_route(program, backend)
-    with blame(partial(llvm_default, program, backend), backend.cpu):
+    route = Route(program, backend)
+    with blame(route.llvm_default, backend.cpu):
         if saved and not saved.from_orders:
-            build, _ = default_build(program, route, backend)
+            build, _ = route.default_build()
         else:
-            build = route.compile(mir, post_ra=program.post_ra, verify=True)
+            build = route.compile(mir, verify=True)
     build = with_saved_loops(build, backend.cpu, saved) if saved else build
-    return finish(program, route, build, kind, made, warnings)
+    return replace(finish(route, build, kind, warnings), schedule=made)
 
 
 def require_kind(kind: str) -> None:
@@ -131,21 +114,18 @@ def require_kind(kind: str) -> None:
         raise IglError(f"unknown kind of output '{kind}'", hint=f"choose from {', '.join(KINDS)}")
 
 
-def finish(
-    program: LoadedProgram,
-    route: Route,
-    build: Build,
-    kind: Kind,
-    made: Schedule | None = None,
-    warnings: Sequence[str] = (),
-) -> Compiled:
+def finish(route: Route, build: Build, kind: Kind, warnings: Sequence[str] = ()) -> Compiled:
     """Encode a build that has passed the gate."""
-    plain = partial(llvm_default, program, route.backend)
-    warnings = [*warnings, *build.warnings, *mend_notes(build, plain, route.backend.cpu)]
+    mends = mend_notes(build, route.llvm_default, route.backend.cpu)
+    warnings = [*warnings, *build.warnings, *mends]
     if kind == "hsaco" and "\namdhsa.kernels:\n" not in build.assembly:
         # The runtime finds kernels in that list.
         warnings.append("the code object holds no amdgpu_kernel function to launch")
-    elif kind == "hsaco" and not program.module.ir.functions:
+    elif kind == "hsaco" and not route.program.module.ir.functions:
         warnings.append("the MIR has no IR, so the code object declares no kernel arguments")
-    data = route.backend.encode(build.assembly, kind)
-    return Compiled(data, build.assembly, build.resources, made, tuple(warnings))
+    return encoded(route.backend, build, kind, warnings)
+
+
+def encoded(encoder: Encoder, build: Build, kind: Kind, warnings: Sequence[str] = ()) -> Compiled:
+    data = encoder.encode(build.assembly, kind)
+    return Compiled(data, build.assembly, build.resources, None, tuple(warnings))

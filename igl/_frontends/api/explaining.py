@@ -87,7 +87,7 @@ def explain(
         from igl._explain.final.report import loop_report
         from igl._frontends.api.simulating import hot_loop, with_tritons_lds
 
-        launch = with_tritons_lds(launch or Launch(), record.program.path.removesuffix("(MIR)"))
+        launch = with_tritons_lds(launch or Launch(), record.program.path)
         made = {loop.function for own in module.functions for loop in asm_loops(own)}
         shown = dict.fromkeys(block["function"] for block in data["blocks"])
         data["final"] = [loop_report(hot_loop(module, f, launch)) for f in shown if f in made]

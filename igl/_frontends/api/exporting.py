@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 from igl._backend.export.choosing import Survival, choose_for_ir, choose_for_mir
 from igl._backend.export.groups import Pipeline
@@ -15,8 +15,14 @@ from igl._backend.export.waits import waits_for_hints
 from igl._base.errors import IglError
 from igl._base.files import write_atomically
 from igl._base.toolchain import find_toolchain
-from igl._frontends.api.scheduling import Schedule, StrategyInput, as_output, as_strategy, schedule
-from igl._frontends.api.tuning import Tuned
+from igl._explain.summary import warnings_of
+from igl._frontends.api.scheduling import (
+    Schedule,
+    StrategyInput,
+    as_output,
+    as_strategy,
+    checked_run,
+)
 from igl._igrouplp.groups.masks import mask_name
 from igl._igrouplp.solver.mutation import IGLP_STRATEGIES
 from igl._igrouplp.strategy.library import as_loaded
@@ -25,6 +31,9 @@ from igl._sched.plan import Options
 from igl._sched.program import Input, LoadedProgram, Program, as_program, parse_program
 from igl._sched.unhinted import may_guard_asm
 from igl._target.op import Wait
+
+if TYPE_CHECKING:
+    from igl._frontends.api.tuning import Tuned
 
 LANGUAGES: tuple[Language, ...] = get_args(Language)
 
@@ -80,10 +89,10 @@ def export(
     if options and options.ignore_hints and may_guard_asm(program.module):
         options = replace(options, ignore_hints=False)
         notes.append("a sched_barrier may guard inline asm, so the kernel's hints are not ignored")
-    made = schedule(program, strategy, options)
-    choice = choose_for_ir(made._run, toolchain) if toolchain else choose_for_mir(made._run)
+    record = checked_run(program, strategy, options)
+    choice = choose_for_ir(record, toolchain) if toolchain else choose_for_mir(record)
     replaced = "sched_group_barrier and iglp_opt"
-    if made._run.options.ignore_hints:
+    if record.options.ignore_hints:
         replaced = f"sched_barrier, {replaced}"
     waits = waits_for_hints(program.module, choice.hints)
     sections: list[tuple[Sequence[str], Pipeline | Wait]] = []
@@ -91,7 +100,7 @@ def export(
     for region, pipeline in choice.hints.items():
         name, block, where = region.function.name, region.block.number, choice.where[region]
         comment = (
-            f"{name}, {'the loop ' * region.in_loop}bb.{block}: put this {where},",
+            f"{name}, {'the loop ' if region.in_loop else ''}bb.{block}: put this {where},",
             f"in place of that region's own {replaced} calls.",
         )
         sections.append((comment, pipeline))
@@ -102,7 +111,7 @@ def export(
         regions.append({"function": name, "block": block, "where": where, "groups": groups})
         if region in waits:
             regions[-1]["waits"] = [{"barrier": n + 1, "wait": str(w)} for n, w in waits[region]]
-    warnings = (*notes, *made.warnings, *choice.warnings)
+    warnings = (*notes, *warnings_of(record), *choice.warnings)
     return Exported(render(sections, to), regions, choice.ir, choice.survival, warnings)
 
 
@@ -177,10 +186,7 @@ def export_lit(
 def _iglp_opt(strategy: LoadedStrategy | None, given: int | None) -> int:
     if given is not None and not 0 <= given < 1 << 31:
         raise IglError(f"{given} cannot be the number of an iglp_opt")
-    llvms = [as_loaded(name).key() for name in IGLP_STRATEGIES] if strategy else []
-    own = (
-        llvms.index(strategy.key())
-        if strategy and strategy.key() in llvms
-        else len(IGLP_STRATEGIES)
-    )
-    return own if given is None else given
+    if given is not None:
+        return given
+    llvms = [as_loaded(name).key() for name in IGLP_STRATEGIES]
+    return llvms.index(strategy.key()) if strategy and strategy.key() in llvms else len(llvms)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from igl._backend.build import Build
+from igl._backend.final_code import FinalCode, read_final_code
 from igl._backend.gate import read_final
 from igl._base.errors import IglError
 from igl._base.files import read_bytes
@@ -16,9 +16,6 @@ from igl._formats.asm.reader import is_final_code
 from igl._formats.compiler_files import final_code_beside, one_shipped_code
 from igl._igrouplp.strategy.final import SavedFinal
 from igl._sched.program import Input, LoadedProgram, as_program, parse_program
-
-if TYPE_CHECKING:
-    from igl._backend.final_code import FinalCode
 
 _Path = str | os.PathLike[str]
 
@@ -35,8 +32,6 @@ def load(
                 raise
         notes = [f"LLVM 22 cannot take this IR, so igl takes its compiler's assembly, {beside}"]
         content, path = read_bytes(beside), beside
-    from igl._backend.final_code import read_final_code
-
     code = read_final_code(content, path, cpu, find_toolchain(llc, lld) if llc or lld else None)
     return replace(code, notes=(*notes, *code.notes))
 

@@ -33,7 +33,6 @@ class Schedule:
     mir: str = field(repr=False)
     summary: dict[str, Any] = field(repr=False)
     warnings: tuple[str, ...]
-    _run: Run = field(repr=False)
 
     @property
     def unmet(self) -> tuple[str, ...]:
@@ -64,14 +63,19 @@ def schedule(
         IglError: The input or the strategy is bad, or any compiler would make wrong code of it.
         CheckError: The result failed the check.
     """
+    record = checked_run(program, strategy, options)
+    summary = summarise(record)
+    mir = as_output(record.output.mir, record.program)
+    return Schedule(mir, summary, tuple(summary["warnings"]))
+
+
+def checked_run(
+    program: Input, strategy: StrategyInput = None, options: Options | None = None
+) -> Run:
     loaded, program = as_strategy(strategy), as_program(program)
     for defect in defects(program.module, silent_only=True):
         raise defect
-    record = run(program, loaded, options or Options())
-    summary = summarise(record)
-    return Schedule(
-        as_output(record.output.mir, program), summary, tuple(summary["warnings"]), record
-    )
+    return run(program, loaded, options or Options())
 
 
 def as_output(mir: str, program: LoadedProgram) -> str:
@@ -84,4 +88,4 @@ def plain_llc_warnings(program: LoadedProgram) -> list[str]:
         "compile this MIR with `igl compile`: on its own, llc would refuse a stack slot that two "
         "debug variables share"
     )
-    return [warning] * (shares_debug_slot(program.mir) and not program.from_triton)
+    return [warning] if shares_debug_slot(program.mir) and not program.from_triton else []

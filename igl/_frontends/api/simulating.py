@@ -9,10 +9,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from igl._backend.final_code import loops_of, require_code
 from igl._backend.route import backend_for, llvm_default, toolchain_for
-from igl._base.errors import IglError, Span, suggest
+from igl._base.errors import IglError
 from igl._base.files import decode, read_bytes
-from igl._dag.loop import asm_loops, hottest, read_compiled
+from igl._dag.loop import hottest, read_compiled
 from igl._explain.final.report import VERSION, loop_report
 from igl._formats.asm.model import AsmModule
 from igl._formats.asm.reader import is_final_code, read_code
@@ -112,14 +113,8 @@ def final_code(code: Program | bytes, path: str, cpu: str | None, llc: _Path | N
 
 
 def hot_loop(module: AsmModule, function: str | None, launch: Launch) -> KernelLoop:
-    loops = [loop for own in module.functions for loop in asm_loops(own)]
-    if not loops:
-        span = Span(module.source.path)
-        raise IglError("this file has no instructions", span, "is it the right file?")
-    names = list(dict.fromkeys(loop.function for loop in loops))
-    if function not in (None, *names):
-        raise IglError(f"there is no function '{function}'", hint=suggest(function or "", names))
-    loop = hottest(loop for loop in loops if function in (None, loop.function))
+    require_code(module)
+    loop = hottest(loops_of(module, function))
     if len(loop.instructions) > _MOST_INSTRUCTIONS:
         span = module.source.span_of(loop.instructions[0].line)
         raise IglError(f"igl simulates at most {_MOST_INSTRUCTIONS:,} instructions", span)
@@ -130,7 +125,7 @@ def with_tritons_lds(launch: Launch, path: str) -> Launch:
     """In Triton's cache, a kernel's dynamic LDS is in the JSON file beside its code."""
     if launch.dynamic_lds is None:
         with suppress(IglError, ValueError, LookupError, TypeError):
-            beside = Path(path).with_suffix(".json")
+            beside = Path(path.removesuffix("(MIR)")).with_suffix(".json")
             metadata = json.loads(decode(read_bytes(beside), str(beside)).text)
             if "num_warps" in metadata:
                 return replace(launch, dynamic_lds=metadata["shared"])

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import msgspec
+
 from igl._base.demangling import demangled
 from igl._base.errors import IglError
 from igl._base.files import write_atomically
@@ -22,10 +24,11 @@ def write_pages(folder: Path, records: Sequence[Record]) -> Iterator[str]:
         link = None
         try:
             if record.code:
-                simulation = simulate(record.code, Launch(**record.launch), function=record.name)
+                launch = msgspec.convert(record.launch, Launch)
+                simulation = simulate(record.code, launch, function=record.name)
                 link = record.code.with_suffix(".html").name
                 write_atomically(folder / link, explain_final_code(simulation).html())
-        except (IglError, TypeError) as error:
+        except (IglError, msgspec.ValidationError) as error:
             link = None
             yield f"{record.name} has no report: {getattr(error, 'message', error)}"
         rows.append(program.row(record, demangled(record.name), link))

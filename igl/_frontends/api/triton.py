@@ -8,18 +8,18 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 import igl
 from igl._base.errors import IglError
 from igl._base.triton import find_triton
 from igl._frontends.stores import open_store
-from igl._frontends.triton.hook import Hook, Kernel, Report
+from igl._frontends.triton.hook import Hook, Kernel, Tell
+from igl._frontends.triton.report import TritonKernel
 from igl._frontends.triton.storing import Storing
+from igl._store.passing import message_of
 
 if TYPE_CHECKING:
-    from igl._backend.figures import CodeFigures
     from igl._frontends.api.scheduling import StrategyInput
     from igl._sched.plan import Options
 
@@ -28,49 +28,13 @@ _Path = str | os.PathLike[str]
 _Warn = Callable[[str], None]
 
 
-@dataclass(frozen=True)
-class TritonKernel:
-    """What became of one kernel under `schedule_triton` or `use_store`.
-
-    Attributes:
-        name: The kernel's name.
-        cpu: Such as "gfx942".
-        scheduled: False if the kernel runs Triton's own code. `reason` then says why.
-        cached: Whether it came from Triton's disk cache, where an earlier run had put it.
-        figures: For igl's code ("igl"), Triton's normal build ("triton"), and, where igl reaches
-            the MIR, a build with no scheduling at all ("unedited"). Empty if igl made no code.
-        warnings: What was asked for and did not happen.
-        stored: Whether the result is one that the store already had.
-        route: "mir" or "assembly".
-        clocks: The simulator's, for one iteration of the tuned loops. `default_clocks` are those
-            of Triton's code, and no order can take less than `bound`. None without a search.
-        trial: How the tuned code's trial on the GPU ended: "passed", "rejected", "failed" if it
-            came to no judgement, or "none". `untried` then says why there was none.
-    """
-
-    name: str
-    cpu: str
-    scheduled: bool
-    cached: bool
-    figures: dict[str, CodeFigures]
-    warnings: tuple[str, ...]
-    stored: bool = False
-    route: str | None = None
-    reason: str | None = None
-    clocks: float | None = None
-    default_clocks: float | None = None
-    bound: float | None = None
-    trial: str | None = None
-    untried: str | None = None
-
-
 class Recipe(Protocol):
     """How to treat each kernel."""
 
     def key(self) -> str:
         """Return a text that differs wherever the code may."""
 
-    def build(self, kernel: Kernel, warn: _Warn) -> tuple[str, Report]: ...
+    def build(self, kernel: Kernel, warn: _Warn) -> tuple[str, TritonKernel]: ...
 
 
 def make_recipe(
@@ -135,54 +99,26 @@ def use_store(folder: _Path) -> list[TritonKernel]:
     try:
         return stack.enter_context(schedule_triton(store=folder))
     except Exception as error:
-        _LOG.warning("the store is not used: %s", getattr(error, "message", None) or repr(error))
+        _LOG.warning("the store is not used: %s", message_of(error))
         return []
 
 
 @contextmanager
 def hooked(
-    recipe: Recipe,
-    tell: Callable[[TritonKernel, Report, str, TritonKernel | None], None],
-    warn: _Warn,
-    *,
-    in_children: bool = False,
+    recipe: Recipe, tell: Tell, warn: _Warn, *, in_children: bool = False
 ) -> Iterator[list[TritonKernel]]:
-    """`tell` also gets what the launch adds to each kernel, its assembly, and the report that this
-    one replaces once the tuned code has come to its first launch."""
-    kernels: list[TritonKernel] = []
-    tuned: dict[str, TritonKernel] = {}
-
-    def build(kernel: Kernel) -> tuple[str, Report]:
+    def build(kernel: Kernel) -> tuple[str, TritonKernel]:
         try:
-            assembly, report = recipe.build(kernel, warn)
+            return recipe.build(kernel, warn)
         except Exception as error:  # Not even a bug in igl may stop the user's program.
-            assembly, reason = kernel.assembly, f"igl failed, so this is Triton's code: {error!r}"
-            report = {"name": kernel.name, "cpu": kernel.cpu, "scheduled": False, "figures": {}}
-            report |= {"warnings": [reason], "reason": reason}
-        return assembly, report | {"launch": {"dynamic_lds": kernel.dynamic_lds}}
-
-    def announce(report: Report, cached: bool, assembly: str) -> None:
-        figures = {name: igl.CodeFigures(**own) for name, own in report["figures"].items()}
-        own: Report = report | {
-            "cached": cached or report.get("cached", False),
-            "figures": figures,
-            "warnings": tuple(report["warnings"]),
-        }
-        launch, identity = own.pop("launch"), own.pop("identity", "")
-        earlier = tuned.get(identity) if own.pop("amends", False) else None
-        kernel = TritonKernel(**own)
-        if earlier:
-            kernels[:] = [kernel if known is earlier else known for known in kernels]
-        else:
-            kernels.append(kernel)
-        if kernel.scheduled:
-            tuned[identity] = kernel
-        tell(kernel, launch, assembly, earlier)
+            reason = f"igl failed, so this is Triton's code: {error!r}"
+            report = TritonKernel(kernel.name, kernel.cpu, warnings=(reason,), reason=reason)
+            return kernel.assembly, report
 
     searches = isinstance(recipe, Storing) and recipe.settings is not None
-    hook = Hook(recipe.key(), build, announce, defers=searches, in_children=in_children)
+    hook = Hook(recipe.key(), build, tell, defers=searches, in_children=in_children)
     try:
-        yield kernels
+        yield hook.reports
     finally:
         if not hook.remove():
             warn(

@@ -75,8 +75,8 @@ def plan_of(command: Sequence[str], scratch: Path) -> Plan:
 
 def obstacle(plan: Plan, command: Sequence[str]) -> str | None:
     """Say why igl cannot step in between the jobs of a compile for the GPU."""
-    if own := next(filter(_DRIVERS_OWN.match, command[1:]), None):
-        return f"with {own}, the driver does work of its own"
+    if flag := next(filter(_DRIVERS_OWN.match, command[1:]), None):
+        return f"with {flag}, the driver does work of its own"
     for job in plan.jobs:
         if not shutil.which(job.words[0]):
             return f"{job.words[0]} is not on PATH"

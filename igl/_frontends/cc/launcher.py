@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING
 from igl._base.demangling import demangled
 from igl._base.errors import IglError
 from igl._frontends.cc.jobs import Job, obstacle, plan_of
-from igl._store.folder import Entry, Store
+from igl._store.folder import Store
 from igl._store.listing import KernelText
 from igl._store.passing import Outcome, pass_through
+from igl._store.result import Result
 
 if TYPE_CHECKING:
     from igl._sched.program import LoadedProgram
@@ -103,7 +104,7 @@ def _names(signature: str) -> list[str]:
 
 def _search(
     settings: Settings, mir: Callable[[], LoadedProgram] | None, kernel: KernelText
-) -> Entry:
+) -> Result:
     from igl._tune.stored import tune_kernel
 
     return tune_kernel(kernel, settings, (lambda: (mir(), None)) if mir else None)

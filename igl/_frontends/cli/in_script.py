@@ -6,24 +6,27 @@ import atexit
 import json
 import os
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
+import msgspec
 
 from igl._base.errors import IglError
 from igl._frontends.api import triton
-from igl._frontends.api.triton import Recipe, TritonKernel, hooked
+from igl._frontends.api.triton import Recipe, hooked
 from igl._frontends.cli import notices
+from igl._frontends.triton.report import TritonKernel, verdict_of
 from igl._store.listing import Listing
+from igl._store.passing import message_of
 from igl._store.records import Record, write_record
 
 FOLDER_VARIABLE = "IGL_TRITON_RUN"
 SETTINGS = "settings.json"
 KERNELS = "kernels.jsonl"
 
+_Announcement = tuple[TritonKernel, TritonKernel | None]  # A report, and the one that it replaces.
 _BUILDS = {"igl": "igl", "triton": "Triton", "unedited": "unscheduled"}
 
 
@@ -57,7 +60,7 @@ def start() -> None:
         stack.enter_context(hooked(make_recipe(settings), tell, notices.warn, in_children=True))
     except Exception as error:
         if settings["store"]:  # A program that ships with a store must run without it.
-            notices.warn(f"the store is not used: {getattr(error, 'message', None) or repr(error)}")
+            notices.warn(f"the store is not used: {message_of(error)}")
             return
         if not isinstance(error, IglError):
             raise
@@ -71,35 +74,39 @@ def _tell(
     report: str | None,
     identities: dict[int, str],
     kernel: TritonKernel,
-    launch: dict[str, Any],
+    dynamic_lds: int,
     assembly: str,
     replaced: TritonKernel | None,
 ) -> None:
-    data, warnings, lines = asdict(kernel), list(kernel.warnings), []
-    title = f"{kernel.name} for {kernel.cpu}{' (cached)' * kernel.cached}:"
-    if kernel.scheduled and kernel.clocks:
-        gain = notices.gain(kernel.clocks, kernel.default_clocks, kernel.route)
-        lines += [f"{title} {gain}"] * (not kernel.stored and not replaced)
+    warnings, lines, verdict = list(kernel.warnings), [], verdict_of(kernel)
+    title = f"{kernel.name} for {kernel.cpu}{' (cached)' if kernel.cached else ''}:"
+    if kernel.scheduled and kernel.clocks and not kernel.stored and not replaced:
+        lines.append(f"{title} {verdict.gain()}")
     elif kernel.figures and not kernel.clocks:
-        lines += [title, *(f"  {_BUILDS[name]:11}  {own}" for name, own in kernel.figures.items())]
+        lines += [
+            title,
+            *(f"  {_BUILDS[name]:11}  {text}" for name, text in kernel.figures.items()),
+        ]
         if kernel.figures["igl"].clocks is not None:
             lines.append(f"  the model rests on {kernel.figures['igl'].timing}")
     try:
         if report and assembly:
-            identity = " ".join(own.key for own in Listing(assembly).kernels)
+            identity = " ".join(text.key for text in Listing(assembly).kernels)
             identity = identities[id(kernel)] = identities[id(replaced)] if replaced else identity
-            write_record(Path(report), Record.of(data, launch), assembly, identity)
+            record = Record(kernel.name, kernel.cpu, verdict, {"dynamic_lds": dynamic_lds})
+            write_record(Path(report), record, assembly, identity)
     except IglError as error:
         warnings.append(error.message)
     notices.report([f"{kernel.name}: {warning}" for warning in warnings], lines)
     # One unbuffered append, since several processes share the file. It goes when the command ends.
     with suppress(OSError), (folder / KERNELS).open("ab", buffering=0) as stream:
-        stream.write(f"{json.dumps([data, replaced and asdict(replaced)])}\n".encode())
+        stream.write(f"{json.dumps(msgspec.to_builtins([kernel, replaced]))}\n".encode())
 
 
-def read_kernels(log: Path) -> list[dict[str, Any]]:
-    kernels: list[dict[str, Any]] = []
-    for kernel, replaced in map(json.loads, log.read_bytes().split(b"\n")[:-1]):
+def read_kernels(log: Path) -> list[TritonKernel]:
+    kernels: list[TritonKernel] = []
+    for line in log.read_bytes().split(b"\n")[:-1]:
+        kernel, replaced = msgspec.convert(json.loads(line), _Announcement)
         if replaced in kernels:
             kernels.remove(replaced)
         kernels.append(kernel)

@@ -17,12 +17,3 @@ def report(warnings: Iterable[str], lines: Iterable[str] = ()) -> None:
 
 def warn(message: str) -> None:
     report([message])
-
-
-def gain(clocks: float | None, default_clocks: float | None, route: str | None) -> str:
-    if not clocks or not default_clocks:
-        return "tuned"
-    return (
-        f"{clocks:.0f} modelled clocks, {clocks / default_clocks:.2f} of the compiler's "
-        f"({default_clocks:.0f}), by the {'MIR' if route == 'mir' else route} route"
-    )

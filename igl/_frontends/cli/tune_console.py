@@ -15,6 +15,7 @@ from rich.table import Column
 from igl._base.errors import printable
 from igl._frontends.api.batch import BatchIO, BatchSettings, TunedFile
 from igl._frontends.cli import shared, tune_text
+from igl._store.result import Result, Summary
 from igl._tune.batch.searches import Search
 
 
@@ -36,6 +37,7 @@ class TuneConsole(BatchIO):
             redirect_stdout=False,
         )
         self._request, self._total, self._done = request, total, 0
+        self.summaries: list[Summary] = []
         self._all = self._progress.add_task("kernels", total=total, visible=total > 1, state="")
         self._rows: dict[str, progress.TaskID] = {}
 
@@ -59,20 +61,22 @@ class TuneConsole(BatchIO):
         elif search.best:
             tuning = search.best.tuning
             waves, shown = tuning.default.figures.waves, (*tuning.winners(0.0), tuning.default)
-            best, default = (own.figures.clocks.assumed * waves for own in (shown[0], shown[-1]))
+            best, default = (made.figures.clocks.assumed * waves for made in (shown[0], shown[-1]))
             self._progress.update(self._rows[path], state=f"{best:.0f} clocks, from {default:.0f}")
         if self._live:
             self._progress.start()
 
-    def finished(self, result: TunedFile) -> None:
-        if result.input in self._rows:
-            self._progress.remove_task(self._rows.pop(result.input))
+    def finished(self, file: TunedFile, result: Result | None) -> None:
+        if file.input in self._rows:
+            self._progress.remove_task(self._rows.pop(file.input))
         self._done += 1
         self._progress.update(self._all, advance=1, state=f"{self._done} of {self._total}")
+        if summary := result.summary if result else None:
+            self.summaries.append(summary)
         with self._paused():
-            shared.report(*tune_text.outcome(result, self._request, alone=self._total == 1))
-            if result.error:
-                click.echo(str(result.error), err=True)
+            shared.report(*tune_text.outcome(file, summary, self._request, alone=self._total == 1))
+            if file.error:
+                click.echo(str(file.error), err=True)
 
     def interrupted(self, *, writing: bool) -> None:
         self.close()

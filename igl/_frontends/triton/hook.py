@@ -10,19 +10,24 @@ import hashlib
 import secrets
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from igl._base.errors import IglError
 from igl._frontends.triton.inductor import cover_inductor, is_compiling_a_choice
 from igl._frontends.triton.patching import AtLaunch, patch, watch_autotuner, watch_first_launch
+from igl._frontends.triton.report import TritonKernel
+from igl._store.result import Json
 
 if TYPE_CHECKING:
     from igl._backend.triton.codegen import TritonCodegen
 
-Report = dict[str, Any]  # JSON data, which Triton caches with the kernel as `metadata.igl`.
+# Gets a kernel's report, its dynamic LDS, its assembly, and the report that this one replaces.
+Tell = Callable[[TritonKernel, int, str, TritonKernel | None], None]
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class Kernel:
         assemble: Triton's own stage from assembly to a code object.
         at_launch: Registers a function to run before its first launch, with the compiled kernel and
             the launch's arguments, and one to run when the hook is removed.
-        amend: Announces it again, with these changes to its report and this assembly.
+        amend: Announces it again, with this report and this assembly.
     """
 
     name: str
@@ -45,7 +50,7 @@ class Kernel:
     on_trial: bool
     assemble: Callable[[str], bytes]
     at_launch: Callable[[AtLaunch, Callable[[], None]], None]
-    amend: Callable[[Report, str], None]
+    amend: Callable[[TritonKernel, str], None]
 
     @property
     def cpu(self) -> str:
@@ -66,17 +71,17 @@ class Kernel:
 class Hook:
     """Has `build` make the assembly of each AMD kernel, cached under `key`.
 
-    `announce` gets each report, whether the kernel came from the cache, and its assembly. An
-    autotuner's losers are not announced. With `defers`, its winner is compiled once more, and only
-    then is it off trial. A hook or listener of the user's keeps working, and an outer `Hook` is
-    suspended. `in_children` says that this process's children have the same hook.
+    Each report goes to `tell` and into `reports`, unless it is of an autotuner's loser. With
+    `defers`, the winner is compiled once more, and only then is it off trial. A hook or listener of
+    the user's keeps working, and an outer `Hook` is suspended. `in_children` says that this
+    process's children have the same hook.
     """
 
     def __init__(
         self,
         key: str,
-        build: Callable[[Kernel], tuple[str, Report]],
-        announce: Callable[[Report, bool, str], None],
+        build: Callable[[Kernel], tuple[str, TritonKernel]],
+        tell: Tell,
         *,
         defers: bool = False,
         in_children: bool = False,
@@ -90,7 +95,9 @@ class Hook:
                 hint="unset it",
             )
         self._knobs, self._defers = knobs, defers
-        self._build, self._announce = build, announce
+        self._build, self._tell = build, tell
+        self.reports: list[TritonKernel] = []
+        self._by_identity: dict[str, TritonKernel] = {}
         self._digest = hashlib.sha256(key.encode()).hexdigest()
         self._saved = (knobs.runtime.add_stages_inspection_hook, knobs.compilation.listener)
         self._other_hook, self._other_listener = self._saved
@@ -109,8 +116,8 @@ class Hook:
         workers = in_children and not defers
         self._patches.enter_context(cover_inductor(self._digest, workers=workers, watched=defers))
         # Triton 3.6 asks no hook for a key.
-        own = HIPBackend.hash
-        self._patches.enter_context(patch(HIPBackend, "hash", lambda b: own(b) + self._key()))
+        plain = HIPBackend.hash
+        self._patches.enter_context(patch(HIPBackend, "hash", lambda b: plain(b) + self._key()))
 
     def remove(self) -> bool:
         """Put back what was there. Return False if another hook has taken this one's place."""
@@ -123,8 +130,9 @@ class Hook:
         return True
 
     def _key(self) -> str:
-        is_active = self._knobs.runtime.add_stages_inspection_hook is self
-        return f"-igl-{self._digest}{'-trial' * (self._defers and bool(self._trials))}" * is_active
+        if self._knobs.runtime.add_stages_inspection_hook is not self:
+            return ""
+        return f"-igl-{self._digest}{'-trial' if self._defers and self._trials else ''}"
 
     def __call__(self, *arguments: Any) -> tuple[str, str] | None:
         """With no arguments, Triton asks what to add to the keys of its disk and JIT caches."""
@@ -138,10 +146,8 @@ class Hook:
             self._other_hook(*arguments)
         return None
 
-    def _make_assembly(
-        self, stages: dict[str, Any], options: Any, ir: str, metadata: Report
-    ) -> str:
-        own = stages["amdgcn"](ir, metadata)
+    def _make_assembly(self, stages: dict[str, Any], options: Any, ir: str, metadata: Json) -> str:
+        plain = stages["amdgcn"](ir, metadata)
         name, lds = metadata["name"], metadata.get("shared", 0)
         on_trial = bool(self._trials or is_compiling_a_choice(name))
         identity = secrets.token_hex(16)  # Two searches for one kernel may find different code.
@@ -152,32 +158,45 @@ class Hook:
 
         assembly, report = self._build(
             Kernel(
-                *(name, own, ir, options, lds, on_trial),
+                *(name, plain, ir, options, lds, on_trial),
                 assemble=lambda text: stages["hsaco"](text, metadata),
                 at_launch=at_launch,
-                amend=lambda changes, text: self._announce(
-                    metadata["igl"] | {"warnings": [], "amends": True, **changes}, False, text
+                amend=lambda report, text: self._announce(
+                    report, metadata, text, self._by_identity.get(identity)
                 ),
             )
         )
-        metadata["igl"] = report | {"identity": identity}
-        self._tell(metadata, False, assembly)
+        metadata["igl"] = msgspec.to_builtins(report) | {"identity": identity}
+        self._announce_in_time(metadata, assembly, cached=False)
         return assembly
 
-    def _tell(self, metadata: Report, cached: bool, assembly: str) -> None:
-        tell = partial(self._announce, metadata["igl"], cached, assembly)
+    def _announce_in_time(self, metadata: Json, assembly: str, *, cached: bool) -> None:
+        report = msgspec.convert(metadata["igl"], TritonKernel)
+        report = replace(report, cached=cached or report.cached)
+        announce = partial(self._announce, report, metadata, assembly, None)
         if self._trials and not self._defers:
-            once = cache(tell)
+            once = cache(announce)
             self._waiting[metadata["igl"]["identity"]] = lambda *_: once()
         elif not self._trials and not is_compiling_a_choice(metadata["name"]):
-            tell()
+            announce()
 
-    def _listen(self, *, metadata: Report, cache_hit: bool, **rest: Any) -> None:
+    def _announce(
+        self, report: TritonKernel, metadata: Json, assembly: str, earlier: TritonKernel | None
+    ) -> None:
+        if earlier:
+            self.reports[:] = [report if known is earlier else known for known in self.reports]
+        else:
+            self.reports.append(report)
+        if report.scheduled:
+            self._by_identity[metadata["igl"]["identity"]] = report
+        self._tell(report, metadata.get("shared", 0), assembly, earlier)
+
+    def _listen(self, *, metadata: Json, cache_hit: bool, **rest: Any) -> None:
         if cache_hit and "igl" in metadata:
             assembly = ""
             for name, path in rest["metadata_group"].items():
                 with suppress(OSError):
                     assembly += Path(path).read_text("utf-8") if name.endswith(".amdgcn") else ""
-            self._tell(metadata, True, assembly)
+            self._announce_in_time(metadata, assembly, cached=True)
         if self._other_listener:
             self._other_listener(metadata=metadata, cache_hit=cache_hit, **rest)

@@ -38,7 +38,7 @@ def watch_autotuner(*, forget: bool) -> Iterator[list[Any]]:
         while not hasattr(function, "device_caches") and hasattr(function, "fn"):
             function = function.fn
         caches = getattr(function, "device_caches", {}) if forget else {}
-        known = {device: set(own[0]) for device, own in caches.items()}
+        known = {device: set(kernels) for device, (kernels, *_) in caches.items()}
         trials.append(autotuner)
         try:
             return bench(autotuner, *arguments, **keywords)

@@ -4,87 +4,87 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from igl._backend.gpu.trial import run_trial
 from igl._frontends.triton.hook import Kernel
+from igl._frontends.triton.report import TritonKernel, with_verdict
 from igl._frontends.triton.snapshot import NoFaithfulCopy, snapshot
-from igl._store.folder import Entry, Store, Trial
-from igl._store.listing import Listing
-from igl._store.passing import saved
+from igl._store.folder import Store
+from igl._store.passing import Outcome, saved
+from igl._store.result import Result, Trial
 
 
+@dataclass(eq=False)
 class Pending:
-    """`entry` gives `assembly`. `is_stored` says that the store has it already, as untried."""
+    """`found` gives `assembly`. `is_stored` says that the store has it already, as untried."""
 
-    def __init__(
-        self,
-        kernel: Kernel,
-        assembly: str,
-        entry: Entry,
-        store: Store,
-        warn: Callable[[str], None],
-        *,
-        is_stored: bool,
-    ) -> None:
-        self._kernel, self._assembly, self._entry, self._store = kernel, assembly, entry, store
-        self._warn: Callable[[str], None] = lambda text: warn(f"{kernel.name}: {text}")
-        self._is_stored = is_stored
-        self._process, self._is_launched = os.getpid(), False
-        self._result: Entry | None = None
+    kernel: Kernel
+    assembly: str
+    found: Outcome
+    report: TritonKernel
+    store: Store
+    warn: Callable[[str], None]
+    is_stored: bool
+    _process: int = field(default_factory=os.getpid)
+    _is_launched: bool = False
+    _settled: Result | None = None
 
     def at_launch(self, compiled: Any, arguments: tuple[Any, ...]) -> None:
         """Each GPU has its own `compiled`. The first has the trial, and all follow its result."""
         self._is_launched = True
-        if self._result is None:
-            self._result = self._settle(compiled, arguments)
-        if not self._result.edits:
-            compiled.kernel = code = self._kernel.assemble(self._kernel.assembly)
-            compiled.asm.update(hsaco=code, amdgcn=self._kernel.assembly)
+        self._settled = self._settled or self._settle(compiled, arguments)
+        if not self._settled.edits:
+            compiled.kernel = code = self.kernel.assemble(self.kernel.assembly)
+            compiled.asm.update(hsaco=code, amdgcn=self.kernel.assembly)
             compiled.module = None
             compiled._init_handles()
 
     def at_exit(self) -> None:
         if not self._is_launched and os.getpid() == self._process:
-            self._save(self._entry)
+            self._save(self.found.result)
 
-    def _settle(self, compiled: Any, arguments: tuple[Any, ...]) -> Entry:
-        kernel, verdict = self._kernel, self._entry.verdict
+    def _settle(self, compiled: Any, arguments: tuple[Any, ...]) -> Result:
         try:
-            entry = self._tried(compiled, arguments)
+            result = self._tried(compiled, arguments)
         except NoFaithfulCopy as obstacle:
-            entry = replace(self._entry, verdict=replace(verdict, untried=str(obstacle)))
+            result = self._kept("none", untried=str(obstacle))
         except Exception as error:  # Not even a bug in igl may stop the user's program.
-            entry = self._dropped("failed", f"its trial on the GPU failed ({error!r})")
-        if not (standing := self._save(entry)).edits and entry.edits:
-            entry = standing  # Another process has turned a result down.
-        if entry.edits:
-            kernel.amend(asdict(entry.verdict), self._assembly)
-            return entry
-        self._warn(f"{entry.verdict.reason}, so Triton's code is kept")
+            result = self._dropped("failed", f"its trial on the GPU failed ({error!r})")
+        if not (standing := self._save(result)).edits and result.edits:
+            result = standing  # Another process has turned a result down.
+        report = with_verdict(self.report, result.verdict)
+        if result.edits:
+            self.kernel.amend(report, self.assembly)
+            return result
+        self._warn(f"{result.verdict.reason}, so Triton's code is kept")
         for path in compiled.metadata_group.values():
             Path(path).unlink(missing_ok=True)
-        kernel.amend({"scheduled": False, "figures": {}, **asdict(entry.verdict)}, kernel.assembly)
-        return entry
+        self.kernel.amend(replace(report, scheduled=False, figures={}), self.kernel.assembly)
+        return result
 
-    def _tried(self, compiled: Any, arguments: tuple[Any, ...]) -> Entry:
-        tuned, plain = map(self._kernel.assemble, (self._assembly, self._kernel.assembly))
+    def _tried(self, compiled: Any, arguments: tuple[Any, ...]) -> Result:
+        tuned, plain = map(self.kernel.assemble, (self.assembly, self.kernel.assembly))
         if compiled.kernel != tuned:
             raise NoFaithfulCopy("something else has changed its code after igl")
         device, contents = snapshot(compiled, arguments)
-        if self._is_stored:
+        if self.is_stored:
             self._save(self._dropped("failed", "its trial on the GPU has not ended"))
         trial, reason = run_trial(device, contents, tuned, plain)
-        if reason:
-            return self._dropped(trial, reason)
-        return replace(self._entry, verdict=replace(self._entry.verdict, trial=trial, untried=None))
+        return self._dropped(trial, reason) if reason else self._kept(trial)
 
-    def _dropped(self, trial: Trial, reason: str) -> Entry:
-        verdict = replace(self._entry.verdict, trial=trial, untried=None, reason=reason)
-        return Entry(replace(verdict, clocks=verdict.default_clocks))
+    def _kept(self, trial: Trial, untried: str | None = None) -> Result:
+        result = self.found.result
+        return replace(result, verdict=replace(result.verdict, trial=trial, untried=untried))
 
-    def _save(self, entry: Entry) -> Entry:
-        text = Listing(self._kernel.assembly, self._kernel.ir).kernel(self._kernel.name)
-        return saved(text, entry, self._store, self._warn)
+    def _dropped(self, trial: Trial, reason: str) -> Result:
+        verdict = self._kept(trial).verdict
+        return Result(replace(verdict, reason=reason, clocks=verdict.default_clocks))
+
+    def _save(self, result: Result) -> Result:
+        return saved(self.found.kernel, result, self.store, self._warn)
+
+    def _warn(self, text: str) -> None:
+        self.warn(f"{self.kernel.name}: {text}")

@@ -39,10 +39,12 @@ def snapshot(
         raise NoFaithfulCopy("it is launched on another stream than the current one")
     kinds, tensors = _plain(tuple(compiled.src.signature.values())), list[Any]()
     map_pointers(kinds, arguments[_GIVEN:], lambda pointer: tensors.append(_tensor(pointer)))
-    storages = {_extent(own): own.untyped_storage() for own in tensors if own.data_ptr()}
+    storages = {
+        _extent(tensor): tensor.untyped_storage() for tensor in tensors if tensor.data_ptr()
+    }
     spans = _merged(sorted(storages))
     sizes = [end - start for start, end in spans]
-    place = _place({own.device for own in storages.values()}, sum(sizes))
+    place = _place({storage.device for storage in storages.values()}, sum(sizes))
 
     def locate(address: int) -> tuple[int, int]:
         number = max(n for n, (start, _) in enumerate(spans) if start <= address)
@@ -61,10 +63,10 @@ def snapshot(
             whole = torch.empty(0, dtype=torch.uint8, device=place).set_(storage)
             yield from ((*locate(start + offset), data) for offset, data in chunks(whole))
 
-    own_driver = None if type(driver).__module__.startswith("triton.") else driver
+    custom_driver = None if type(driver).__module__.startswith("triton.") else driver
     given = map_pointers(kinds, arguments[_GIVEN:], view)
     metadata = SimpleNamespace(**compiled.metadata._asdict()), arguments[_PACKED_METADATA]
-    return TritonDevice(own_driver, place, sizes, kinds, given, grid, *metadata), contents()
+    return TritonDevice(custom_driver, place, sizes, kinds, given, grid, *metadata), contents()
 
 
 def _plain(kind: Any) -> Any:

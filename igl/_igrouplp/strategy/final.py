@@ -24,8 +24,8 @@ class SavedFinal:
 
 def read_final_key(value: YamlValue, *, has_orders: bool) -> SavedFinal:
     base = value.entries["base"]
-    if base.data not in BASES[: 1 + has_orders]:
+    if base.data not in (BASES if has_orders else ["compiler"]):
         hint = "leave `final` as `igl tune` wrote it"
         raise IglError(f"this file has no base '{base.data}'", base.span, hint)
-    loops = {own.data["loop"]: own.entries["code"] for own in value.entries["loops"].items}
+    loops = {loop.data["loop"]: loop.entries["code"] for loop in value.entries["loops"].items}
     return SavedFinal(base.data == "orders", loops, value)

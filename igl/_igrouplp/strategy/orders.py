@@ -124,7 +124,8 @@ class SavedFunction:
             return IglError(message, span, _RETUNE)
         now = prints.block(block).split()[1]
         head += f" differs in bb.{block.number}"
-        head += f", which has {now} instructions and had {size}" * (now != size)
+        if now != size:
+            head += f", which has {now} instructions and had {size}"
         for place, order in sorted(self._orders.items()):
             if place[0] != block.number or place not in regions:
                 continue

@@ -38,7 +38,7 @@ def lay_out(
     """Return the output's format, and each input's files."""
     if chosen and chosen not in FORMATS:
         raise IglError(f"unknown format '{chosen}'", hint=suggest(chosen, FORMATS))
-    inputs = [own for path in inputs for own in shipped_code(path)]
+    inputs = [file for path in inputs for file in shipped_code(path)]
     plain: Format = "s" if all(is_final_code(b"", path) for path in inputs) else "mir"
     if len(inputs) == 1 and not _is_folder(output):
         if strategy and _is_folder(strategy):
@@ -63,15 +63,15 @@ def lay_out(
 
 def prepare(kernels: Sequence[KernelFiles], json_path: str | None) -> None:
     """Make the folders, and find out before the search whether its results can be written."""
-    own = [file for k in kernels for file in (*k.outputs.values(), k.record) if file]
-    files = [*own, json_path] if json_path else own
+    results = [file for k in kernels for file in (*k.outputs.values(), k.record) if file]
+    files = [*results, json_path] if json_path else results
     if files.count("-") > 1:
         raise IglError("two outputs cannot both go to stdout", hint="name a file for one of them")
     if any(kernel.record for kernel in kernels):
         inputs = {os.path.realpath(kernel.input) for kernel in kernels}
         for file in (file for file in files if os.path.realpath(file) in inputs):
             raise IglError(f"{file} is an input, and would be replaced", hint="use another folder")
-        _make_folders(Path(file).parent for file in own)
+        _make_folders(Path(file).parent for file in results)
     # Opening a pipe would end its reader's input.
     named = [file for file in files if file != "-" and not _is_pipe(file)]
     with suppress(_Rehearsed), staged((file, b"") for file in named):

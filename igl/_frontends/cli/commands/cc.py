@@ -54,15 +54,17 @@ def command(
 
 
 def _tell(report: Path | None, outcome: Outcome, source: str, assembly: str) -> None:
-    verdict, warnings, lines = outcome.verdict, list(outcome.warnings), []
+    kernel, result = outcome.kernel, outcome.result
+    record = Record(kernel.name, kernel.listing.cpu, result.verdict)
+    warnings, lines = list(result.warnings), []
     if outcome.source == "search":
-        gain = notices.gain(verdict.clocks, verdict.default_clocks, verdict.route)
-        lines.append(gain if outcome.changed else f"left alone, since {verdict.reason}")
+        kept = f"left alone, since {result.verdict.reason}"
+        lines.append(result.verdict.gain() if result.edits else kept)
     try:
         if report:
-            write_record(report, Record(outcome.name, outcome.cpu, verdict), assembly, source)
+            write_record(report, record, assembly, source)
     except IglError as error:
         warnings.append(error.message)
     if warnings or lines:
-        name = f"{demangled(outcome.name)} for {outcome.cpu}"
-        notices.report((f"{name}: {own}" for own in warnings), (f"{name}: {own}" for own in lines))
+        name = f"{demangled(record.name)} for {record.cpu}"
+        notices.report(*([f"{name}: {text}" for text in texts] for texts in (warnings, lines)))

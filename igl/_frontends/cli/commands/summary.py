@@ -6,7 +6,9 @@ import click
 
 from igl._base.demangling import demangled
 from igl._base.errors import IglError
+from igl._explain import program
 from igl._frontends.cli import shared
+from igl._store.records import Record, read_records
 
 
 @click.command("summary")
@@ -14,15 +16,12 @@ from igl._frontends.cli import shared
 @click.option("--html", is_flag=True, help="Write FOLDER/index.html, with a report on each kernel.")
 def command(folder: Path, html: bool) -> None:
     """FOLDER is what `igl cc` or `igl triton` was given as --report, or as --store."""
-    from igl._explain import program
-    from igl._store.records import Record, read_records
-
     found = list(read_records(folder))
-    records = [own for own in found if isinstance(own, Record)]
-    shared.report(own.message for own in found if isinstance(own, IglError))
+    records = [record for record in found if isinstance(record, Record)]
+    shared.report(error.message for error in found if isinstance(error, IglError))
     if not records:
         raise IglError(f"{folder} holds no kernel", hint="give the folder of --store or --report")
-    lines = program.text_lines([program.row(own, demangled(own.name)) for own in records])
+    lines = program.text_lines([program.row(record, demangled(record.name)) for record in records])
     shared.write_outputs(("-", "\n".join([*lines, "", program.totals(records), ""])))
     if html:
         from igl._frontends.api.summarising import write_pages

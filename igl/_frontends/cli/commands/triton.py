@@ -9,11 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import click
+import msgspec
 
 import igl
-from igl._frontends.cli import shared
+from igl._explain import program
+from igl._frontends.cli import in_script, shared
 from igl._frontends.cli.store_options import seconds_of, store_options
 from igl._frontends.triton import hook
+from igl._frontends.triton.report import TritonKernel, verdict_of
+from igl._store.records import Record, read_records
 
 _VERSION = 1
 
@@ -41,8 +45,6 @@ def command(
 
     A kernel on which igl fails keeps Triton's own code. The exit status is the command's.
     """
-    from igl._frontends.cli import in_script
-
     given: dict[str, Any] = {"strategy": strategy, "settings": settings, "plugins": plugins}
     given |= {"options": options, "tune": seconds_of(tune, budget)}
     given |= {"store": store and str(store), "report": report and str(report)}
@@ -63,7 +65,8 @@ def command(
         }
         status = _run(words, os.environ | variables)
         kernels = in_script.read_kernels(log)
-    shared.write_json(json_path, {"version": _VERSION, "status": status, "kernels": kernels})
+    data = {"version": _VERSION, "status": status, "kernels": kernels}
+    shared.write_json(json_path, msgspec.to_builtins(data))
     if kernels:
         _summarise(kernels, report)
     elif status == 0:
@@ -71,17 +74,14 @@ def command(
     click.get_current_context().exit(status)
 
 
-def _summarise(kernels: list[dict[str, Any]], report: Path | None) -> None:
-    from igl._explain import program
-    from igl._store.records import Record, read_records
-
-    records = list(map(Record.of, kernels))
-    rows = [program.row(own, own.name) for own in records if own.verdict.clocks]
+def _summarise(kernels: list[TritonKernel], report: Path | None) -> None:
+    records = [Record(kernel.name, kernel.cpu, verdict_of(kernel)) for kernel in kernels]
+    rows = [program.row(record, record.name) for record in records if record.verdict.clocks]
     shared.report([], [*(program.text_lines(rows) if rows else ()), program.totals(records)])
     if report and report.is_dir():
         from igl._frontends.api.summarising import write_pages
 
-        recorded = [own for own in read_records(report) if isinstance(own, Record)]
+        recorded = [record for record in read_records(report) if isinstance(record, Record)]
         try:
             shared.report(list(write_pages(report, recorded)), [f"wrote {report / 'index.html'}"])
         except igl.IglError as error:

@@ -7,17 +7,20 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import igl
 from igl._formats.trace.rocprof import is_trace
+from igl._frontends.api.batch import Batch, BatchSettings, TunedFile
+from igl._frontends.api.replaying import as_input
 from igl._frontends.cli import shared
+from igl._frontends.cli.tune_console import TuneConsole
+from igl._frontends.cli.tune_text import totals
+from igl._store.result import SUMMARY_VERSION
 from igl._tune.batch.files import FORMATS, Format, lay_out, prepare
-
-if TYPE_CHECKING:
-    from igl._frontends.api.batch import TunedFile
+from igl._tune.settings import Settings
 
 _INTERRUPTED = 130
 
@@ -122,12 +125,6 @@ def command(
     With several inputs, -o and --save-strategy name folders, and a rerun skips the kernels that
     are done. Ctrl-C writes the best so far.
     """
-    from igl._frontends.api.batch import Batch, BatchSettings
-    from igl._frontends.cli.tune_console import TuneConsole
-    from igl._frontends.cli.tune_text import totals
-    from igl._tune.batch.summary import VERSION
-    from igl._tune.settings import Settings
-
     chosen, kernels = lay_out(inputs, output, chosen, save_strategy)
     limits: dict[str, Any] = {"repeats": measure_repeats, "timeout": measure_timeout}
     limits = {name: value for name, value in limits.items() if value is not None}
@@ -151,8 +148,9 @@ def command(
     except KeyboardInterrupt:
         status = _INTERRUPTED
     if len(kernels) > 1:
-        shared.report([], [totals(batch.results)])
-    shared.write_json(json_path, {"version": VERSION, "kernels": list(map(_data, batch.results))})
+        shared.report([], [totals(batch.results, console.summaries)])
+    data = {"version": SUMMARY_VERSION, "kernels": list(map(_data, batch.results))}
+    shared.write_json(json_path, data)
     click.get_current_context().exit(max(status, *map(_exit_status, batch.results)))
 
 
@@ -170,8 +168,6 @@ def _fitted_latency(trace: str, cpu: str | None, path: str) -> int | None:
     if not is_trace(trace):
         raise igl.IglError(f"{trace} is not a thread trace", hint="give rocprofv3's output folder")
     if cpu is None and Path(path).is_file():
-        from igl._frontends.api.replaying import as_input
-
         given = as_input(path, None, None, None)
         cpu = given.cpu
     latency: int | None = igl.simulate(trace, cpu=cpu).data["fitted_latency"]

@@ -8,17 +8,25 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import loky
 
 from igl._base.errors import IglError
+from igl._tune.settings import Settings
 
 _Result = TypeVar("_Result")
 
 _ATTEMPTS = 3
 _WATCH = 0.5  # Seconds between a worker's looks at whether its parent still lives.
+
+
+def workers_for(settings: Settings) -> AbstractContextManager[Executor | None]:
+    """Return what runs the tasks of one search, unless this process does better by itself."""
+    is_worth_it = settings.jobs > 1 and settings.repays_workers
+    return LocalWorkers(settings.jobs) if is_worth_it else nullcontext()
 
 
 def usable_cores() -> int:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 import os
-import statistics
 import subprocess
 import tempfile
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import IO
 
 from igl._base.errors import IglError, printable
 from igl._base.process import Outcome, command_words, started
+from igl._store.result import Measured
 
 _TAIL_BYTES = 4096
 # For normal noise, the standard error of a median of n is this times MAD / sqrt(n).
@@ -37,67 +39,60 @@ class Measure:
     timeout: float = 60.0
 
     def __post_init__(self) -> None:
-        self._words()
+        _words(self)
         if self.repeats < 1 or not 0 < self.timeout < math.inf:
             raise IglError("the repeats and timeout of a measurement must be finite and above 0")
 
-    def _words(self) -> list[str]:
-        return command_words(self.command, "the measuring command", "the code object's path")
 
-
-@dataclass(eq=False)
-class Measurement:
-    samples: list[float] = field(default_factory=list)
-    failure: str = ""
-
-    @property
-    def median(self) -> float:
-        return statistics.median(self.samples)
-
-
-def measure_all(measure: Measure, objects: Sequence[bytes]) -> list[Measurement]:
+def measure_all(measure: Measure, objects: Sequence[bytes]) -> list[Measured]:
     """Time the objects in turns, so that a drifting clock or a warm-up touches all alike.
 
     One failure rules an object out, since the command may be checking results too.
     """
-    timings = [Measurement() for _ in objects]
+    words, turns = _words(measure), deque(range(len(objects)))
+    samples: list[list[float]] = [[] for _ in objects]
+    failures: dict[int, str] = {}
     with tempfile.TemporaryDirectory(prefix="igl-", ignore_cleanup_errors=True) as folder:
-        paths = [Path(folder, f"finalist{number}.hsaco") for number in range(len(objects))]
-        turns = list(zip(paths, objects, timings, strict=True))
         for _ in range(measure.repeats):
-            for path, data, timing in turns:
-                if not timing.failure:
-                    path.write_bytes(data)
-                    try:
-                        timing.samples.append(_sample(measure, path))
-                    except IglError as error:
-                        timing.failure = error.message
-            turns = turns[1:] + turns[:1]
-    return timings
+            for number in (number for number in turns if number not in failures):
+                (path := Path(folder, f"finalist{number}.hsaco")).write_bytes(objects[number])
+                try:
+                    samples[number].append(_sample(words, path, measure.timeout))
+                except IglError as error:
+                    failures[number] = error.message
+            turns.rotate(-1)
+    return [
+        Measured(taken, failures[n]) if n in failures else Measured(taken, "", median(taken))
+        for n, taken in enumerate(samples)
+    ]
 
 
-def winner(timings: Sequence[Measurement]) -> int | None:
+def winner(timings: Sequence[Measured]) -> int | None:
     """Choose among timings in the model's order, of which the last is LLVM's default.
 
     The first wins that is within the noise of the fastest, and no slower than the default.
     """
-    good = [timing for timing in timings if not timing.failure]
+    good = {n: timing.samples for n, timing in enumerate(timings) if not timing.failure}
     if not good:
         return None
+    medians = {n: median(samples) for n, samples in good.items()}
     # A median is one of its own samples, and that zero says nothing about the noise.
-    gaps = [g for t in good for g in sorted(abs(s - t.median) for s in t.samples)[1:]]
-    error = _ERROR_OF_MEDIAN * statistics.median(gaps or [0.0]) / math.sqrt(len(good[0].samples))
-    limit = min(timing.median for timing in good) + 2 * math.sqrt(2) * error
-    if not timings[-1].failure:
-        limit = min(limit, timings[-1].median)
-    return timings.index(next(timing for timing in good if timing.median <= limit))
+    gaps = [gap for n in good for gap in sorted(abs(s - medians[n]) for s in good[n])[1:]]
+    error = _ERROR_OF_MEDIAN * median(gaps or [0.0]) / math.sqrt(len(good[min(good)]))
+    limit = min(medians.values()) + 2 * math.sqrt(2) * error
+    limit = min(limit, medians.get(len(timings) - 1, math.inf))
+    return next(n for n in good if medians[n] <= limit)
 
 
-def _sample(measure: Measure, path: Path) -> float:
-    words = [word.replace("{}", str(path)) for word in measure._words()]
-    outcome = _run(words, measure.timeout)
+def _words(measure: Measure) -> list[str]:
+    return command_words(measure.command, "the measuring command", "the code object's path")
+
+
+def _sample(words: list[str], path: Path, timeout: float) -> float:
+    words = [word.replace("{}", str(path)) for word in words]
+    outcome = _run(words, timeout)
     if outcome.status != 0:
-        raise IglError(outcome.describe(words[0], measure.timeout))
+        raise IglError(outcome.describe(words[0], timeout))
     last = outcome.stdout.decode(errors="replace").strip().rpartition("\n")[2].strip()
     try:
         number = float(last)

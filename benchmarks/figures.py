@@ -24,8 +24,8 @@ class Place:
 
     @property
     def headline(self) -> str:
-        *_, last, _origin = self.text.strip().split("\n\n")
-        return " ".join(last.split())
+        output = self.text.rpartition("\n\n")[0]
+        return " ".join(output.rpartition("\n\n")[2].split())
 
     def fill(self, output: str, conditions: str) -> None:
         mark = f"<!-- figures {self.name}: {self.command} -->\n"

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, get_args
 
 from igl._base.errors import IglError
-from igl._formats.asm.resources import Resources
+from igl._formats.asm.resources import Resources, read_resources
 
 Kind = Literal["s", "o", "hsaco"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 TIMEOUT = 300.0  # Seconds, for one run of a compiler or linker.
+SCHEDULERS_OFF = ("-enable-misched=0", "-enable-post-misched=0")
+VERIFY = "-verify-machineinstrs"
 
 
 class BackendError(IglError):
@@ -61,6 +64,12 @@ class Build:
             for name, before in baseline.resources.items()
             for regression in _regressions(name, before, self.resources[name])
         ]
+
+
+def read_build(assembly: str, printed: str, mir: str, *, post_ra: bool = False) -> Build:
+    """`printed` is what LLVM said while it made the assembly."""
+    warnings = tuple(dict.fromkeys(re.findall(r"warning: (.*)", printed)))
+    return Build(assembly, read_resources(assembly, mir, post_ra=post_ra), warnings)
 
 
 def _regressions(name: str, before: Resources, after: Resources) -> Iterator[Regression]:

@@ -9,7 +9,7 @@ import shutil
 import signal
 import subprocess
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,12 +55,12 @@ def excerpt(text: str) -> str:
     """Return the first lines of a program's message, indented and safe to show in a terminal."""
     lines = [line for line in text.split("\n") if line.strip()]
     shown = [f"  {printable(line[:_MAX_COLUMNS])}" for line in lines[:_MAX_LINES]]
-    return "\n".join(shown + ["  ..."] * (len(lines) > _MAX_LINES))
+    return "\n".join([*shown, "  ..."] if len(lines) > _MAX_LINES else shown)
 
 
-def reject_unknown_cpu(outcome: Outcome) -> None:
+def reject_unknown_cpu(stderr: str) -> None:
     """LLVM only warns about a CPU it does not know, and then compiles for the oldest one."""
-    if unknown := _UNKNOWN_CPU.search(outcome.stderr):
+    if unknown := _UNKNOWN_CPU.search(stderr):
         raise IglError(
             f"LLVM knows no AMD GPU called {unknown[1]!r}",
             hint='correct --mcpu or the "target-cpu" attribute, to gfx90a or gfx942 for example',
@@ -68,27 +68,12 @@ def reject_unknown_cpu(outcome: Outcome) -> None:
 
 
 def run(
-    command: Sequence[str],
-    stdin: bytes = b"",
-    *,
-    timeout: float,
-    cwd: Path | None = None,
-    meanwhile: Callable[[], None] | None = None,
+    command: Sequence[str], stdin: bytes = b"", *, timeout: float, cwd: Path | None = None
 ) -> Outcome:
-    """Run a program without a shell. The time limit and Ctrl-C kill it, and its children too.
-
-    `meanwhile` is called while it works. Such a program must begin by reading all of its input.
-    """
-    # Symbolising a stack dump takes seconds, and the dump is never shown.
-    environment = os.environ | {"LLVM_DISABLE_SYMBOLIZATION": "1"}
+    """Run a program without a shell. The time limit and Ctrl-C kill it, and its children too."""
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     try:
-        with started(command, cwd=cwd, env=environment, process_group=0, **streams) as child:
-            if meanwhile and child.stdin:
-                with suppress(BrokenPipeError), child.stdin as stream:
-                    stream.write(stdin)
-                child.stdin, stdin = None, b""
-                meanwhile()
+        with started(command, cwd=cwd, process_group=0, **streams) as child:
             stdout, stderr = child.communicate(stdin, timeout)
     except subprocess.TimeoutExpired:
         return Outcome(None, b"", "")
@@ -98,10 +83,12 @@ def run(
 @contextmanager
 def started(command: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
     """Start the leader of a process group. The group is killed if the block raises."""
+    # LLVM takes seconds to symbolise a stack dump, which is never shown.
+    environment = os.environ | {"LLVM_DISABLE_SYMBOLIZATION": "1"}
     with ExitStack() as stack:
         with _signals_deferred():  # Until the stack knows the child, nothing would kill it.
             try:
-                child = stack.enter_context(subprocess.Popen(command, **options))
+                child = stack.enter_context(subprocess.Popen(command, env=environment, **options))
             except OSError as error:
                 raise IglError(f"cannot run {command[0]}: {error.strerror}") from None
             stack.push(lambda raised, *_: kill_group(child) if raised else None)
@@ -121,7 +108,7 @@ def _signals_deferred() -> Iterator[None]:
     pending: list[int] = []
     is_main = threading.current_thread() is threading.main_thread()  # No other runs handlers.
     handlers = {
-        number: signal.signal(number, lambda own, _: pending.append(own))
+        number: signal.signal(number, lambda caught, _: pending.append(caught))
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
         if is_main and callable(signal.getsignal(number))
     }
@@ -130,8 +117,8 @@ def _signals_deferred() -> Iterator[None]:
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-        for own in pending:
-            signal.raise_signal(own)
+        for number in pending:
+            signal.raise_signal(number)
 
 
 def command_words(command: str | Sequence[str], role: str, filled: str) -> list[str]:

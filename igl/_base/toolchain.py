@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import platform
 import re
 import shutil
+import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -67,6 +69,21 @@ class Toolchain:
 
     def reduce(self) -> Path:
         return _find(_REDUCE, _choice(_REDUCE, None), self._folders())[0]
+
+    def library(self) -> str:
+        """Return the path of the libLLVM that llc is linked with, for igl to host its scheduler."""
+        found, host = None, (sys.platform, platform.machine())
+        if host == ("linux", "x86_64") and self.llc_version == LLVM_VERSION:
+            traced = os.environ | {"LD_TRACE_LOADED_OBJECTS": "1"}
+            listed = subprocess.run([self.llc, "--version"], env=traced, capture_output=True).stdout
+            found = re.search(r"libLLVM\S* => (/.*) \(0x", os.fsdecode(listed))
+        if not found:
+            raise IglError(
+                f"LLVM's scheduler cannot be driven through {self.llc}",
+                hint=f"it takes an llc {LLVM_VERSION} for Linux on x86-64 that has a shared "
+                "libLLVM, as Debian's and conda-forge's have; name one with --llc or IGL_LLC",
+            )
+        return found[1]
 
     def _folders(self) -> list[Path]:
         return [self.llc.resolve().parent, self.llc.parent]

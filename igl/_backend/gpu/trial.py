@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Iterable
 
-from igl._backend.gpu.child import Child, Device, DeviceError, in_child
+from igl._backend.gpu.child import Device, DeviceError, RemoteDevice, in_child
 from igl._store.result import Trial
 
 _RUNS = 3
@@ -28,7 +28,7 @@ def run_trial(
         return "failed", f"its trial on the GPU {error.message}"
 
 
-def _judge(child: Child, tuned: bytes, plain: bytes) -> tuple[Trial, str | None]:
+def _judge(child: RemoteDevice, tuned: bytes, plain: bytes) -> tuple[Trial, str | None]:
     began = time.monotonic()
     wanted = child.call("run", plain)
     timeout = _LEAST_PATIENCE + _PATIENCE_FACTOR * (time.monotonic() - began)

@@ -8,17 +8,22 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from igl._backend import slot_gaps
-from igl._backend.build import TIMEOUT, BackendError, Build, Kind
+from igl._backend.build import (
+    SCHEDULERS_OFF,
+    TIMEOUT,
+    VERIFY,
+    BackendError,
+    Build,
+    Kind,
+    read_build,
+)
 from igl._backend.llc import calls, objects
 from igl._backend.llc.repairs import repaired, with_room_to_realign
 from igl._base.process import Outcome, reject_unknown_cpu, run
 from igl._base.toolchain import Toolchain
-from igl._formats.asm.resources import read_resources
 
 # -start-after=machine-scheduler would silently skip si-wqm and three other passes.
 _PRE_RA, _POST_RA, _WAITS = "machine-scheduler", "postmisched", "si-insert-waitcnts"
-SCHEDULERS_OFF = ("-enable-misched=0", "-enable-post-misched=0")
-VERIFY = "-verify-machineinstrs"
 # llc leaves these analyses out of a run that starts from MIR. It takes them only with -run-pass.
 _ALIAS_ANALYSES = "amdgpu-aa,amdgpu-aa-wrapper,scoped-noalias-aa,tbaa,aa"
 _SCOPED_LDS_DMA = re.compile(r"\b(?:BUFFER|GLOBAL)_LOAD\w*_LDS_.*!alias\.scope")
@@ -90,7 +95,7 @@ class Llc:
         """Compile to the end. The passes in `apart` run on their own, with all alias analyses."""
         ready = self._ready(mir, [*start, *flags], post_ra)
         whole = with_room_to_realign(ready) if post_ra else ready
-        outcome = self._run(whole, [*start, *flags, *[VERIFY] * verify])
+        outcome = self._run(whole, [*start, *flags, VERIFY] if verify else [*start, *flags])
         excused = verify and _is_split_interval_fault(outcome)
         if excused:
             # The verifier passed everything up to the fault. It cannot skip one pass, so the
@@ -99,9 +104,11 @@ class Llc:
             self._text(allocated, [f"-start-before={_POST_RA}", *flags, VERIFY])
             outcome = self._run(ready, [*start, *flags])
         build = _build(self._checked(outcome), mir, post_ra=post_ra)
-        build = replace(build, warnings=(*[_SPLIT_INTERVAL_WARNING] * excused, *build.warnings))
+        if excused:
+            build = replace(build, warnings=(_SPLIT_INTERVAL_WARNING, *build.warnings))
         # Without the scopes, llc waits for every LDS DMA before it reads any part of LDS.
-        apart = [*apart, *[_WAITS] * bool(_SCOPED_LDS_DMA.search(mir))]
+        if _SCOPED_LDS_DMA.search(mir):
+            apart = [*apart, _WAITS]
         for name in apart:
             ready = self._advance(ready, [*start, *flags, f"-stop-before={name}"])
             ready = self._advance(ready, [f"-run-pass={_ALIAS_ANALYSES},{name}", *flags])
@@ -147,7 +154,7 @@ class Llc:
         return run([*command, "-x", language, "-", "-o", "-"], data, timeout=self.timeout)
 
     def _checked(self, outcome: Outcome, language: str = "MIR") -> Outcome:
-        reject_unknown_cpu(outcome)
+        reject_unknown_cpu(outcome.stderr)
         llc = f"llc {self.toolchain.llc_version}"
         if outcome.status == 0 and outcome.stdout:
             return outcome
@@ -172,9 +179,9 @@ def _switches(schedulers: bool) -> tuple[str, ...]:
 
 
 def _build(outcome: Outcome, source: str, *, post_ra: bool) -> Build:
-    assembly = outcome.stdout.decode(errors="replace")
-    warnings = dict.fromkeys(re.findall(r"warning: (.*)", outcome.stderr))
-    return Build(assembly, read_resources(assembly, source, post_ra=post_ra), tuple(warnings))
+    return read_build(
+        outcome.stdout.decode(errors="replace"), outcome.stderr, source, post_ra=post_ra
+    )
 
 
 def _is_split_interval_fault(outcome: Outcome) -> bool:

@@ -12,12 +12,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from igl._backend.build import TIMEOUT, BackendError, Build, Kind
-from igl._backend.triton.llvm import require_pre_ra
-from igl._backend.triton.process import VERIFY, encode, read_build, run_job
+from igl._backend.build import (
+    SCHEDULERS_OFF,
+    TIMEOUT,
+    VERIFY,
+    BackendError,
+    Build,
+    Kind,
+    read_build,
+)
+from igl._backend.triton import child
+from igl._backend.triton.process import encode, require_pre_ra, run_job
 from igl._base.errors import IglError
 from igl._base.files import from_text
-from igl._base.process import Outcome
 from igl._formats.mir.model import HINT_OPCODES, Instruction
 from igl._formats.mir.reader import parse_module
 from igl._sched.completions import rests_on_barriers_and_lds
@@ -47,11 +54,11 @@ class TritonCodegen:
     @cached_property
     def mir(self) -> str:
         """The kernel as it reaches the machine scheduler."""
-        return self._generate(self.ir, ["-stop-before=machine-scheduler"]).stdout.decode()
+        return self._generate(self.ir, ["-stop-before=machine-scheduler"])[0]
 
     def compile_ir(self, ir: bytes, *, schedulers: bool = True, flags: Sequence[str] = ()) -> Build:
-        off = [] if schedulers else ["-enable-misched=0", "-enable-post-misched=0"]
-        return read_build(self._generate(ir.decode(), [*flags, *off]), self.mir)
+        flags = [*flags] if schedulers else [*flags, *SCHEDULERS_OFF]
+        return read_build(*self._generate(ir.decode(), flags), self.mir)
 
     def compile_mir(
         self,
@@ -63,7 +70,8 @@ class TritonCodegen:
         flags: Sequence[str] = (),
     ) -> Build:
         require_pre_ra(post_ra)
-        return read_build(self._reorder(mir, [*flags, *[VERIFY] * verify], schedulers), mir)
+        flags = [*flags, VERIFY] if verify else [*flags]
+        return read_build(*self._reorder(mir, flags, schedulers), mir)
 
     def control(self, ir: bytes, mir: str, *, schedulers: bool = False) -> tuple[Build, Build]:
         whole = self.compile_ir(ir, schedulers=schedulers)
@@ -71,7 +79,7 @@ class TritonCodegen:
 
     def run_scheduler(self, mir: str, *, post_ra: bool = False, enabled: bool = True) -> str:
         require_pre_ra(post_ra)
-        return self._reorder(mir, ["-stop-after=machine-scheduler"], enabled).stdout.decode()
+        return self._reorder(mir, ["-stop-after=machine-scheduler"], enabled)[0]
 
     def encode(self, assembly: str, kind: Kind) -> bytes:
         return encode(assembly, kind, self.cpu, self.timeout)
@@ -80,41 +88,30 @@ class TritonCodegen:
     def _blocks(self) -> list[list[str]]:
         return [[_identity(op) for op in block] for block in _read_blocks(self.mir)]
 
-    def _reorder(self, mir: str, flags: list[str], schedulers: bool) -> Outcome:
+    def _reorder(self, mir: str, flags: list[str], schedulers: bool) -> tuple[str, str]:
         wanted = _read_blocks(mir)
         if len(wanted) != len(self._blocks):
             raise IglError("this MIR does not have the blocks of Triton's kernel")
         orders = list(map(_match, self._blocks, wanted))
         if schedulers:
-            return self._generate(self.ir, flags, orders, schedulers=True)
+            if any(order != sorted(order) for order in orders):
+                raise IglError("Triton's schedulers can start only from its own order")
+            return self._generate(self.ir, flags)
         flags = [*flags, "-enable-post-misched=0", "-print-after=machine-scheduler"]
-        outcome = self._generate(self.ir, flags, orders)
+        code, printed = self._generate(self.ir, flags, orders)
         expected = (
             block[old] for block, order in zip(self._blocks, orders, strict=True) for old in order
         )
-        printed = _PRINTED_INSTRUCTION.findall(outcome.stderr)
-        if list(map(_outline, printed)) != list(map(_outline, expected)):
+        made = _PRINTED_INSTRUCTION.findall(printed)
+        if list(map(_outline, made)) != list(map(_outline, expected)):
             raise BackendError("Triton's code generator did not take igl's order")
-        return outcome
+        return code, printed
 
     def _generate(
-        self,
-        ir: str,
-        flags: list[str],
-        orders: list[list[int]] | None = None,
-        *,
-        schedulers: bool = False,
-    ) -> Outcome:
-        kernel = {"cpu": self.cpu, "library": self.library, "fp_fusion": self.fp_fusion}
-        return run_job(
-            "generate",
-            ir,
-            self.timeout,
-            flags=flags,
-            orders=orders,
-            schedulers=schedulers,
-            **kernel,
-        )
+        self, ir: str, flags: list[str], orders: list[list[int]] | None = None
+    ) -> tuple[str, str]:
+        kernel = ir, self.cpu, self.library, self.fp_fusion
+        return run_job(child.generate, *kernel, flags, orders, timeout=self.timeout)
 
 
 def _read_blocks(mir: str) -> list[list[Instruction]]:

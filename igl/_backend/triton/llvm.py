@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from igl._backend.build import TIMEOUT, Build, Kind
-from igl._backend.triton.process import VERIFY, encode, read_build, run_job
+from igl._backend.build import TIMEOUT, VERIFY, Build, Kind, read_build
+from igl._backend.triton import child
+from igl._backend.triton.process import encode, require_pre_ra, run_job
 from igl._base.errors import IglError
-from igl._base.process import Outcome
 
 
 @dataclass(frozen=True)
@@ -34,26 +34,18 @@ class TritonLlvm:
         flags: Sequence[str] = (),
     ) -> Build:
         require_pre_ra(post_ra)
-        return read_build(self._swap(mir, [*flags, *[VERIFY] * verify], schedulers), mir)
+        flags = [*flags, VERIFY] if verify else [*flags]
+        return read_build(*self._swap(mir, flags, schedulers), mir)
 
     def control(self, ir: bytes, mir: str, *, schedulers: bool = False) -> tuple[Build, Build]:
         return self.compile_ir(ir), self.compile_mir(mir, schedulers=schedulers)
 
     def run_scheduler(self, mir: str, *, post_ra: bool = False, enabled: bool = True) -> str:
         require_pre_ra(post_ra)
-        return self._swap(mir, ["-stop-after=machine-scheduler"], enabled).stdout.decode()
+        return self._swap(mir, ["-stop-after=machine-scheduler"], enabled)[0]
 
     def encode(self, assembly: str, kind: Kind) -> bytes:
         return encode(assembly, kind, self.cpu, self.timeout)
 
-    def _swap(self, mir: str, flags: list[str], schedulers: bool) -> Outcome:
-        return run_job("swap", mir, self.timeout, cpu=self.cpu, flags=flags, schedulers=schedulers)
-
-
-def require_pre_ra(post_ra: bool) -> None:
-    if post_ra:
-        raise IglError(
-            "this MIR is from an LLVM newer than 22, and Triton's back end cannot resume after "
-            "register allocation",
-            hint="give MIR from before the machine scheduler, or name that LLVM's llc with --llc",
-        )
+    def _swap(self, mir: str, flags: list[str], schedulers: bool) -> tuple[str, str]:
+        return run_job(child.swap, mir, self.cpu, flags, schedulers, timeout=self.timeout)

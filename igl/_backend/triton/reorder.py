@@ -8,20 +8,13 @@ is Triton's own.
 
 from __future__ import annotations
 
-import ctypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from igl._backend.triton.native import WORD, Library, word_at
+from igl._base.native import WORD, Library, ring, word_at
 
 # For each instruction of a block's new order, its present position.
 BlockOrder = Sequence[int]
 
-_TARGET_MACHINE = "_ZTVN4llvm16GCNTargetMachineE"
-_CREATE_SCHEDULER = "_ZNK4llvm16GCNTargetMachine22createMachineSchedulerEPNS_19MachineSchedContextE"
-_CREATE_DAG = "_ZL37createGCNMaxOccupancyMachineSchedulerPN4llvm19MachineSchedContextE"
-_VISIT_BLOCKS = (
-    "_ZN4llvm11impl_detail20MachineSchedulerBase15scheduleRegionsERNS_17ScheduleDAGInstrsEb"
-)
 _DAG = "_ZTVN4llvm20GCNScheduleDAGMILiveE"
 _START_BLOCK = "_ZN4llvm13ScheduleDAGMI10startBlockEPNS_17MachineBasicBlockE"
 _ENTER_REGION = (
@@ -35,53 +28,34 @@ _SET_ORDER = "_ZN4llvm13GCNSchedStage20modifyRegionScheduleEjNS_8ArrayRefIPNS_12
 _FIRST_INSTRUCTION = "_ZN4llvm17MachineBasicBlock14getFirstNonPHIEv"
 
 
-def impose(library: Library, orders: Sequence[BlockOrder], *, then_schedule: bool) -> None:
-    """Have the next compile reorder its blocks, which `orders` lists through all functions.
-
-    With `then_schedule`, LLVM's own scheduler runs on the result.
-    """
+def impose(llvm: Library, orders: Sequence[BlockOrder]) -> None:
+    """Have the scheduler reorder each block as it enters it, and do nothing else. `orders` lists
+    the blocks of all functions."""
     remaining = iter(orders)
+    regions = 0  # Those that this function's scheduler has recorded.
 
-    def create_scheduler(target_machine: int, context: int) -> int:
-        mover = _create_mover(library, context, remaining)
-        if not then_schedule:
-            return mover
-        library.call(_VISIT_BLOCKS, context, mover, False)
-        return library.call(_CREATE_SCHEDULER, target_machine, context)
-
-    library.override(_TARGET_MACHINE, _CREATE_SCHEDULER, create_scheduler)
-
-
-def _create_mover(library: Library, context: int, orders: Iterator[BlockOrder]) -> int:
-    """Return a scheduler that reorders each block as it enters it, and does nothing else."""
-    mover = library.call(_CREATE_DAG, context)
-    stage = ctypes.c_size_t()
-    library.call(_CREATE_STAGE, ctypes.addressof(stage), mover, 0)
-    regions = 0
-
-    def start_block(this: int, block: int) -> int:
+    def start_block(dag: int, block: int) -> int:
         nonlocal regions
-        library.call(_START_BLOCK, this, block)
-        order, nodes = next(orders), _list_nodes(library.call(_FIRST_INSTRUCTION, block))
+        llvm.call(_START_BLOCK, dag, block)
+        order, nodes = next(remaining), list(ring(llvm.call(_FIRST_INSTRUCTION, block)))
         if len(nodes) - 1 != len(order):
             raise ValueError(f"a block has {len(nodes) - 1} instructions, not {len(order)}")
         if moved := [new for new, old in enumerate(order) if new != old]:
             start, end = moved[0], moved[-1] + 1
-            wanted = (ctypes.c_size_t * (end - start))(*(nodes[old] for old in order[start:end]))
-            library.call(_ENTER_REGION, this, block, nodes[start], nodes[end], len(wanted))
-            library.call(_RECORD_REGION, this)
-            library.call(_SET_ORDER, stage.value, regions, ctypes.addressof(wanted), len(wanted))
+            wanted, stage = llvm.words(*(nodes[old] for old in order[start:end])), llvm.memory(WORD)
+            llvm.call(_ENTER_REGION, dag, block, nodes[start], nodes[end], end - start)
+            llvm.call(_RECORD_REGION, dag)
+            llvm.call(_CREATE_STAGE, stage, dag, 0)
+            llvm.call(_SET_ORDER, word_at(stage), regions, wanted, end - start)
             regions += 1
         return 0
 
-    methods = {_RECORD_REGION: lambda this: 0, _RUN_STAGES: lambda this: 0}
-    library.override_in(mover, _DAG, {_START_BLOCK: start_block, **methods})
-    return mover
+    def end_function(dag: int) -> int:
+        nonlocal regions
+        regions = 0
+        return 0
 
-
-def _list_nodes(first: int) -> list[int]:
-    """Return a block's instructions and then its end. They form a ring of (previous, next)."""
-    nodes = [first]
-    while (following := word_at(nodes[-1] + WORD).value) != first:
-        nodes.append(following)
-    return nodes
+    llvm.set_options(["-misched=gcn-max-occupancy"])  # A kernel may ask for another class.
+    llvm.override(llvm.slot(_DAG, _START_BLOCK), start_block, 2)
+    llvm.override(llvm.slot(_DAG, _RECORD_REGION), lambda dag: 0, 1)
+    llvm.override(llvm.slot(_DAG, _RUN_STAGES), end_function, 1)

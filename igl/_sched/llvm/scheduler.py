@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from igl._base.child import ChildError, child_process
 from igl._base.errors import IglError
 from igl._base.jit import Ints
 from igl._base.records import records
@@ -24,14 +25,13 @@ from igl._formats.mir.writer import Writer
 from igl._igrouplp.groups.hints import keep_guarding_barriers
 from igl._igrouplp.groups.masks import Classifier
 from igl._igrouplp.solver.mutation import Mutation, has_pipeline_hints, mutate
-from igl._sched.llvm.process import Message, run_child, shared_llvm
+from igl._sched.llvm.child import Graph, Job, Name, schedule
 from igl._sched.plan import FunctionPlan, Options
 from igl._sched.program import LoadedProgram
 from igl._target.opcodes import Opcodes
 
 # LLVM's kinds of edge, and then its kinds of Order edge.
 _KINDS = (DATA, ANTI, OUTPUT, BARRIER, MEMORY, MEMORY, ARTIFICIAL, CLUSTER, CLUSTER)
-_Name = tuple[int, int, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,17 +61,25 @@ def schedule_with_llvm(
     if program.from_triton:
         raise IglError("LLVM 22 cannot read this MIR", hint="use igl's own scheduler")
     session = _Session(program, plans, options, iglp_opt or 0)
-    job = {
-        **{"mir": session.mir, "triple": program.module.ir.triple or "amdgcn--"},
-        **{"cpu": plans[0].cpu, "post_ra": program.post_ra, "print": iglp_opt is not None},
-        "flags": ["-enable-aa-sched-mi=0"] * (options.alias == "none"),
-    }
-    last, printed = run_child(shared_llvm(find_toolchain(options.llc)), job, session.mutate)
+    job = Job(
+        find_toolchain(options.llc).library(),
+        session.mir,
+        triple=program.module.ir.triple or "amdgcn--",
+        cpu=plans[0].cpu,
+        flags=["-enable-aa-sched-mi=0"] if options.alias == "none" else [],
+        post_ra=program.post_ra,
+        prints_mir=iglp_opt is not None,
+    )
+    try:
+        with child_process() as child:
+            blocks = child.call(schedule, job, timeout=None, answer=session.mutate)
+    except ChildError as error:
+        raise IglError(error.outcome.describe("LLVM's scheduler", 0)) from None
     rank = {
-        session.named[own]: position
-        for block in last["orders"]
+        session.named[name]: position
+        for block in blocks
         for position, name in enumerate(block)
-        if name and (own := tuple(name)) in session.named
+        if name in session.named
     }
     orders, departures, trusted = {}, [], {}
     for base in (base for plan in plans for base in plan.bases):
@@ -87,7 +95,7 @@ def schedule_with_llvm(
             broken = edges["kind"][position[edges["pred"]] > position[edges["succ"]]]
             if options.alias == "text" and (broken == MEMORY).all():
                 trusted[base.region] = theirs
-    return LlvmSchedule(orders, departures, trusted, session.mir, printed)
+    return LlvmSchedule(orders, departures, trusted, session.mir, child.end())
 
 
 def _ranks(nodes: list[Instruction], rank: dict[Instruction, int]) -> Iterator[int]:
@@ -129,7 +137,7 @@ class _Session:
             writer.set_asm_fences(plan.function, [])
             writer.set_added_waits(plan.function, {})
         self.mir = writer.for_backend()[0]
-        self.named: dict[_Name, Instruction] = {}
+        self.named: dict[Name, Instruction] = {}
         self._marker = Instruction(Opcodes()["KILL"], (), (), (), "IGLP_OPT", 0, 0, 0)
         for number, plan in enumerate(plans):
             for index, block in enumerate(plan.function.blocks):
@@ -141,10 +149,10 @@ class _Session:
                     listed += (part for part in parts if part not in dropped)
                 self.named |= {(number, index, at): part for at, part in enumerate(listed)}
 
-    def mutate(self, message: Message) -> list[list[int]] | None:
+    def mutate(self, graph: Graph) -> list[list[int]] | None:
         """Return the edges for a graph of LLVM's, or None to let LLVM's own IGroupLP see to it."""
-        found = [self.named.get(tuple(name or ())) for name, _ in message["nodes"]]
-        opcodes = [opcode for _, opcode in message["nodes"]]
+        found = [self.named.get(name) if name else None for name in graph.names]
+        opcodes = graph.opcodes
         self._by_opcode |= {op: node for op, node in zip(opcodes, found, strict=True) if node}
         owner = next((self._owners[node] for node in found if node in self._owners), None)
         if not owner:
@@ -159,7 +167,7 @@ class _Session:
         number = {unit: node for node, unit in enumerate((*units, len(found)))}
         rows = [
             (number[pred], number[succ], _KINDS[kind], latency)
-            for pred, succ, kind, latency in message["edges"]
+            for pred, succ, kind, latency in graph.edges
             if pred in number and succ in number
         ]
         region = replace(first.dag.region, instructions=nodes, nodes=nodes)
@@ -169,7 +177,7 @@ class _Session:
     def _mutated(self, plan: FunctionPlan, first: Mutation, base: Dag) -> Dag:
         if first.replayed is not None:
             place = {first.dag.nodes[node]: at for at, node in enumerate(first.replayed)}
-            known = [node for node, own in enumerate(base.nodes) if own in place]
+            known = [node for node, instruction in enumerate(base.nodes) if instruction in place]
             base.add_edges(chain(np.array(sorted(known, key=lambda n: place[base.nodes[n]]))))
             return base
         request = replace(first.request, cluster=False, origin=first.dag.region)

@@ -117,8 +117,8 @@ def _signals_deferred() -> Iterator[None]:
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-        for number in pending:
-            signal.raise_signal(number)
+        for caught in pending:
+            signal.raise_signal(caught)
 
 
 def command_words(command: str | Sequence[str], role: str, filled: str) -> list[str]:

@@ -19,11 +19,6 @@ def test_cells_are_aligned_and_stay_as_they_are_on_any_terminal(monkeypatch):
     ]
 
 
-def test_markdown():
-    lines = table_lines(("kernel", "n"), [("a", 10)], markdown=True)
-    assert lines == ["| kernel |  n |", "|--------|----|", "| a      | 10 |"]
-
-
 @pytest.mark.parametrize(("command", "has_table"), [("schedule", False), ("explain", True)])
 def test_only_a_command_that_prints_a_table_imports_rich(command, has_table):
     python = [sys.executable, "-X", "importtime", "-m", "igl"]

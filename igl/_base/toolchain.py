@@ -45,30 +45,29 @@ _LLD = _Tool("ld.lld", "--lld", "IGL_LLD", "lld", "lld", any_version=True)
 
 @dataclass(frozen=True)
 class Toolchain:
-    """An llc, and the user's choice of the other tools. Each call looks for its tool anew."""
+    """An llc, and the user's choice of linker. Each call looks for its tool anew."""
 
     llc: Path
     llc_version: int
     chosen_lld: str | None = None
-    chosen_mca: str | None = None
 
     def lld(self) -> Path:
-        return _find(_LLD, self.chosen_lld, self._folders())[0]
+        return self._beside(_LLD, self.chosen_lld)
 
     def mca(self) -> Path:
-        return _find(_MCA, self.chosen_mca, self._folders())[0]
+        return self._beside(_MCA)
 
     def mc(self) -> Path:
-        return _find(_MC, _choice(_MC, None), self._folders())[0]
+        return self._beside(_MC)
 
     def objdump(self) -> Path:
-        return _find(_OBJDUMP, _choice(_OBJDUMP, None), self._folders())[0]
+        return self._beside(_OBJDUMP)
 
     def readelf(self) -> Path:
-        return _find(_READELF, _choice(_READELF, None), self._folders())[0]
+        return self._beside(_READELF)
 
     def reduce(self) -> Path:
-        return _find(_REDUCE, _choice(_REDUCE, None), self._folders())[0]
+        return self._beside(_REDUCE)
 
     def library(self) -> str:
         """Return the path of the libLLVM that llc is linked with, for igl to host its scheduler."""
@@ -85,14 +84,13 @@ class Toolchain:
             )
         return found[1]
 
-    def _folders(self) -> list[Path]:
-        return [self.llc.resolve().parent, self.llc.parent]
+    def _beside(self, tool: _Tool, chosen: str | None = None) -> Path:
+        return _find(tool, _choice(tool, chosen), [self.llc.resolve().parent, self.llc.parent])[0]
 
 
 def find_toolchain(
     llc: str | os.PathLike[str] | None = None,
     lld: str | os.PathLike[str] | None = None,
-    mca: str | os.PathLike[str] | None = None,
     *,
     timeout: float = _VERSION_TIMEOUT,
 ) -> Toolchain:
@@ -103,7 +101,7 @@ def find_toolchain(
     Debian's folder, ROCm's.
     """
     path, version = _find(_LLC, _choice(_LLC, llc), [], timeout)
-    return Toolchain(path, version, _choice(_LLD, lld), _choice(_MCA, mca))
+    return Toolchain(path, version, _choice(_LLD, lld))
 
 
 def _choice(tool: _Tool, argument: str | os.PathLike[str] | None) -> str | None:
@@ -133,7 +131,7 @@ def _find(
         if version and (version == LLVM_VERSION or tool.any_version):
             return path, version
         passed_over.append(f"{path} (version {version or 'unknown'})")
-    places = ", ".join(map(str, dict.fromkeys([*first, "PATH", *_last_folders()])))
+    places = ", ".join(map(str, dict.fromkeys([*first, "PATH", *usual_folders()])))
     raise IglError(
         f"cannot find {tool.name} {LLVM_VERSION}; looked in {places}"
         + (f"; passed over {', '.join(passed_over)}" if passed_over else ""),
@@ -144,7 +142,7 @@ def _find(
 
 def _candidates(tool: _Tool, first: Sequence[Path]) -> Iterator[Path]:
     on_path = [Path(folder) for folder in os.get_exec_path() if folder]
-    for folders in (first, on_path, _last_folders()):
+    for folders in (first, on_path, usual_folders()):
         for name in (f"{tool.name}-{LLVM_VERSION}", tool.name):
             for folder in folders:
                 # Links stay unresolved: lld picks its behaviour by the name it is called by.
@@ -152,7 +150,7 @@ def _candidates(tool: _Tool, first: Sequence[Path]) -> Iterator[Path]:
                     yield folder.absolute() / name
 
 
-def _last_folders() -> list[Path]:
+def usual_folders() -> list[Path]:
     rocm_path = os.environ.get("ROCM_PATH")
     roots = [Path(rocm_path), _ROCM_FOLDER] if rocm_path else [_ROCM_FOLDER]
     rocm = [root / folder for root in roots for folder in ("llvm/bin", "lib/llvm/bin")]

@@ -41,7 +41,8 @@ _MOVES = "groups: [{mask: SALU}, {mask: MFMA}]"
 
 def _copy_code(folder: Path) -> None:
     modules = [module for name, module in sys.modules.items() if name.startswith("igl._")]
-    for kernel in {own for m in modules for own in vars(m).values() if isinstance(own, JitKernel)}:
+    values = (value for module in modules for value in vars(module).values())
+    for kernel in {value for value in values if isinstance(value, JitKernel)}:
         for signature in kernel.loaded:
             keep(folder, name_of(kernel, signature), provide(kernel, signature))
 

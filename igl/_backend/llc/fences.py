@@ -13,7 +13,8 @@ from itertools import chain
 from typing import NamedTuple
 
 from igl._backend.llc.documents import Documents, name_of
-from igl._formats.mir.ir import IR_LABEL, MIR_LABEL
+from igl._formats.mir.fences import tagged_spaces
+from igl._formats.mir.ir import IR_LABEL, MIR_LABEL, metadata_nodes
 
 _FIXED = ["singlethread", ""]  # The scopes 0 and 1. The empty name is the system's.
 _SCOPE = re.compile(r'syncscope(?<!\wsyncscope)\("([^"]*)"\)')
@@ -35,7 +36,7 @@ class _Fence(NamedTuple):
 def scope_lister(documents: Documents) -> str:
     """Return a function that gives the scopes the numbers that the MIR has for them, if llc would
     give them others. A number that no fence explains gets a name that llc refuses."""
-    names = {number: fence.scope for own in _twins(documents).values() for number, fence in own}
+    names = {number: fence.scope for number, fence in chain(*_twins(documents).values())}
     as_read = dict(enumerate(_names_as_read(documents)))
     if all(as_read.get(number) == name for number, name in names.items()):
         return ""
@@ -51,16 +52,17 @@ def _lister(scopes: list[str]) -> str:
 
 def restore_fence_scopes(documents: Documents) -> None:
     """Give each fence the number of the scope that its twin in the IR names."""
+    nodes = {} if "+tgsplit" in documents.ir else metadata_nodes(documents.ir.split("\n"))
     wanted = {
-        function: [_narrowed(fence.scope, fence.tag, documents.ir) for _, fence in twins]
+        function: [_narrowed(fence.scope, tagged_spaces(fence.tag, nodes)) for _, fence in twins]
         for function, twins in _twins(documents).items()
     }
     as_read = _names_as_read(documents)
-    scopes = list(dict.fromkeys(as_read + [name for own in wanted.values() for name in own]))
+    scopes = list(dict.fromkeys(chain(as_read, *wanted.values())))
     if scopes != as_read:
         documents.declare(_lister(scopes[len(_FIXED) :]))
-    for function, own in wanted.items():
-        numbers = map(scopes.index, own)
+    for function, names in wanted.items():
+        numbers = map(scopes.index, names)
         documents.functions[function] = _renumbered(documents.functions[function], numbers)
 
 
@@ -108,7 +110,8 @@ def _paired_by_block(text: str, definition: str) -> Iterator[tuple[int, _Fence |
         body = bodies.get(block, entry if block else "")
         theirs = [_Fence(*found) for found in _IR_FENCE.findall(body)]
         orderings = [ordering for home, ordering, _ in ours if home == block]
-        twins[block] = iter(theirs * (orderings == [_ORDERINGS[f.ordering] for f in theirs]))
+        is_intact = orderings == [_ORDERINGS[fence.ordering] for fence in theirs]
+        twins[block] = iter(theirs if is_intact else ())
     return ((number, next(twins[block], None)) for block, _, number in ours)
 
 
@@ -116,9 +119,8 @@ def _renumbered(text: str, numbers: Iterator[int]) -> str:
     return _MIR_FENCE.sub(lambda fence: f"{fence[1]}{next(numbers)}", text)
 
 
-def _narrowed(scope: str, tag: str, ir: str) -> str:
-    """Return the scope that does without a tag what `scope` does with it."""
-    spaces = set(_tagged_spaces(tag, ir)) if tag and "+tgsplit" not in ir else set()
+def _narrowed(scope: str, spaces: set[str]) -> str:
+    """Return the scope that does without a tag what `scope` does with one for these spaces."""
     reach = scope.removesuffix("one-as").removesuffix("-")
     if spaces == {"local"} and reach in _BEYOND_WORKGROUP:
         # No other workgroup sees this one's LDS.
@@ -129,12 +131,3 @@ def _narrowed(scope: str, tag: str, ir: str) -> str:
     if spaces == {"global"} and scope in _BEYOND_WORKGROUP:
         return f"{scope}-one-as".removeprefix("-")
     return scope
-
-
-def _tagged_spaces(node: str, ir: str) -> list[str]:
-    """A tag is a pair of strings, or a list of such pairs."""
-    found = re.search(rf"^ *{node} = !\{{(.*)\}}", ir, re.M)
-    pairs = [found[1]] if found else []
-    for member in re.findall(r"!\d+", "".join(pairs)):
-        pairs += re.findall(rf"^ *{member} = !\{{(.*)\}}", ir, re.M)
-    return re.findall(r'!"amdgpu-synchronize-as", !"(\w+)"', " ".join(pairs))

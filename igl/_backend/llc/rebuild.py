@@ -53,7 +53,7 @@ def assembly_of(data: bytes, module: AsmModule, toolchain: Toolchain) -> tuple[s
         hint = "give igl the compiler's assembly, which --save-temps keeps"
         raise IglError(f"igl cannot rebuild {module.source.path} exactly: {reason}", hint=hint)
     has_debug = original.get_section_by_name(".debug_line") is not None
-    return text, ["its debug information is not kept"] * has_debug
+    return text, ["its debug information is not kept"] if has_debug else []
 
 
 def _symbols(elf: Any) -> dict[str, Any]:
@@ -86,8 +86,8 @@ def _lines(elf: Any, module: AsmModule) -> Iterator[str]:
             yield f"	.p2align {8 if f'{name}.kd' in symbols else 2}"
             yield from (line, *_attributes(function, symbol))
         elif words[:1] == [".amdhsa_kernel"]:
-            # The GPU fetches instructions ahead, so llc pads the end of the code.
-            yield from ["\t.p2alignl 6, 0xbf800000", "\t.fill 256, 4, 0xbf800000"] * in_code
+            if in_code:  # The GPU fetches instructions ahead, so llc pads the end of the code.
+                yield from ("\t.p2alignl 6, 0xbf800000", "\t.fill 256, 4, 0xbf800000")
             yield from ('\t.section .rodata,"a",@progbits', "\t.p2align 6", line)
             in_code = False
         elif words[:1] == [".amdgpu_metadata"]:
@@ -129,8 +129,8 @@ def _zeroed_data(elf: Any, symbols: dict[str, Any]) -> Iterator[str]:
 
 def _all_code(elf: Any) -> list[bytes]:
     """Return each section of code without the padding at its end."""
-    sections = (own for own in elf.iter_sections() if own["sh_flags"] & _EXECUTABLE)
-    code = (own.data()[::-1] for own in sections)
+    sections = (section for section in elf.iter_sections() if section["sh_flags"] & _EXECUTABLE)
+    code = (section.data()[::-1] for section in sections)
     return [rest for backwards in code if (rest := _PADDING_BACKWARDS.sub(b"", backwards))]
 
 
@@ -156,18 +156,12 @@ def _contents(elf: Any) -> Iterator[tuple[str, object]]:
         if section.name == ".note":
             yield "its metadata", section.data()
         elif section.name.startswith(".rela.text"):
-            named = elf.get_section(section["sh_link"]).get_symbol
-            yield (
-                "a relocation",
-                [
-                    (
-                        own["r_offset"],
-                        own["r_info_type"],
-                        named(own["r_info_sym"]).name,
-                        own["r_addend"],
-                    )
-                    for own in section.iter_relocations()
-                ],
-            )
+            yield "a relocation", list(_relocations(section, elf.get_section(section["sh_link"])))
         elif section["sh_flags"] & 2 and section.name not in (*_LINKERS, ".text", ".eh_frame"):
             yield f"the section {section.name}", section["sh_size"]
+
+
+def _relocations(section: Any, symbols: Any) -> Iterator[tuple[int, int, str, int]]:
+    for fixup in section.iter_relocations():
+        name = symbols.get_symbol(fixup["r_info_sym"]).name
+        yield fixup["r_offset"], fixup["r_info_type"], name, fixup["r_addend"]

@@ -45,7 +45,7 @@ def repaired(mir: str, *, post_ra: bool) -> Documents:
 def for_plain_llc(mir: str, *, post_ra: bool) -> str:
     """Return MIR with the repairs that its results depend on. `without_additions` undoes them."""
     documents = Documents.of(mir)
-    askers = (own for own in _dynamic_lds_users(documents) if _asks_for_lds_size(own, documents))
+    askers = (name for name in _dynamic_lds_users(documents) if _asks_for_lds_size(name, documents))
     lines = [scope_lister(documents), *map(_dynamic_lds_mark, askers)]
     callees = {callee for known in known_callees(documents).values() for callee in known}
     for number, callee in enumerate(() if post_ra else sorted(callees)):
@@ -153,12 +153,9 @@ def _grown(text: str, definition: str, ir: str, marked: bool) -> str:
     asked = int(alignment[1]) > _STACK_ALIGNMENT or re.search("stackrealign|alignstack", attributes)
     if not asked or "no-realign-stack" in attributes:
         return text
-    return re.sub(
-        r"^  stackSize: +(\d+)",
-        lambda size: (
-            f"  stackSize: {int(size[1]) + int(alignment[1])}" + (RAISED + size[1]) * marked
-        ),
-        text,
-        count=1,
-        flags=re.M,
-    )
+
+    def grown(size: re.Match[str]) -> str:
+        line = f"  stackSize: {int(size[1]) + int(alignment[1])}"
+        return f"{line}{RAISED}{size[1]}" if marked else line
+
+    return re.sub(r"^  stackSize: +(\d+)", grown, text, count=1, flags=re.M)

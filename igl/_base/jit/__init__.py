@@ -88,11 +88,11 @@ class JitKernel:
     @cached_property
     def _as_python(self) -> Callable[..., Any]:
         """The function, with the kernels that it calls as Python too."""
-        own, names = self.function, dict(self.function.__globals__)
-        for name in own.__code__.co_names:
+        function, names = self.function, dict(self.function.__globals__)
+        for name in function.__code__.co_names:
             if isinstance(callee := names.get(name), JitKernel):
                 names[name] = callee._as_python
-        return FunctionType(own.__code__, names, own.__name__, own.__defaults__)
+        return FunctionType(function.__code__, names, function.__name__, function.__defaults__)
 
     @cached_property
     def digest(self) -> int:

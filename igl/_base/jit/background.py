@@ -13,7 +13,6 @@ from threading import Thread
 
 
 def main() -> None:
-    os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # Such as the pipes of a build that waits for them.
     os.nice(19)
     orders = SimpleQueue[tuple[str, str, object] | None]()
 

@@ -16,8 +16,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.np import arrayobj, numpy_support
 
-from igl._base.jit.engine import host_machine
-from igl._base.jit.loader import RESULT_WORDS
+from igl._base.jit.loader import RESULT_WORDS, host_machine
 from igl._base.jit.marshalling import Signature
 
 types: Any = numba.core.types  # Its stubs lack half of it.
@@ -86,15 +85,15 @@ def _numba_type(kind: Signature) -> Any:
     return types.Array(item, kind[1], "C" if kind[2] else "A") if kind[1] else item
 
 
-def _plain_type(own: Any) -> Signature:
-    own = types.unliteral(own)
-    if isinstance(own, types.BaseTuple):
-        return getattr(own, "instance_class", tuple), tuple(map(_plain_type, own))
-    if isinstance(own, types.Array) and own.layout == "C":
-        return numpy_support.as_dtype(own.dtype), own.ndim, True
-    if isinstance(own, types.Integer):
-        return "i" if own.signed else "u"
-    return {types.none: None, types.boolean: "b", types.float64: "f"}[own]
+def _plain_type(kind: Any) -> Signature:
+    kind = types.unliteral(kind)
+    if isinstance(kind, types.BaseTuple):
+        return getattr(kind, "instance_class", tuple), tuple(map(_plain_type, kind))
+    if isinstance(kind, types.Array) and kind.layout == "C":
+        return numpy_support.as_dtype(kind.dtype), kind.ndim, True
+    if isinstance(kind, types.Integer):
+        return "i" if kind.signed else "u"
+    return {types.none: None, types.boolean: "b", types.float64: "f"}[kind]
 
 
 def _entry_points(compiled: Any, name: str) -> Any:
@@ -109,7 +108,7 @@ def _entry_points(compiled: Any, name: str) -> Any:
     entry = ir.Function(module, ir.FunctionType(_BYTES, [words, words]), name)
     builder = ir.IRBuilder(entry.append_basic_block())
     given = (_at(builder, entry.args[0], index) for index in itertools.count())
-    arguments = [_unpack(context, builder, own, given) for own in signature.args]
+    arguments = [_unpack(context, builder, kind, given) for kind in signature.args]
     callee = context.declare_function(module, compiled.fndesc)
     status, result = context.call_conv.call_function(
         builder, callee, signature.return_type, signature.args, arguments
@@ -129,37 +128,37 @@ def _at(builder: Any, address: Any, index: int) -> Any:
     return builder.load(builder.gep(address, [_WORD(index)]))
 
 
-def _unpack(context: Any, builder: Any, own: Any, words: Iterator[Any]) -> Any:
-    if isinstance(own, types.BaseTuple):
-        items = [_unpack(context, builder, item, words) for item in own]
-        return context.make_tuple(builder, own, items)
-    word, wanted = next(words), context.get_value_type(own)
-    if isinstance(own, types.Record):
+def _unpack(context: Any, builder: Any, kind: Any, words: Iterator[Any]) -> Any:
+    if isinstance(kind, types.BaseTuple):
+        items = [_unpack(context, builder, item, words) for item in kind]
+        return context.make_tuple(builder, kind, items)
+    word, wanted = next(words), context.get_value_type(kind)
+    if isinstance(kind, types.Record):
         return builder.inttoptr(_at(builder, word, _ROW), wanted)
-    if not isinstance(own, types.Array):
+    if not isinstance(kind, types.Array):
         return (
-            builder.trunc(word, wanted) if own == types.boolean else builder.bitcast(word, wanted)
+            builder.trunc(word, wanted) if kind == types.boolean else builder.bitcast(word, wanted)
         )
-    array = context.make_array(own)(context, builder)
+    array = context.make_array(kind)(context, builder)
     shape, strides = (
-        [_at(builder, _at(builder, word, field), axis) for axis in range(own.ndim)]
+        [_at(builder, _at(builder, word, field), axis) for axis in range(kind.ndim)]
         for field in (_SHAPE, _STRIDES)
     )
     data = builder.inttoptr(_at(builder, word, _DATA), array.data.type)
-    size = _WORD(numpy_support.as_dtype(own.dtype).itemsize)
+    size = _WORD(numpy_support.as_dtype(kind.dtype).itemsize)
     arrayobj.populate_array(array, data, shape, strides, size, meminfo=None)
     return array._getvalue()
 
 
-def _pack(context: Any, builder: Any, own: Any, value: Any) -> Iterator[Any]:
-    if isinstance(own, types.BaseTuple):
-        for item, part in zip(own, cgutils.unpack_tuple(builder, value), strict=True):
+def _pack(context: Any, builder: Any, kind: Any, value: Any) -> Iterator[Any]:
+    if isinstance(kind, types.BaseTuple):
+        for item, part in zip(kind, cgutils.unpack_tuple(builder, value), strict=True):
             yield from _pack(context, builder, item, part)
-    elif isinstance(own, types.Array):
-        array = context.make_array(own)(context, builder, value)
+    elif isinstance(kind, types.Array):
+        array = context.make_array(kind)(context, builder, value)
         yield from (builder.ptrtoint(pointer, _WORD) for pointer in (array.meminfo, array.data))
         yield from cgutils.unpack_tuple(builder, array.shape)
-    elif own == types.float64:
+    elif kind == types.float64:
         yield builder.bitcast(value, _WORD)
-    elif own != types.none:
-        yield context.cast(builder, value, own, types.int64)
+    elif kind != types.none:
+        yield context.cast(builder, value, kind, types.int64)

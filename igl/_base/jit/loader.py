@@ -6,9 +6,11 @@ import ctypes
 import pickle
 from array import array
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
-from igl._base.jit.engine import link
+import llvmlite.binding as llvm
+
 from igl._base.jit.marshalling import Signature, rebuild
 
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_size_t, ctypes.c_size_t)
@@ -16,9 +18,30 @@ _RELEASE = ctypes.CFUNCTYPE(None, ctypes.c_size_t)
 RESULT_WORDS = 64
 
 
+@cache
+def host_cpu() -> tuple[str, str]:
+    """Return its name and its features, as LLVM spells them."""
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+def host_machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    cpu, features = host_cpu()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(cpu=cpu, features=features, opt=3, jit=True)
+
+
+@cache
+def _engine() -> Any:
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), host_machine())
+
+
 def load(code: bytes, result: Signature, name: str) -> Callable[[list[int]], Any]:
-    addresses = link(code, name, f"{name}_release")
-    entry, release = _ENTRY(addresses[0]), _RELEASE(addresses[1])
+    _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+    _engine().finalize_object()
+    entry = _ENTRY(_engine().get_function_address(name))
+    release = _RELEASE(_engine().get_function_address(f"{name}_release"))
 
     def call(words: list[int]) -> Any:
         given, taken = array("q", words), array("q", bytes(8 * RESULT_WORDS))

@@ -60,7 +60,7 @@ def rebuild(kind: Signature, words: Iterator[int], release: Callable[[int], None
             return _DOUBLE.unpack(_WORD.pack(word))[0]
         return bool(word) if kind == "b" else word % (1 << 64) if kind == "u" else word
     if len(kind) == 2:
-        items = [rebuild(own, words, release) for own in kind[1]]
+        items = [rebuild(member, words, release) for member in kind[1]]
         return tuple(items) if kind[0] is tuple else kind[0](*items)
     owner, data = next(words), next(words)
     array = np.empty([next(words) for _ in range(kind[1])], kind[0])

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import fcntl
+import logging
 import os
 import pickle
+import subprocess
 import sys
+import tempfile
 import threading
 import zlib
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 import llvmlite
 import numpy as np
 
 from igl._base.errors import IglError
 from igl._base.files import cache_folder, write_atomically
-from igl._base.jit.engine import host_cpu
-from igl._base.jit.loader import load
+from igl._base.jit.loader import host_cpu, load
 from igl._base.jit.marshalling import Signature
 
 if TYPE_CHECKING:
@@ -86,14 +88,12 @@ def _read(name: str) -> _Code | None:
 
 
 def keep(folder: Path, name: str, code: _Code) -> None:
-    """Level 0 does not compress, which would slow each start, but it adds zlib's checksum."""
-    write_atomically(folder / f"{name}.code", zlib.compress(pickle.dumps(code), 0))
+    """zlib's checksum shows damage."""
+    write_atomically(folder / f"{name}.code", zlib.compress(pickle.dumps(code)))
 
 
 def provide(kernel: JitKernel, signature: Signature) -> _Code:
     """Compile a kernel and keep its code, unless another process does so first."""
-    import logging
-
     name, folder, log = name_of(kernel, signature), cache_folder(), logging.getLogger("igl")
     if code := _read(name):
         return code
@@ -121,28 +121,24 @@ def _order(kernel: JitKernel, signature: Signature) -> bool:
     try:
         if function.__module__ == "__main__":
             return False
-        _background().write(pickle.dumps((function.__module__, function.__name__, signature)))
+        pickle.dump((function.__module__, function.__name__, signature), _background().stdin)
     except OSError:
         return False
     return True
 
 
 @cache
-def _background() -> IO[bytes]:
-    """Return the stdin of a process that compiles what it is sent, and outlives this one."""
-    import tempfile
-
+def _background() -> Any:
+    """Start a process that compiles what it is sent, and outlives this one."""
     cache_folder().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=cache_folder()) as probe:
         probe.write(bytes(1 << 16))  # The disk may be full.
-    theirs, ours = os.pipe()
-    silent = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
-    os.posix_spawn(
-        sys.executable,
+    return subprocess.Popen(
         [sys.executable, "-P", "-m", "igl._base.jit.background"],
-        os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-        file_actions=[(os.POSIX_SPAWN_DUP2, theirs, 0), *silent],
-        setsid=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        bufsize=0,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
     )
-    os.close(theirs)
-    return os.fdopen(ours, "wb", buffering=0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 from igl._formats.mir.model import Function, Instruction
 
@@ -20,7 +21,8 @@ def fences_cover_lds(function: Function) -> bool:
     ]
     if fences:
         return all(
-            (scope or "") in _AMONG_WAVES and (not tag or _names_lds(function, tag))
+            (scope or "") in _AMONG_WAVES
+            and (not tag or "local" in tagged_spaces(tag, function.scopes))
             for scope, tag in (fence.groups() for fence in fences)
         )
     # With no IR to number them, the system's, the agent's and the workgroup's scopes come first.
@@ -35,8 +37,9 @@ def releases(fence: Instruction) -> bool:
     return fence.operands[0].value != _ACQUIRE
 
 
-def _names_lds(function: Function, tag: str) -> bool:
-    """A tag is a pair of strings, or a list of such pairs."""
-    fields = function.scopes.get(tag, ())
-    pairs = (fields, *(function.scopes.get(field, ()) for field in fields))
-    return any('!"local"' in pair for pair in pairs)
+def tagged_spaces(tag: str, nodes: Mapping[str, tuple[str, ...]]) -> set[str]:
+    """Return the address spaces that an `mmra` tag names. It is a pair of strings, or a list of
+    such pairs."""
+    fields = nodes.get(tag, ())
+    pairs = (fields, *(nodes.get(field, ()) for field in fields))
+    return {pair[-1].strip('!"') for pair in pairs if pair[:-1] == ('!"amdgpu-synchronize-as"',)}

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -89,9 +90,18 @@ class Launcher:
         return 0
 
     def _selects(self, symbol: str) -> bool:
-        names = self.patterns and {symbol, *_names(demangled(symbol))}
-        found = (p == name or fnmatch.fnmatchcase(name, p) for p in self.patterns for name in names)
-        return not self.patterns or any(found)
+        if not self.patterns:
+            return True
+        signature = demangled(symbol)
+        pairs = product({symbol, *_names(signature)}, self.patterns)
+        if any(name == pattern or fnmatch.fnmatchcase(name, pattern) for name, pattern in pairs):
+            return True
+        if signature.startswith("_Z"):
+            self.warn(
+                f"{symbol} is left alone, since no demangler here can tell whether --function "
+                "names it; install llvm-cxxfilt, or give the symbol"
+            )
+        return False
 
 
 def _names(signature: str) -> list[str]:

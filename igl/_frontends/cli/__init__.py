@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import errno
+import gc
 import io
 import logging
 import os
@@ -100,6 +102,11 @@ def _stop(number: int, _: object) -> None:
 
 
 def main() -> None:
+    # A run makes many long-lived objects and little garbage, so the collector's passes would take
+    # a sixth of it. A plugin may count on those passes to close its files.
+    if not any(".py" in word or "--plugin" in word for word in sys.argv[1:]):
+        gc.set_threshold(200_000, 20, 20)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a character of a table.
         sys.stdout.reconfigure(errors="replace")
     logger = logging.getLogger("igl")

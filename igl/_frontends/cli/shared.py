@@ -198,8 +198,8 @@ def load_strategies(
             raise IglError(f"no strategy here has a parameter '{setting}'", hint=hint)
     strategies = []
     for name, strategy in zip(names, plain, strict=True):
-        own = {key: value for key, value in settings.items() if key in strategy.parameters}
-        strategies.append(igl.load_strategy(name, own, plugins=plugins) if own else strategy)
+        taken = {key: value for key, value in settings.items() if key in strategy.parameters}
+        strategies.append(igl.load_strategy(name, taken, plugins=plugins) if taken else strategy)
     return strategies
 
 
@@ -226,7 +226,7 @@ def make_options(
 
 def pop_launch(arguments: dict[str, Any]) -> igl.Launch:
     """Take the values of `launch_options` out of a command's keywords."""
-    return igl.Launch(**{own.name: arguments.pop(own.name) for own in fields(igl.Launch)})
+    return igl.Launch(**{field.name: arguments.pop(field.name) for field in fields(igl.Launch)})
 
 
 def parse_settings(settings: Iterable[str]) -> dict[str, int]:

@@ -44,7 +44,7 @@ def command(
     from igl._explain.comparison import VERSION
 
     strategies = shared.load_strategies(names, settings, plugins)
-    programs = [shared.read_input(str(own), mcpu) for path in paths for own in kernels_in(path)]
+    programs = [shared.read_input(str(file), mcpu) for path in paths for file in kernels_in(path)]
     launch = shared.pop_launch(options)
     result = compare(programs, strategies, shared.make_options(**options), llc=llc, launch=launch)
     data = {"version": VERSION, "warnings": result.warnings, "rows": result.rows}

@@ -41,11 +41,9 @@ def command(
     """The hints are sched_group_barrier calls. Given LLVM IR, igl also compiles it with those, and
     says how much of the schedule survives. --cpp takes no IN.
     """
-    from igl._frontends.api.exporting import export
-
-    if (to is not None) + cpp + lit != 1:
+    if [to is not None, cpp, lit].count(True) != 1:
         raise click.UsageError("choose one of --to, --cpp and --lit")
-    if (patched or json_path) if not to else iglp_opt is not None:
+    if (not to and (patched or json_path)) or (to and iglp_opt is not None):
         raise click.UsageError("--patched and --json go with --to, and --iglp-opt with the others")
     if cpp:
         strategy = shared.load_strategy(
@@ -60,7 +58,7 @@ def command(
         return shared.write_output(output, test)
     if patched and not job.program.from_ir:
         raise igl.IglError("--patched needs LLVM IR as input", hint="for MIR, use schedule --pin")
-    result = export(job.program, job.strategy, job.options, to=to, llc=llc)
+    result = igl.export(job.program, job.strategy, job.options, to=to, llc=llc)
     data = {
         "version": _VERSION,
         "input": job.program.path,

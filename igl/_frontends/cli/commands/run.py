@@ -2,13 +2,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 import numpy as np
 
 from igl._base.errors import IglError
 from igl._base.words import counted
+from igl._formats.asm.model import AsmModule
 from igl._frontends.api.running import (
     MAX_INSTRUCTIONS,
     Execution,
@@ -19,12 +20,9 @@ from igl._frontends.api.running import (
     run_kernel,
 )
 from igl._frontends.cli import shared
+from igl._frontends.cli.run_arguments import Given, dump, load, parse_argument
+from igl._machine.execution.values import Array
 from igl._sched.program import LoadedProgram
-
-if TYPE_CHECKING:
-    from igl._formats.asm.model import AsmModule
-    from igl._frontends.cli.run_arguments import Given
-    from igl._machine.execution.values import Array
 
 
 # Unknown options pass, so that a negative number can be an argument.
@@ -109,8 +107,6 @@ def command(
     The exit status is 1 for a fault in the kernel (out of bounds, a missing wait, a race, poison,
     no end) or a result that differs, and 2 for bad input or an instruction that is not supported.
     """
-    from igl._frontends.cli.run_arguments import dump, load, parse_argument
-
     program = _read(path, mcpu)
     other = None if against is None else _read(against, mcpu)
     kernel = load_kernel(program, function)
@@ -159,11 +155,11 @@ def command(
         passed, text = _agree(result, second)
         verdicts.append((passed, f"{against} {text}"))
     shared.write_outputs(*((file, dump(chosen(index)[1])) for index, file in saves))
+    tried = f"{result.interleavings} interleavings, " if result.interleavings > 1 else ""
     summary = (
         f"{result.function}: {counted(result.workgroups, 'workgroup')} of "
         f"{'x'.join(map(str, result.workgroup))}, {counted(result.instructions, 'instruction')}, "
-        + f"{result.interleavings} interleavings, " * (result.interleavings > 1)
-        + f"changed {_listed(changed)}"
+        f"{tried}changed {_listed(changed)}"
     )
     lines = (f"check {'passed' if passed else 'failed'}: {text}" for passed, text in verdicts)
     warnings = program.module.warnings if isinstance(program, LoadedProgram) else []
@@ -226,7 +222,7 @@ def _agree(first: Execution, second: Execution) -> tuple[bool, str]:
 def _listed(indices: Sequence[int]) -> str:
     if not indices:
         return "nothing"
-    return f"argument{'s' * (len(indices) > 1)} {', '.join(map(str, indices))}"
+    return f"{'arguments' if len(indices) > 1 else 'argument'} {', '.join(map(str, indices))}"
 
 
 def _compare(index: int, actual: Array, expected: Array, tolerance: float) -> tuple[bool, str]:

@@ -31,11 +31,7 @@ def command(
     from igl._frontends.api.scheduling import plain_llc_warnings
 
     result = igl.schedule(job.program, job.strategy, job.options)
-    mir = result.mir
-    if pinned:
-        from igl._frontends.api.exporting import pin
-
-        mir = pin(result)
+    mir = igl.pin(result) if pinned else result.mir
     report = "" if json_path is None else shared.as_json(result.summary)
     shared.write_outputs((json_path, report), (output, mir))
     shared.report(

@@ -3,6 +3,8 @@ from __future__ import annotations
 import json
 
 import click
+from rich.console import Console
+from rich.table import Table
 
 import igl
 from igl._frontends.cli import shared
@@ -22,9 +24,6 @@ def command(name: str | None, schema: bool) -> None:
 
 
 def _list() -> None:
-    from rich.console import Console
-    from rich.table import Table
-
     table = Table(box=None, pad_edge=False)
     table.add_column("name", no_wrap=True)
     table.add_column("what it does")

@@ -57,7 +57,7 @@ def test_known_bits_hold_of_every_result(opcode):
             chance.getrandbits(32) & chance.getrandbits(32) * chance.randrange(2) for _ in "ab"
         ]
         known = [
-            ranges.Bits(value & ~mask, mask) for value, mask in zip((a, b), masks, strict=True)
+            ranges.KnownBits(value & ~mask, mask) for value, mask in zip((a, b), masks, strict=True)
         ]
         results = {"add": a + b, "mul": a * b, "and": a & b, "or": a | b, "xor": a ^ b}
         results |= {"shl": a << (b & 31), "lshr": a >> (b & 31)}

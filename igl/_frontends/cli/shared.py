@@ -133,7 +133,7 @@ job_arguments = together(click.argument("path", metavar="IN"), job_options)
 
 
 @dataclass(frozen=True)
-class Job:
+class ScheduleInput:
     program: LoadedProgram
     strategy: igl.Strategy | None
     options: igl.Options
@@ -147,9 +147,11 @@ def make_job(
     mcpu: str | None,
     stdin: bytes | None = None,
     **options: Any,
-) -> Job:
+) -> ScheduleInput:
     program = read_input(path, mcpu, stdin)  # First, so that LLVM lowers IR beside the imports.
-    return Job(program, load_strategy(strategy, settings, plugins), make_options(**options))
+    return ScheduleInput(
+        program, load_strategy(strategy, settings, plugins), make_options(**options)
+    )
 
 
 def load_strategy(

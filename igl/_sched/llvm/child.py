@@ -46,7 +46,7 @@ _ADD_EDGE = "_ZN4llvm17ScheduleDAGInstrs7addEdgeEPNS_5SUnitERKNS_4SDepE"
 _ADD_PASS = "_ZN4llvm6legacy11PassManager3addEPNS_4PassE"
 
 
-class Job(NamedTuple):
+class SchedulerJob(NamedTuple):
     library: str
     mir: str
     triple: str
@@ -56,7 +56,7 @@ class Job(NamedTuple):
     prints_mir: bool
 
 
-class Graph(NamedTuple):
+class LlvmGraph(NamedTuple):
     """An edge has a predecessor, a successor, a kind and a latency. The exit is the last node."""
 
     names: list[Name | None]
@@ -76,7 +76,7 @@ def _opcode(instruction: int) -> int:
     return _number(word_at(instruction + _INSTRUCTION_DESC)) & 0xFFFF
 
 
-class _Mutation:
+class _AskingMutation:
     """Takes the place of IGroupLP's."""
 
     def __init__(self, llvm: Library) -> None:
@@ -106,7 +106,7 @@ class _Mutation:
                 name = function, _number(block + _BLOCK_NUMBER), position
                 self._names[instruction, _opcode(instruction)] = name
         names, opcodes = list(map(self._name, instructions)), list(map(_opcode, instructions))
-        if (added := ask(Graph(names, opcodes, _edges(units)))) is None:
+        if (added := ask(LlvmGraph(names, opcodes, _edges(units)))) is None:
             return self._llvm.call(self._igrouplp, mutation, dag)
         for pred, succ, latency in added:
             dependence = _DEP.pack(units[pred] | _ORDER << 1, _ARTIFICIAL, latency)
@@ -126,7 +126,7 @@ def _edges(units: range) -> list[tuple[int, int, int, int]]:
     return edges
 
 
-def schedule(job: Job) -> list[list[Name | None]]:
+def schedule(job: SchedulerJob) -> list[list[Name | None]]:
     """Return the new order of each block that IGroupLP has seen."""
     llvm = Library(job.library, "LLVMContextCreate")
     call, memory = llvm.call, llvm.memory
@@ -158,7 +158,7 @@ def schedule(job: Job) -> list[list[Name | None]]:
         call(_ADD_PASS, manager, call("_ZN4llvm18createPrintMIRPassERNS_11raw_ostreamE", stream))
     if call(_PARSE_MIR, parser, module, wrapper + _WRAPPER_INFO) & 1:
         raise ValueError("LLVM cannot read the MIR")
-    mutation = _Mutation(llvm)
+    mutation = _AskingMutation(llvm)
     call("LLVMRunPassManager", manager, module)
     return mutation.orders()
 

@@ -25,7 +25,7 @@ from igl._formats.mir.writer import Writer
 from igl._igrouplp.groups.hints import keep_guarding_barriers
 from igl._igrouplp.groups.masks import Classifier
 from igl._igrouplp.solver.mutation import Mutation, has_pipeline_hints, mutate
-from igl._sched.llvm.child import Graph, Job, Name, schedule
+from igl._sched.llvm.child import LlvmGraph, Name, SchedulerJob, schedule
 from igl._sched.plan import FunctionPlan, Options
 from igl._sched.program import LoadedProgram
 from igl._target.opcodes import Opcodes
@@ -61,7 +61,7 @@ def schedule_with_llvm(
     if program.from_triton:
         raise IglError("LLVM 22 cannot read this MIR", hint="use igl's own scheduler")
     session = _Session(program, plans, options, iglp_opt or 0)
-    job = Job(
+    job = SchedulerJob(
         find_toolchain(options.llc).library(),
         session.mir,
         triple=program.module.ir.triple or "amdgcn--",
@@ -149,7 +149,7 @@ class _Session:
                     listed += (part for part in parts if part not in dropped)
                 self.named |= {(number, index, at): part for at, part in enumerate(listed)}
 
-    def mutate(self, graph: Graph) -> list[list[int]] | None:
+    def mutate(self, graph: LlvmGraph) -> list[list[int]] | None:
         """Return the edges for a graph of LLVM's, or None to let LLVM's own IGroupLP see to it."""
         found = [self.named.get(name) if name else None for name in graph.names]
         opcodes = graph.opcodes

@@ -46,7 +46,7 @@ def test_an_order_that_spills_an_asm_load_is_not_written(refine, monkeypatch):
     monkeypatch.setattr("igl._tune.starts.nearest_to_llvm", hoisted)
     monkeypatch.setattr("igl._tune.caveats.nearest_to_llvm", hoisted)
     monkeypatch.setattr("igl._tune.starts._strategy_order", hoisted)
-    monkeypatch.setattr("igl._tune.chain.anneal", lambda _, start, *__: (start, 1))
+    monkeypatch.setattr("igl._tune.mir_search.anneal", lambda _, start, *__: (start, 1))
     monkeypatch.setattr(Figures, "beats", lambda *_: True)
     tuned = igl.tune(program, steps=10, refine=refine, allow_spills=True)
     assert not is_mended(tuned.mir) and tuned.improved == refine

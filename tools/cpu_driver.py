@@ -44,7 +44,7 @@ class Call:
             whole = tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
             return whole[tensor.storage_offset() * tensor.element_size() :].numpy()
 
-        return [view(own.detach()) if torch.is_tensor(own) else own for own in self.arguments]
+        return [view(arg.detach()) if torch.is_tensor(arg) else arg for arg in self.arguments]
 
     def run(self, module: AsmModule, only: Sequence[Any] | None = None) -> tuple[Any, ...]:
         return run_kernel(

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import random
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from igl._backend.build import Build
+from igl._backend.gate import RefusedCode
+from igl._base.errors import IglError
 from igl._base.jit import Ints
 from igl._dag.operands import SGPR, VECTOR, VGPR
 from igl._formats.asm.resources import Resources
-from igl._opt.search.annealing import Effort, order_cost, weights_for
+from igl._opt.search.annealing import Cooling, Effort, anneal, order_cost, weights_for
 from igl._sched.budget import pressure_ceiling
 from igl._sched.program import LoadedProgram
+from igl._sched.run import CheckError
 from igl._target.subtarget import Subtarget
-from igl._tune.candidate import Candidate, MirRoute
-from igl._tune.chain import Chain, ChainResult, run_chain
+from igl._tune.candidate import Candidate, MirRoute, vetoes
 from igl._tune.rounds import rounds
 from igl._tune.settings import Settings
 from igl._tune.starts import LLVM_ORDER, Start, borrow, gather_starts
@@ -49,6 +53,47 @@ def pressure_limit(
 
 def chain_overhead(program: LoadedProgram) -> float:
     return 0.3 + _OVERHEAD_PER_LINE * len(program.module.source.lines)
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """Anneal from an order, and compile the result. It can be pickled, as its result can."""
+
+    start: Start
+    limits: list[Ints]  # The pressure for each loop.
+    seed: int
+    effort: Effort
+
+
+@dataclass(eq=False)
+class ChainResult:
+    candidate: Candidate | None = None  # None if it was lost.
+    veto: str = ""  # What it needs that the user has not allowed.
+    lost: str = ""
+    moves: int = 0
+    overhead: float = 0.0  # The seconds that went on all but annealing.
+
+
+def run_chain(source: MirRoute, default: Build, chain: Chain) -> ChainResult:
+    workspace, settings = source.workspace, source.settings
+    outcome, order = ChainResult(), chain.start.order
+    size, cooling = sum(map(len, workspace.loops)), Cooling(weights_for(settings.llvm_weight))
+    for loop, limit in zip(workspace.loops, chain.limits, strict=True):
+        effort, start = chain.effort * (len(loop) / size), loop.positions(order)
+        positions, moves = anneal(loop.problem, start, limit, effort, chain.seed, cooling)
+        order |= loop.order(positions)
+        outcome.moves += moves
+    began = time.monotonic()
+    try:
+        build = source.route.compile(workspace.write(order))
+        outcome.candidate = source.candidate(chain.start.origin, order, build)
+        outcome.veto = next(vetoes(build, default, settings), "")
+    except RefusedCode as error:
+        outcome.lost = "; ".join(filter(None, (error.message, error.hint)))
+    except (IglError, CheckError) as error:
+        outcome.lost = str(error)
+    outcome.overhead = time.monotonic() - began
+    return outcome
 
 
 @dataclass(frozen=True, eq=False)

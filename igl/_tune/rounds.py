@@ -31,7 +31,8 @@ def rounds(total: Effort, jobs: int, overhead: Callable[[], float]) -> Iterator[
             width = int(max(2, min(most, moves / _LEAST_MOVES)))
             yield width, Effort(moves=moves / width)
         elif not number or left > 1.5 * overhead():
-            seconds = max(left, total.seconds / 4 * (not number)) * share / sum(shares[number:])
+            left = left if number else max(left, total.seconds / 4)  # The first always runs.
+            seconds = left * share / sum(shares[number:])
             turns = int(max(1, min(most / jobs, seconds / (_LEAST_LENGTH * overhead()))))
             each = max(seconds / turns - overhead(), seconds / turns / 3)
             yield turns * jobs, Effort(each, moves / (turns * jobs))

@@ -98,10 +98,9 @@ def _label(recipe: Recipe) -> str:
 
 def _strategy_order(workspace: Workspace, recipe: Recipe) -> Order:
     name, settings = recipe
-    strategy = (
-        as_loaded(load_strategy(name, dict(settings))) if isinstance(name, str) and name else None
-    )
-    strategy = name if isinstance(name, LoadedStrategy) else strategy
+    strategy = None if isinstance(name, str) else name
+    if isinstance(name, str) and name:
+        strategy = as_loaded(load_strategy(name, dict(settings)))
     module, options, order = workspace.program.module, workspace.options, Order()
     for run in workspace.functions.values():
         plan, dags = run.plan, []

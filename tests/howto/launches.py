@@ -68,8 +68,8 @@ def search(kernel, *_):
 def launch(call):
     is_trial, is_tuned = os.getpid() != USER, MARK in call.code
     if is_trial:
-        pointers = [own.data_ptr() for own in call.arguments if torch.is_tensor(own)]
-        Path("trial.json").write_text(json.dumps([own - pointers[0] for own in pointers]))
+        pointers = [tensor.data_ptr() for tensor in filter(torch.is_tensor, call.arguments)]
+        Path("trial.json").write_text(json.dumps([address - pointers[0] for address in pointers]))
         if case == "crash" and is_tuned:
             os.abort()
         if case == "memory":
@@ -91,7 +91,7 @@ def run(a, b, c):
     if case == "tuple":
         nested[(1,)](Operands(a, triton.reinterpret(b.view(torch.int32), tl.float32), (1, c)))
     elif case == "descriptor":
-        described[(1,)](*(TensorDescriptor.from_tensor(own, [16, 16]) for own in (a, b, c)))
+        described[(1,)](*(TensorDescriptor.from_tensor(tile, [16, 16]) for tile in (a, b, c)))
     elif case == "table":
         tabled[(1,)](a, b, torch.tensor([c.data_ptr()]))
     elif case == "number":
@@ -105,8 +105,8 @@ def run(a, b, c):
         if case == "stream":
             compiled[(1, 1, 1)](a, b, c, stream=7)
         elif case == "threads":
-            others = [(a, b, own) for own in (c, c.clone())]
-            threads = [threading.Thread(target=add_product[(1,)], args=own) for own in others]
+            others = [(a, b, output) for output in (c, c.clone())]
+            threads = [threading.Thread(target=add_product[(1,)], args=call) for call in others]
             for step in (threading.Thread.start, threading.Thread.join):
                 list(map(step, threads))
         elif case != "unlaunched":
@@ -125,7 +125,7 @@ for case in sys.argv[1:]:
         run(*memory[1:])
     (kernel,) = kernels
     results[case] = {
-        "memory": [own.unique().tolist() for own in memory],
+        "memory": [tile.unique().tolist() for tile in memory],
         "tuned": [MARK in call.code for call in driver.calls],
         "offsets": json.loads(Path("trial.json").read_text()),
         **{key: getattr(kernel, key) for key in ("trial", "reason", "untried", "cached")},

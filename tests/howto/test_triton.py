@@ -97,6 +97,6 @@ def test_a_strategy_and_a_swap(shell, tmp_path):
     shell(f"python {script} plain attention")
     shell(DUMPS.replace("script.py", f"{script} swapped attention"))
     made = {
-        (tmp_path / own / "attention.hsaco").read_bytes() for own in ("out", "plain", "swapped")
+        (tmp_path / run / "attention.hsaco").read_bytes() for run in ("out", "plain", "swapped")
     }
     assert len(made) == 3

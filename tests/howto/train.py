@@ -42,7 +42,7 @@ if CASE == "compile":
 
     tiles = [(128, 128, depth, 1, 4) for depth in (16, 32)]
     heuristics.CPUMMTemplateConfigHeuristic().mm_configs = [
-        heuristics.GemmConfig(*own) for own in tiles
+        heuristics.GemmConfig(*tile) for tile in tiles
     ]
     a, b = torch.randint(-3, 4, (128, 1024)).float(), torch.randint(-3, 4, (1024, 128)).float()
     with cpu_driver.under_inductor(driver):

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from igl._backend.final_code import loops_of
+from igl._backend.gate import RefusedCode, mended
+from igl._backend.route import backend_for, toolchain_for
 from igl._base.errors import IglError
-from igl._dag.loop import asm_loops, read_compiled
+from igl._dag.loop import read_compiled
+from igl._explain.blocks import BlockOrders, shown_blocks
+from igl._explain.explanation import explanation, instruction_classes, without_pipelines
+from igl._explain.final.report import loop_report
+from igl._explain.text import TextReport
 from igl._explain.verdict import Verdict, judge
 from igl._formats.asm.model import AsmModule
 from igl._frontends.api.scheduling import StrategyInput, as_strategy
+from igl._frontends.api.simulating import Simulation, hot_loop, with_tritons_lds
 from igl._machine.launch import Launch
 from igl._sched.plan import Options
 from igl._sched.program import Input, as_program
 from igl._sched.run import Run, run, run_in_input_order
 from igl._target.subtarget import CPUS
-
-if TYPE_CHECKING:
-    from igl._explain.blocks import BlockOrders
-    from igl._frontends.api.simulating import Simulation
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +44,6 @@ class Explanation:
 
     def text(self, *, colour: bool = False, width: int = 100, full: bool = False) -> str:
         """Return it as text. `full` lists every instruction where one example would do."""
-        from igl._explain.text import TextReport
-
         return TextReport(colour, width, full, self.data).render()
 
     def html(self) -> str:
@@ -71,9 +73,6 @@ def explain(
         final: Compile the result, if there is an llc, and simulate its hot loops.
         classes: List the masks that each instruction matches.
     """
-    from igl._explain.blocks import shown_blocks
-    from igl._explain.explanation import explanation, instruction_classes
-
     loaded, options = as_strategy(strategy), options or Options()
     record = (run_in_input_order if as_is else run)(as_program(program), loaded, options)
     verdict = judge(record)
@@ -84,11 +83,8 @@ def explain(
         data["classes"] = instruction_classes(record, blocks)
     module = _compiled(record, llc, data) if final else None
     if module:
-        from igl._explain.final.report import loop_report
-        from igl._frontends.api.simulating import hot_loop, with_tritons_lds
-
         launch = with_tritons_lds(launch or Launch(), record.program.path)
-        made = {loop.function for own in module.functions for loop in asm_loops(own)}
+        made = {loop.function for loop in loops_of(module, None)}
         shown = dict.fromkeys(block["function"] for block in data["blocks"])
         data["final"] = [loop_report(hot_loop(module, f, launch)) for f in shown if f in made]
     assembly = module.source.text if module else ""
@@ -97,8 +93,6 @@ def explain(
 
 def explain_final_code(simulation: Simulation) -> Explanation:
     """Final code has no pipelines, so its simulation is all there is to say."""
-    from igl._explain.explanation import without_pipelines
-
     data = without_pipelines(simulation.data["input"]) | {"final": [simulation.data]}
     return Explanation((), data, None, [], simulation.assembly)
 
@@ -107,9 +101,6 @@ def _compiled(
     record: Run, llc: str | os.PathLike[str] | None, data: dict[str, Any]
 ) -> AsmModule | None:
     """If there can be no final code, say why in `data`, unless the user has named an llc."""
-    from igl._backend.gate import RefusedCode, mended
-    from igl._backend.route import backend_for, toolchain_for
-
     program = record.program
     toolchain = toolchain_for(program, llc) if llc else None
     try:

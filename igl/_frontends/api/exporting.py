@@ -12,6 +12,8 @@ from igl._backend.export.groups import Pipeline
 from igl._backend.export.pin import fence_each_instruction
 from igl._backend.export.text import Language, render
 from igl._backend.export.waits import waits_for_hints
+from igl._backend.upstream.cpp import as_cpp
+from igl._backend.upstream.lit import as_lit_test
 from igl._base.errors import IglError
 from igl._base.files import write_atomically
 from igl._base.toolchain import find_toolchain
@@ -153,8 +155,6 @@ def export_cpp(strategy: StrategyInput, *, iglp_opt: int | None = None) -> str:
     Raises:
         IglError: It names each part that cannot be expressed.
     """
-    from igl._backend.upstream.cpp import as_cpp
-
     if not (loaded := as_strategy(strategy)):
         raise IglError("there is no strategy to write as C++", hint="name one with -s")
     return as_cpp(loaded, _iglp_opt(None, iglp_opt))
@@ -175,8 +175,6 @@ def export_lit(
         iglp_opt: The hint that takes the strategy's place. The default is LLVM's own number for
             one of its strategies, and else that of `export_cpp`.
     """
-    from igl._backend.upstream.lit import as_lit_test
-
     loaded = as_strategy(strategy)
     return as_lit_test(
         as_program(program), loaded, options or Options(), _iglp_opt(loaded, iglp_opt)

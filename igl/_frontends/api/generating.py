@@ -5,18 +5,18 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from igl._base.errors import IglError
 from igl._base.files import write_atomically
+from igl._frontends.api.running import KernelFault, run
 from igl._gen.choosing import Overrides, choose, is_starved
 from igl._gen.config import Config
 from igl._gen.description import summarise, summary_lines
+from igl._gen.kernel import kernel_ir
 from igl._gen.problems import Attention, Conv, Gemm, Problem, require_count
+from igl._gen.verdict import Judgement, judge
 from igl._sched.program import Input, Program, parse
-
-if TYPE_CHECKING:
-    from igl._gen.verdict import Judgement
 
 __all__ = ["Attention", "Conv", "Gemm", "Generated", "generate"]
 
@@ -53,9 +53,6 @@ class Generated:
             program: A version of this kernel to run in its place, such as a scheduled one.
             seed: Decides the data and the sample.
         """
-        from igl._frontends.api.running import KernelFault, run
-        from igl._gen.verdict import Judgement, judge
-
         require_count("seed", seed, 0)
 
         def runner(arguments: list[Any], only: list[int] | None) -> Any:
@@ -95,8 +92,6 @@ def generate(
     Raises:
         IglError: The shape or the configuration is impossible. The message names the limit.
     """
-    from igl._gen.kernel import kernel_ir
-
     if not isinstance(problem, Problem):
         raise IglError(f"cannot generate {problem!r}", hint="pass a Gemm, a Conv or an Attention")
     sizes = _sizes("tile", tile), _sizes("waves", waves)

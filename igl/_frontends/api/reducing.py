@@ -31,6 +31,7 @@ from igl._sched.program import Input, LoadedProgram, as_program, parse_program
 
 # Gives what it finds: by a key that stays the same as the code shrinks, a description.
 _Finder = Callable[[LoadedProgram, Options], dict[str, str]]
+_COMPLAINT = re.compile(r"\*\*\* (Bad machine code.*?) \*\*\*|in pass '[^']*'|LLVM ERROR.*")
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,16 +89,10 @@ def reduce(
     find = partial(_succeeds, words) if words else find
     found = [item for item in find(given, options).items() if match in item[1]]
     if not found:
-        wanted = (
-            "the command fails"
-            if words
-            else "llc's code has no fault"
-            if fault
-            else "every pipeline is met"
-        )
-        raise IglError(
-            f"there is nothing to reduce: {f'no finding has {match!r} in it' if match else wanted}"
-        )
+        why = "llc's code has no fault" if fault else "every pipeline is met"
+        why = "the command fails" if words else why
+        why = f"no finding has {match!r} in it" if match else why
+        raise IglError(f"there is nothing to reduce: {why}")
     key, source = (
         found[0][0],
         parse_program(given.backend_mir(), path=given.path, cpu=given.default_cpu),
@@ -117,7 +112,8 @@ def _blocks(program: LoadedProgram, options: Options) -> Iterator[tuple[Function
     for function in program.module.functions:
         looping = blocks_in_loops(function)
         for block in sorted(
-            function.blocks, key=lambda own: (own.number not in looping, -len(own.instructions))
+            function.blocks,
+            key=lambda block: (block.number not in looping, -len(block.instructions)),
         ):
             if options.function in (None, function.name) and options.block in (None, block.number):
                 yield function, block
@@ -134,18 +130,16 @@ class _Reducer:
     bare: bool
 
     def reduce(self) -> Reduced | None:
-        own = (op for op in self.block.instructions if not is_debug(op))
-        whole = [op for op in own if "terminator" not in op.opcode.flags]
+        ops = (op for op in self.block.instructions if not is_debug(op))
+        whole = [op for op in ops if "terminator" not in op.opcode.flags]
         if not whole or not self._finding(whole):
             return None
         kept = shrink(whole, lambda trial: bool(self._finding(trial)))
         return Reduced(self._text(kept), self._finding(kept) or "", len(whole), len(kept))
 
     def _text(self, kept: list[Instruction]) -> str:
-        cpu, loops = (
-            self.program.cpu_of(self.function, modelled=False),
-            self.block.number in blocks_in_loops(self.function),
-        )
+        cpu = self.program.cpu_of(self.function, modelled=False)
+        loops = self.block.number in blocks_in_loops(self.function)
         return excerpt(self.program.module, self.function, cpu, kept, loops=loops, bare=self.bare)
 
     def _finding(self, kept: list[Instruction]) -> str | None:
@@ -164,9 +158,9 @@ def _unmet(
 ) -> dict[str, str]:
     found: dict[str, str] = {}
     for region in judge(scheduling.run(program, strategy, options)).regions:
-        for own in (own for own in region.findings if own.fails):
-            label = own.count.label if own.count else ""
-            found.setdefault(f"{own.kind} {label}", own.message)
+        for finding in (finding for finding in region.findings if finding.fails):
+            label = finding.count.label if finding.count else ""
+            found.setdefault(f"{finding.kind} {label}", finding.message)
     return found
 
 
@@ -185,15 +179,11 @@ def _faults(
             mir, post_ra=program.post_ra, schedulers=not strategy, verify=True
         )
     except BackendError as error:
-        said = re.search(
-            r"\*\*\* (Bad machine code.*?) \*\*\*|in pass '[^']*'|LLVM ERROR.*", error.message
-        )
-        return {
-            said[0] if said else error.message: (said and said[1])
-            or error.message.partition("\n")[0]
-        }
+        said = _COMPLAINT.search(error.message)
+        description = said[1] if said and said[1] else error.message.partition("\n")[0]
+        return {said[0] if said else error.message: description}
     faults = faults_of(build, backend.cpu)
-    return {own.rule: f"{own.message} [{own.rule}]" for own in reversed(faults)}
+    return {fault.rule: f"{fault.message} [{fault.rule}]" for fault in reversed(faults)}
 
 
 def _succeeds(words: list[str], program: LoadedProgram, _: Options) -> dict[str, str]:

@@ -4,32 +4,29 @@ from __future__ import annotations
 
 import math
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from igl._base.errors import IglError, suggest
 from igl._base.files import decode, read_bytes
+from igl._formats.asm.model import AsmModule
+from igl._formats.asm.reader import is_final_code, read_code
 from igl._formats.ir.detect import is_ir
-from igl._machine.execution.faults import KernelFault
+from igl._machine.execution.arguments import FIRST_ARRAY, Argument, initial_memory
+from igl._machine.execution.faults import KernelFault as KernelFault
+from igl._machine.execution.from_asm import asm_kernel
+from igl._machine.execution.from_mir import mir_kernel
+from igl._machine.execution.kernel import LoadedKernel
+from igl._machine.execution.launch import Dispatch
+from igl._machine.execution.memory import GlobalMemory
+from igl._machine.execution.outcomes import try_interleavings
 from igl._sched.program import Input, LoadedProgram, Program, as_program, parse_program
 
-if TYPE_CHECKING:
-    from igl._formats.asm.model import AsmModule
-    from igl._machine.execution.arguments import Argument
-    from igl._machine.execution.kernel import LoadedKernel
-    from igl._machine.execution.memory import GlobalMemory
-
-__all__ = ["Execution", "KernelFault", "run"]
-
 MAX_INSTRUCTIONS = 1_000_000
-_FINAL_SUFFIXES = (".s", ".amdgcn", ".o", ".co", ".hsaco")
-_DESCRIPTOR = re.compile(r"^[ \t]*\.amdhsa_kernel\b", re.MULTILINE)
 
 Extent = int | Sequence[int]
 
@@ -90,11 +87,9 @@ def run(
             did not end.
         IglError: The input or the launch is bad, or an instruction is not supported.
     """
+    code = as_program(program) if isinstance(program, Program) else read_runnable(program)
     return run_kernel(
-        load_kernel(
-            as_program(program) if isinstance(program, Program) else read_runnable(program),
-            function,
-        ),
+        load_kernel(code, function),
         arguments,
         grid=grid,
         workgroup=workgroup,
@@ -112,19 +107,15 @@ def read_runnable(
 
 
 def parse_runnable(data: bytes, path: str, cpu: str | None) -> LoadedProgram | AsmModule:
-    """Final code is told by ELF's magic number, by its suffix, or by a kernel's descriptor."""
-    from igl._formats.asm.reader import read_code
-
-    is_final = data.startswith(b"\x7fELF") or Path(path).suffix.lower() in _FINAL_SUFFIXES
-    if is_final or (not is_ir(data, path) and _DESCRIPTOR.search(decode(data, path).text)):
+    is_final = is_final_code(data, path)
+    if not is_final and not is_ir(data, path):  # Assembly may be in UTF-16.
+        is_final = is_final_code(decode(data, path).text.encode(), path)
+    if is_final:
         return read_code(data, path, cpu)
     return parse_program(data, path=path, cpu=cpu)
 
 
 def load_kernel(program: LoadedProgram | AsmModule, function: str | None = None) -> LoadedKernel:
-    from igl._machine.execution.from_asm import asm_kernel
-    from igl._machine.execution.from_mir import mir_kernel
-
     if isinstance(program, LoadedProgram):
         functions = program.module.functions
         chosen = functions[_select(program.path, [f.name for f in functions], function)]
@@ -148,10 +139,6 @@ def run_kernel(
     max_instructions: int = MAX_INSTRUCTIONS,
     interleavings: int | Iterable[int] | None = None,
 ) -> Execution:
-    from igl._machine.execution.arguments import FIRST_ARRAY, initial_memory
-    from igl._machine.execution.launch import Dispatch
-    from igl._machine.execution.outcomes import try_interleavings
-
     counts = _triple(grid, "the grid", 1)
     size = kernel.workgroup(None if workgroup is None else _triple(workgroup, "the workgroup", 1))
     dynamic = kernel.dynamic_lds(dynamic_lds)

@@ -15,6 +15,7 @@ from igl._base.errors import IglError
 from igl._base.files import decode, read_bytes
 from igl._dag.loop import hottest, read_compiled
 from igl._explain.final.report import VERSION, loop_report
+from igl._explain.final.text import LoopText
 from igl._formats.asm.model import AsmModule
 from igl._formats.asm.reader import is_final_code, read_code
 from igl._formats.compiler_files import one_shipped_code
@@ -47,8 +48,6 @@ class Simulation:
 
     def text(self, *, colour: bool = False, width: int = 100, full: bool = False) -> str:
         """Return it as text. `full` lists every instruction."""
-        from igl._explain.final.text import LoopText
-
         report = LoopText(colour, width, full, self.data)
         basis = report.say(f"The model rests on {self.data['timing']}.", 0)
         return "\n".join([*report.lines(), "", *basis]) + "\n"

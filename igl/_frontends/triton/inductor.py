@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 import sys
@@ -17,9 +18,8 @@ _CHOICE = re.compile(r"triton_(mm|bmm|flex|conv|scaled|grouped|depthwise|persist
 
 
 def is_compiling_a_choice(name: str) -> bool:
-    callers = (
-        frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe())
-    )
+    frames = traceback.walk_stack(inspect.currentframe())
+    callers = (frame.f_globals.get("__name__") for frame, _ in frames)
     return bool(_CHOICE.fullmatch(name)) and _COMPILER in callers
 
 

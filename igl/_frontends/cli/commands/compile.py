@@ -11,6 +11,10 @@ from igl._backend.build import KINDS
 from igl._base.files import read_bytes
 from igl._explain.summary import VERSION, summary_lines
 from igl._explain.verdict import judge
+from igl._formats.asm.reader import is_final_code
+from igl._frontends.api.compiling import compile_input
+from igl._frontends.api.replaying import load
+from igl._frontends.api.scheduling import as_strategy
 from igl._frontends.cli import shared
 from igl._frontends.cli.strict import enforce, strict_option
 from igl._sched.run import run_in_input_order
@@ -34,11 +38,6 @@ def command(
     """Given LLVM IR or a strategy, schedule it first. A result that `igl tune` saved gives the
     tuned bytes again, from final code too.
     """
-    from igl._formats.asm.reader import is_final_code
-    from igl._frontends.api.compiling import compile_input
-    from igl._frontends.api.replaying import load
-    from igl._frontends.api.scheduling import as_strategy
-
     suffix = ".s" if output == "-" else Path(output).suffix.lower()
     kind = next((kind for kind in KINDS if suffix == f".{kind}"), None)
     if kind is None:
@@ -52,12 +51,8 @@ def command(
             *(arguments[key] for key in ("strategy", "settings", "plugins"))
         )
         code = load(content, "<stdin>" if path == "-" else path, arguments["mcpu"], llc, lld)
-        _write(
-            compile_input(code, as_strategy(saved), None, kind, llc, lld),
-            {"input": code.path},
-            output,
-            json_path,
-        )
+        result = compile_input(code, as_strategy(saved), None, kind, llc, lld)
+        _write(result, {"input": code.path}, output, json_path)
         return
     job = shared.make_job(stdin=stdin, **arguments)
     result = igl.compile(job.program, job.strategy, job.options, kind=kind, llc=llc, lld=lld)
@@ -75,12 +70,8 @@ def command(
 def _write(result: igl.Compiled, head: dict[str, Any], output: str, json_path: str | None) -> None:
     summary = result.schedule.summary if result.schedule else {}
     resources = {name: asdict(used) for name, used in result.resources.items()}
-    data = (
-        {"version": VERSION}
-        | head
-        | summary
-        | {"warnings": result.warnings, "resources": resources}
-    )
+    data = {"version": VERSION, **head, **summary}
+    data |= {"warnings": result.warnings, "resources": resources}
     shared.write_outputs((json_path, shared.as_json(data)), (output, result.data))
     lines = summary_lines(summary) if summary else []
     shared.report(result.warnings, lines + [describe(*item) for item in result.resources.items()])

@@ -101,4 +101,4 @@ def test_checkers_and_producers_do_not_share_a_model():
     checkers = users("igl._check.code.counters", "igl._check.code.hazards")
     judges = ("_check/", "_machine/execution/")
     assert producers and not [path for path in producers if path.startswith(judges)]
-    assert checkers and not [path for path in checkers if not path.startswith(("_check/", "_opt/"))]
+    assert checkers and not [path for path in checkers if not path.startswith("_check/")]

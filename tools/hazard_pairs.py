@@ -1,7 +1,8 @@
-"""Hold igl's wait-state rules against LLVM's hazard pass, on short runs of random instructions.
+"""Hold the verifier's wait states against LLVM's hazard pass, and against the nops that igl adds.
 
-The instructions come from every form that the GPU has, and share so few registers that most runs
-have a hazard. Usage: python -m tools.hazard_pairs [--runs N] [--seed N] [CPU...]
+The runs are short. Their instructions come from every form that the GPU has, and share so few
+registers that most runs have a hazard.
+Usage: python -m tools.hazard_pairs [--runs N] [--seed N] [CPU...]
 """
 
 from __future__ import annotations
@@ -11,17 +12,19 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import chain
 
 import click
 
-from igl._base.files import Source
 from igl._check.code.fault import CodeFault
 from igl._check.code.hazards import hazard_faults
 from igl._check.code.hazards.kinds import kinds_of
+from igl._check.code.runs import Run
 from igl._formats.asm.decode import Decoder
 from igl._formats.asm.forms import Form, Forms, Slot
-from igl._formats.asm.model import AsmBlock, AsmFunction, AsmModule
+from igl._formats.asm.model import AsmFunction
+from igl._target.hazards import needed_nops, op_flow
 from igl._target.op import Op
 from igl._target.opcodes import Opcodes
 from igl._target.subtarget import CPUS, subtarget
@@ -86,9 +89,12 @@ class Agreement:
 def compare(cpu: str, runs: Sequence[Sequence[Op]]) -> Agreement:
     found = Agreement()
     for ops, theirs in zip(runs, llvm_wait_states(cpu, runs), strict=True):
-        function = AsmFunction("f", 0, [AsmBlock("", list(ops))])
-        module = AsmModule(Source("runs", ""), cpu, [function])
-        faults = {fault.second: fault for fault in hazard_faults(function, module)}
+        run = Run(AsmFunction("f", 0, []), list(ops))
+        faults = {fault.second: fault for fault in hazard_faults([run], cpu, None)}
+        nops = needed_nops(op_flow([ops], [[]]), cpu)
+        if nops != {op: fault.wait_states for op, fault in faults.items()}:
+            texts = "; ".join(f"{op.text} [{nops.get(op, 0)}]" for op in ops)
+            found.disagreements.append(f"{texts}: the verifier asks for other nops than these")
         for op, count in zip(ops, theirs, strict=True):
             fault = faults.get(op)
             if count == (fault.wait_states if fault else 0):
@@ -167,6 +173,7 @@ def every_form(cpu: str, rng: random.Random) -> list[list[Op]]:
     return runs
 
 
+@cache
 def _families(cpu: str) -> dict[str, list[tuple[str, Form]]]:
     forms, families = Forms(cpu, Opcodes()), defaultdict(list)
     has_wide_dpp = "gfx90a-insts" in subtarget(cpu).features  # Elsewhere only llvm-mc takes it.

@@ -10,6 +10,7 @@ from igl._backend.build import Build, Mend
 from igl._backend.mending import can_mend, mend
 from igl._base.errors import IglError
 from igl._base.files import Source
+from igl._base.words import counted
 from igl._check.code.contract import Contract
 from igl._check.code.fault import CodeFault
 from igl._check.code.statements import AsmStatements
@@ -22,6 +23,7 @@ from igl._sched.run import CheckError
 
 _ROUNDS = 8  # A mend can uncover the next fault of the same instruction.
 _FRAME_PADDING = 256  # Bytes by which alignment may round a frame with spills.
+_MARK = " ; added by igl"
 _SHARED = "the plain compile has this fault too"
 
 
@@ -66,8 +68,8 @@ class Gate:
 
     def faults(self, module: AsmModule) -> Sequence[CodeFault]:
         """Return the faults of the code by itself, and the waits that the contracts ask for."""
-        missing = (fault for own in self.contracts for fault in own.missing_waits(module))
-        return [*_own_faults(module), *{(f.second, f.wait): f for f in missing}.values()]
+        missing = (fault for plain in self.contracts for fault in plain.missing_waits(module))
+        return [*_verify(module), *{(f.second, f.wait): f for f in missing}.values()]
 
     def require_contract(self, build: Build) -> AsmModule:
         """Refuse a build that departs from the plain compile. Return it as it was read."""
@@ -75,7 +77,7 @@ class Gate:
         for breach in (*self.contracts[0].differences(module), *self._short_of_scratch(build)):
             raise RefusedCode(breach)
         for breach, hint in self.statements.breaches(module):
-            raise RefusedCode(breach + f"; {_SHARED}" * self.plain_breaks_asm, hint)
+            raise RefusedCode(f"{breach}; {_SHARED}" if self.plain_breaks_asm else breach, hint)
         return module
 
     def _short_of_scratch(self, build: Build) -> Iterator[str]:
@@ -84,15 +86,14 @@ class Gate:
                 yield f"'{name}' has {size} bytes of scratch, and the plain compile needs {least}"
 
 
-def _own_faults(module: AsmModule) -> Sequence[CodeFault]:
+def _verify(module: AsmModule) -> Sequence[CodeFault]:
     return verify_module(module).faults
 
 
 def mended(
     build: Build,
     module: AsmModule,
-    mark: str = " ; added by igl",
-    find: Callable[[AsmModule], Sequence[CodeFault]] = _own_faults,
+    find: Callable[[AsmModule], Sequence[CodeFault]] = _verify,
 ) -> tuple[Build, AsmModule]:
     """Add the waits and nops that a build lacks. `module` is the build as it was read."""
     if module.distances.numeric and not module.distances.unresolved:
@@ -105,7 +106,7 @@ def mended(
         for fault in faults:
             if not rounds_left or not can_mend(fault):
                 raise RefusedCode(describe(fault), breach=(fault.function, fault.rule))
-        assembly, mends = mend(module, faults, mark)
+        assembly, mends = mend(module, faults, _MARK)
         build = replace(build, assembly=assembly, mends=(*build.mends, *mends))
         before, module = module, read_final(assembly, module.target_id)
         if obstacle := before.distances.obstacle or module.distances.obstacle:
@@ -114,8 +115,14 @@ def mended(
     return build, module
 
 
+def require_faultless(module: AsmModule) -> None:
+    """Refuse code to which igl itself has given its waits and nops, if it lacks any."""
+    for fault in _verify(module):
+        raise RefusedCode(describe(fault), breach=(fault.function, fault.rule))
+
+
 def faults_of(build: Build, cpu: str) -> Sequence[CodeFault]:
-    return verify_module(read_final(build.assembly, cpu)).faults
+    return _verify(read_final(build.assembly, cpu))
 
 
 def describe(fault: CodeFault) -> str:
@@ -151,10 +158,11 @@ def mend_notes(build: Build, plain: Callable[[], Build], cpu: str) -> list[str]:
     for breach, (made, *others) in by_breach.items():
         place = f"between `{made.first}` and" if made.first else "above"
         place = "in place of" if made.replaces else place
-        more = f", and the like in {len(others)} more place{'s' * (len(others) > 1)}"
+        more = f", and the like in {counted(len(others), 'more place')}" if others else ""
+        blamed = f"; {_SHARED}" if breach in shared else ""
         notes.append(
             f"added `{made.added}` to '{made.function}' {place} `{made.second}`"
-            f"{more * bool(others)} (rule {made.rule}){f'; {_SHARED}' * (breach in shared)}"
+            f"{more} (rule {made.rule}){blamed}"
         )
     return notes
 

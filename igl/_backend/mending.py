@@ -1,4 +1,4 @@
-"""Adding the waits and nops that the faults of final code call for."""
+"""Adding to final code the nops that it lacks, and the waits that its faults call for."""
 
 from __future__ import annotations
 
@@ -8,10 +8,16 @@ from collections.abc import Iterator, Sequence
 from igl._backend.build import Mend
 from igl._backend.workarounds import replacement
 from igl._check.code.fault import CodeFault
-from igl._formats.asm.model import AsmModule
+from igl._formats.asm.model import AsmFunction, AsmModule
+from igl._target.hazards import Flow, needed_nops, nop_operands, op_flow
+from igl._target.op import Op
 
-_LONGEST_NOP = 8  # Wait states. Every GPU reads at least three bits of s_nop's operand.
 LABELS = re.compile(r'(?:\s*(?:[\w.$]+|"[^"]*")\s*:)*')
+
+
+def with_nops(module: AsmModule) -> str:
+    """Return the module's text with every wait state that it needs."""
+    return mend(module, [], mark="")[0]
 
 
 def can_mend(fault: CodeFault) -> bool:
@@ -19,33 +25,68 @@ def can_mend(fault: CodeFault) -> bool:
 
 
 def mend(module: AsmModule, faults: Sequence[CodeFault], mark: str) -> tuple[str, list[Mend]]:
-    """Return the module's text with these faults mended. Each must pass `can_mend`."""
-    added: dict[int, list[str]] = {}
-    mends = []
-    lines = list(module.source.lines)
+    """Return the module's text with its nops, and these faults mended. Each must pass `can_mend`.
+
+    A fault that lacks wait states has no say in the nops. It only names their rule.
+    """
+    nops = {
+        op: [f"s_nop {operand}" for operand in nop_operands(count)]
+        for op, count in module_nops(module).items()
+    }
+    added: list[tuple[Op, list[str]]] = []
+    mends, lines = [], list(module.source.lines)
     for fault in faults:
         assert fault.second is not None
-        op, instead, above = fault.second, replacement(fault), list(_instructions(fault))
+        op, instead = fault.second, replacement(fault)
+        above = [f"s_waitcnt {fault.wait}"] if fault.wait else []
+        if fault.wait_states:
+            above += nops.pop(op, [])
+        if fault.rule == "gws" and op.opcode.name == "S_ENDPGM":  # As LLVM, keep the two apart.
+            above.append("s_nop 0")
         if instead:
             lines[op.line] = lines[op.line].replace(op.text, f"{mark}\n\t".join(instead) + mark, 1)
-        else:
-            added.setdefault(module.distances.spans.get(op, op).line, []).extend(above)
-        first, text = fault.first.text if fault.first else "", "; ".join(instead or above)
-        place = first, op.text, bool(instead)
-        mends.append(Mend(fault.function, fault.rule, text, *place, fault.is_precaution))
-    for index, instructions in added.items():
-        labels = match[0] if (match := LABELS.match(lines[index])) else ""
-        new = [f"\t{instruction}{mark}" for instruction in instructions]
-        lines[index] = "\n".join([*[labels] * bool(labels), *new, lines[index][len(labels) :]])
+        added.append((op, above))
+        if text := "; ".join(instead or above):
+            place = fault.first.text if fault.first else "", op.text, bool(instead)
+            mends.append(Mend(fault.function, fault.rule, text, *place, fault.is_precaution))
+    by_line: dict[int, list[str]] = {}
+    for op, instructions in (*added, *nops.items()):
+        for instruction in instructions:
+            line = module.distances.spans.get(op, op).line
+            by_line.setdefault(line, []).append(f"\t{instruction}{mark}")
+    for line, new in by_line.items():
+        labels = match[0] if (match := LABELS.match(lines[line])) else ""
+        lines[line] = "\n".join([*filter(None, [labels]), *new, lines[line][len(labels) :]])
     return "\n".join(lines), mends
 
 
-def _instructions(fault: CodeFault) -> Iterator[str]:
-    if fault.wait:
-        yield f"s_waitcnt {fault.wait}"
-    yield from (f"s_nop {count}" for count in nop_counts(fault.wait_states))
+def module_nops(module: AsmModule) -> dict[Op, int]:
+    """Follow the paths of a whole file, into each function that it calls and back."""
+    flow: Flow = {}
+    for function in module.functions:
+        blocks = function.blocks
+        for op, after in op_flow([b.ops for b in blocks], [b.successors for b in blocks]).items():
+            flow.setdefault(op, after)
+    named = {function.name: function for function in module.functions if function.blocks}
+    calls = {op: named.get(name or "") for f in module.functions for op, name in f.calls.items()}
 
+    def returns(function: AsmFunction, seen: set[AsmFunction]) -> Iterator[Op]:
+        for last in (block.ops[-1] for block in function.blocks if not block.successors):
+            if last.opcode.name != "S_SETPC_B64":
+                continue
+            if not (tail := calls.get(last)):
+                yield last
+            elif tail not in seen:
+                seen.add(tail)
+                yield from returns(tail, seen)
 
-def nop_counts(wait_states: int) -> list[int]:
-    """Return the operand of each s_nop that it takes."""
-    return [min(left, _LONGEST_NOP) - 1 for left in range(wait_states, 0, -_LONGEST_NOP)]
+    for call, callee in calls.items():
+        if callee:
+            for jump in returns(callee, {callee}):
+                flow[jump] = flow[jump] + flow[call]
+            flow[call] = [callee.blocks[0].ops[0]]
+    exits, called = {call for call, callee in calls.items() if not callee}, set(calls.values())
+    for function in module.functions:
+        if not function.descriptor and (function.exported or function not in called):
+            exits.update(returns(function, {function}))
+    return needed_nops(flow, module.cpu, xnack=module.xnack, exits=exits)

@@ -15,7 +15,7 @@ class CodeFault:
         rule: A short, stable name, such as "lgkmcnt" or "store-data".
         message: What the rule asks and what the code has, in a sentence.
         wait: The s_waitcnt that mends it when it stands just above `second`, if one does.
-        wait_states: Likewise, how many more wait states mend it.
+        wait_states: How many it lacks there.
         is_precaution: No source shows the code to be wrong. The gate mends it all the same, and
             `igl verify` shows it as a note.
         counts: What the kernel's metadata must say to mend it.

@@ -36,17 +36,17 @@ def connect(module: AsmModule, calls: CallGraph) -> tuple[list[Run], dict[int, F
         runs.append(Run(function, []))
 
     entries = {}
-    for function, own in starts.items():
+    for function, at in starts.items():
         exits = set(exit_blocks(function))
         is_open = function.exported or function not in calls.called
         has_unknown_caller = is_open and bool(exits) and not function.descriptor
         if is_open or function.descriptor:
-            entries[own[0]] = UNKNOWN_CALLER if has_unknown_caller else NOTHING
-        for block, (start, end) in zip(function.blocks, pairwise(own), strict=True):
+            entries[at[0]] = UNKNOWN_CALLER if has_unknown_caller else NOTHING
+        for block, (start, end) in zip(function.blocks, pairwise(at), strict=True):
             for index, run in enumerate(runs[start:end], start):
                 following = [index + 1]
                 if index + 1 == end:
-                    following = [own[-1]] if block in exits else [own[s] for s in block.successors]
+                    following = [at[-1]] if block in exits else [at[s] for s in block.successors]
                 last = run.ops[-1] if run.ops else None
                 if last and (callee := calls.callee.get(last)):
                     run.successors = [starts[callee][0]]
@@ -54,6 +54,6 @@ def connect(module: AsmModule, calls: CallGraph) -> tuple[list[Run], dict[int, F
                 else:
                     run.successors = following
                     run.leaves_file = last in function.calls
-                    returns = following == [own[-1]] and not run.leaves_file
+                    returns = following == [at[-1]] and not run.leaves_file
                     run.returns_outside = returns and has_unknown_caller
     return runs, entries

@@ -39,15 +39,13 @@ class CodeReport:
 
 
 def verify_module(module: AsmModule) -> CodeReport:
-    """Check a file. Adding every fault's `wait` and `wait_states` mends all that have one."""
     calls = CallGraph(module)
     walk, target = walk_waits(module, calls), subtarget(module.cpu)
     findings = [*walk.findings(), *barrier_findings(walk, target)]
     findings += clobber_faults(module, calls)
     reached = {op for f in module.functions for block in reached_blocks(f) for op in block.ops}
-    exits = {run.ops[-1] for run in walk.runs if run.leaves_file or run.returns_outside}
+    findings += hazard_faults(walk.runs, module.cpu, module.xnack)
     for function in module.functions:
-        findings += hazard_faults(function, module, exits)
         findings += errata_findings(function, target)
         if function.descriptor or function.exported or function not in calls.called:
             findings += shift_faults(calls.closure(function), target)

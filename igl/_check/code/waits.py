@@ -99,7 +99,7 @@ class CounterScan:
             self._wait(op.wait)
             return
         if gws := self._in_flight("lgkmcnt", Effect.GWS):
-            self._await_gws(gws, op)
+            self._fault("gws", "this follows a GWS access at once", gws.op, op, Wait(lgkmcnt=0))
         raised = counters_of(op, self._flat_reaches_lds)
         early: dict[str, tuple[Flight, str]] = {}
         for name, counter in self._counters.items():
@@ -128,10 +128,10 @@ class CounterScan:
         self._await_writeback(op)
 
     def _barrier(self, op: Op) -> None:
-        busy = {name: own for name, own in self.flights().items() if own}
+        busy = {name: flights for name, flights in self.flights().items() if flights}
         if self._barriers_drain and busy:
             message = "this GPU cannot back off a barrier, and an access is in flight at this one"
-            first = next(flight.op for own in busy.values() for flight in own.values())
+            first = next(flight.op for flights in busy.values() for flight in flights.values())
             self._fault("barrier-drain", message, first, op, Wait(**dict.fromkeys(busy, 0)))
         self._await_writeback(op)
         self.barriers[op] = self.flights()
@@ -149,7 +149,7 @@ class CounterScan:
 
     def _issue(self, op: Op, raised: dict[str, bool]) -> None:
         by_counter = {name: effects_of(op, name) for name in raised}
-        effects = self.effects[op] = {effect for own in by_counter.values() for effect in own}
+        effects = self.effects[op] = set[Effect]().union(*by_counter.values())
         if not effects.isdisjoint((Effect.STORE, Effect.ATOMIC, Effect.LDS_WRITE)):
             self._await_writeback(op)
         if not effects.isdisjoint((Effect.STORE, Effect.ATOMIC)):
@@ -175,13 +175,6 @@ class CounterScan:
             self._fault("gws", message, earlier.op, op, Wait(lgkmcnt=0))
         read = (r for name in ("data0", "data1", "addr") for r in op.registers.get(name, ()))
         self._counters["expcnt"].issue(op, (*read, *PAIRS["exec"]), False)
-
-    def _await_gws(self, gws: Flight, op: Op) -> None:
-        """LLVM also keeps that wait from standing just above s_endpgm."""
-        message, wait = "this follows a GWS access at once", Wait(lgkmcnt=0)
-        fault = wait_fault("gws", message, self._function, gws.op, op, wait)
-        self.findings.append(replace(fault, wait_states=int(op.opcode.name == "S_ENDPGM")))
-        self._wait(wait)
 
     def _await_writeback(self, op: Op) -> None:
         if writeback := self._in_flight("vmcnt", Effect.WRITEBACK):

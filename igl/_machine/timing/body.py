@@ -26,6 +26,7 @@ from igl._machine.timing.sched_class import (
     passes,
     sched_classes,
 )
+from igl._target.hazard_class import accumulator
 from igl._target.op import Op, Register, Registers
 from igl._target.subtarget import Subtarget
 
@@ -81,13 +82,6 @@ def assemble(
         np.maximum(links["wait_states"] + 1, links["delay"]),
     )
     return Body(classes, reach, link_start, links, op_start)
-
-
-def accumulator(op: Op) -> Registers:
-    """Return an MFMA's operand C. Any other Op has none."""
-    if "mfma" not in op.opcode.flags:
-        return ()
-    return op.registers.get("vdst" if op.opcode.name.startswith("V_SMFMAC") else "src2", ())
 
 
 def written(op: Op) -> list[Register]:

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from igl._backend.build import TIMEOUT, Build
-from igl._backend.gate import RefusedCode, mended, read_final
+from igl._backend.gate import RefusedCode, read_final, require_faultless
 from igl._backend.llc.objects import assemble
+from igl._backend.mending import with_nops
 from igl._base.toolchain import find_toolchain
 from igl._check.code.contract import Contract
 from igl._check.rewrite import difference
@@ -42,13 +43,14 @@ def apply_rewrites(
         if used := resources.get(function.name):
             counts = {"vgprs": max(vgprs, used.vgprs), "agprs": max(agprs, used.agprs)}
             resources[function.name] = replace(used, **counts)
-    # The nops of a prologue or an epilogue are placed here, and mend nobody's fault.
-    made, new = mended(Build(text, resources), read_final(text, module.target_id), mark="")
+    text = with_nops(read_final(text, module.target_id))  # Of the prologues, epilogues and seams.
+    new = read_final(text, module.target_id)
+    require_faultless(new)
     exits = {first_line(shape): [exit_label(shape)] for shape in loops}
     for problem in filter(
         None, (*Contract.of(module).differences(new), difference(module, new, exits))
     ):
         raise RefusedCode(f"a rewritten loop is not proved to do what its input does: {problem}")
     if any(_most_bytes(function) > _BRANCH_REACH for function in new.functions):
-        assemble(made.assembly, module.cpu, find_toolchain(), TIMEOUT)
-    return replace(build, assembly=made.assembly, resources=resources), new
+        assemble(text, module.cpu, find_toolchain(), TIMEOUT)
+    return replace(build, assembly=text, resources=resources), new

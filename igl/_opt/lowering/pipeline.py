@@ -10,15 +10,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from igl._backend.mending import nop_counts
-from igl._check.code.hazards import hazard_faults
-from igl._formats.asm.model import AsmBlock, AsmFunction, AsmModule
+from igl._formats.asm.model import AsmModule
 from igl._formats.asm.respell import respell
 from igl._opt.form.shape import PADDING, Jump, Node
 from igl._opt.lowering.allocation import shifted
 from igl._opt.lowering.graph import LoopGraph, ModuloOrder
 from igl._opt.lowering.waits import place_waits
 from igl._opt.lowering.webs import Web
+from igl._target.hazards import needed_nops, nop_operands, op_flow
 from igl._target.op import Op, Wait, make_op
 from igl._target.opcodes import Opcode, Opcodes
 
@@ -74,13 +73,9 @@ def build_pipeline(graph: LoopGraph, order: ModuloOrder, shifts: Mapping[Web, in
 
 
 def with_nops(pipeline: Pipeline, module: AsmModule) -> Pipeline:
-    """Give the kernel the wait states that its steady state needs. The gate sees to the rest."""
-    function = AsmFunction("", 0, [AsmBlock("", pipeline.ops, [0])])
-    nops = {
-        fault.second: nop_ops(fault.wait_states)
-        for fault in hazard_faults(function, module)
-        if fault.second
-    }
+    """Give the kernel the wait states that its steady state needs. The rest come with the text."""
+    needed = needed_nops(op_flow([pipeline.ops], [[0]]), module.cpu, xnack=module.xnack)
+    nops = {op: nop_ops(count) for op, count in needed.items()}
     return replace(pipeline, kernel=_spliced(pipeline.kernel, nops))
 
 
@@ -110,7 +105,7 @@ def wait_op(wait: Wait) -> Op:
 
 
 def nop_ops(wait_states: int) -> list[Op]:
-    return [_scalar_op("S_NOP", str(count), count) for count in nop_counts(wait_states)]
+    return [_scalar_op("S_NOP", str(count), count) for count in nop_operands(wait_states)]
 
 
 def priority_op(level: int) -> Op:

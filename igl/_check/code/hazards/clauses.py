@@ -13,27 +13,26 @@ from igl._target.op import Op, Register
 class Clause:
     """The clause that is open. A branch ends it, so only the order of the text matters."""
 
-    def __init__(self, function: str) -> None:
-        self._function = function
+    def __init__(self) -> None:
         self._unit: str | None = None
         self._writers: dict[Register, Op] = {}
         self._readers: dict[Register, Op] = {}
 
-    def add(self, op: Op, *, after_nop: bool) -> CodeFault | None:
+    def add(self, op: Op, function: str, *, after_nop: bool) -> CodeFault | None:
         """Take the next instruction. If it may not join, report that and start a new clause."""
         flags = op.opcode.flags
         unit = "smem" if "smrd" in flags else "vmem" if flags & VMEM_FLAGS else None
         joins, self._unit = unit == self._unit and not after_nop, unit
         if unit is None:
             return None
-        fault = self._conflict(op) if joins and self._writers else None
+        fault = self._conflict(op, function) if joins and self._writers else None
         if fault or not joins:
             self._writers, self._readers = {}, {}
         self._writers.update(dict.fromkeys(op.defs, op))
         self._readers.update(dict.fromkeys(op.uses, op))
         return fault
 
-    def _conflict(self, op: Op) -> CodeFault | None:
+    def _conflict(self, op: Op, function: str) -> CodeFault | None:
         first = next(reversed(self._writers.values()))
         inputs = self._readers.keys() | op.uses
         if "store" in op.opcode.flags:
@@ -47,4 +46,4 @@ class Clause:
             f"{mnemonic(op)} joins a clause {problem}; XNACK may replay a clause, so it needs "
             "1 wait state to end this one"
         )
-        return CodeFault("xnack-clause", message, self._function, first, op, wait_states=1)
+        return CodeFault("xnack-clause", message, function, first, op, wait_states=1)

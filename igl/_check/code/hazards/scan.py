@@ -1,82 +1,78 @@
-"""The walk over a function that holds each instruction against those just before it."""
+"""The walk over a file that holds each instruction against those just before it."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator, Sequence
 
 from igl._base.words import counted
 from igl._check.code.fault import CodeFault
 from igl._check.code.hazards.clauses import Clause
-from igl._check.code.hazards.flow import Stretch, recent_ops, stretches, wait_states_of
 from igl._check.code.hazards.pairs import Issued, Profile, longest_count, worst_shortfall
-from igl._formats.asm.model import AsmFunction, AsmModule
+from igl._check.code.runs import Run
+from igl._formats.asm.flow import reverse
 from igl._target.op import Op
 
 
-def hazard_faults(
-    function: AsmFunction, module: AsmModule, exits: Container[Op] = ()
-) -> Iterator[CodeFault]:
+def hazard_faults(runs: Sequence[Run], cpu: str, xnack: bool | None) -> Iterator[CodeFault]:
     """Yield at most one fault for each instruction that comes too early.
 
-    That includes the first instructions of a callee, where `function` is the cause. A fault counts
-    on the earlier ones being mended, so that one missing s_nop is reported once. Adding every
-    fault's `wait_states` just above its `second` mends them all. `exits` go to unknown code.
+    A fault counts on the earlier ones being mended, so that one missing s_nop is reported once.
     """
-    own, called = stretches(function, module)
-    scan = _Scan(function.name, module, exits)
-    for stretch in own:
-        yield from scan.faults(stretch)
-    if called:
-        ops = {op for stretch in own for op in stretch.ops}
-        for stretch in called:
-            yield from scan.faults(stretch, caller=ops)
+    predecessors = reverse([run.successors for run in runs])
+    mended: dict[Op, int] = {}
 
+    def recent_ops(index: int) -> list[Issued]:
+        """Return what can have issued shortly before a run, each as late as it can."""
+        nearest: dict[Op, int] = {}
+        reached: dict[int, int] = {}
+        work = [(predecessor, 0) for predecessor in predecessors[index]]
+        while work:
+            earlier, distance = work.pop()
+            if distance >= reached.get(earlier, longest_count(cpu)):
+                continue
+            reached[earlier] = distance
+            for op in reversed(runs[earlier].ops):
+                nearest[op] = distance
+                distance += wait_states_of(op) + mended.get(op, 0)
+                if distance >= longest_count(cpu):
+                    break
+            work += [(predecessor, distance) for predecessor in predecessors[earlier]]
+        return [Issued(Profile(op, cpu), -distance) for op, distance in nearest.items()]
 
-class _Scan:
-    def __init__(self, name: str, module: AsmModule, exits: Container[Op]) -> None:
-        self._name = name
-        self._exits = exits
-        self._cpu = module.cpu
-        self._clause = None if module.xnack is False else Clause(name)
-        self._padding: dict[Op, int] = {}
-
-    def faults(self, stretch: Stretch, caller: set[Op] | None = None) -> Iterator[CodeFault]:
-        """Yield a stretch's faults. In a callee, yield only those that begin in the `caller`."""
-        earlier = recent_ops(stretch, longest_count(self._cpu), self._padding)
-        recent = [
-            Issued(Profile(op, self._cpu), -distance)
-            for op, distance in earlier.items()
-            if caller is None or op in caller
-        ]
-        now = 0
-        for op in stretch.ops:
+    clause = Clause()
+    for index, run in enumerate(runs):
+        recent, now, name = recent_ops(index), 0, run.function.name
+        for op in run.ops:
+            now += mended.get(op, 0)  # Functions may share blocks.
             recent = [issued for issued in recent if now - issued.end < issued.profile.reach]
-            if caller and not recent:
-                return
-            profile = Profile(op, self._cpu)
+            profile = Profile(op, cpu)
             shortfall = worst_shortfall(recent, profile, now)
-            fault = shortfall.fault(self._name) if shortfall else None
-            if self._clause and not caller:
-                fault = self._clause.add(op, after_nop=bool(fault)) or fault
-            if op in self._exits and not fault:
-                fault = self._unfinished_mfma(recent, op, now)
+            fault = shortfall.fault(name) if shortfall else None
+            if xnack is not False:
+                fault = clause.add(op, name, after_nop=bool(fault) or op in mended) or fault
+            if op is run.ops[-1] and (run.leaves_file or run.returns_outside):
+                fault = fault or _unfinished_mfma(recent, op, name, now)
             if fault:
                 yield fault
-                self._padding[op] = fault.wait_states
+                mended[op] = mended.get(op, 0) + fault.wait_states
                 now += fault.wait_states
             now += wait_states_of(op)
-            if not caller:
-                recent.append(Issued(profile, now))
+            recent.append(Issued(profile, now))
 
-    def _unfinished_mfma(self, recent: list[Issued], jump: Op, now: int) -> CodeFault | None:
-        """Unknown code may use a result with its first instruction."""
-        mfmas = (issued for issued in recent if "mfma" in issued.profile.op.opcode.flags)
-        last = max(mfmas, key=lambda issued: issued.end + issued.profile.reach, default=None)
-        if not last or (short := last.end + last.profile.reach - now - 1) <= 0:
-            return None
-        message = (
-            f"unknown code may use this MFMA's result; it needs {counted(short, 'more wait state')}"
-        )
-        return CodeFault(
-            "mfma-exit", message, self._name, last.profile.op, jump, None, short, is_precaution=True
-        )
+
+def wait_states_of(op: Op) -> int:
+    """Return the wait states that an instruction puts between its neighbours."""
+    return (op.immediates.get("simm16", 0) & 15) + 1 if op.opcode.name == "S_NOP" else 1
+
+
+def _unfinished_mfma(recent: list[Issued], jump: Op, function: str, now: int) -> CodeFault | None:
+    """Unknown code may use a result with its first instruction."""
+    mfmas = (issued for issued in recent if "mfma" in issued.profile.op.opcode.flags)
+    last = max(mfmas, key=lambda issued: issued.end + issued.profile.reach, default=None)
+    if not last or (short := last.end + last.profile.reach - now - 1) <= 0:
+        return None
+    needs = counted(short, "more wait state")
+    message = f"unknown code may use this MFMA's result; it needs {needs}"
+    return CodeFault(
+        "mfma-exit", message, function, last.profile.op, jump, None, short, is_precaution=True
+    )

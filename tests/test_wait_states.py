@@ -98,3 +98,11 @@ def test_random_code_gets_just_the_nops_that_the_verifier_asks_for(cpu):
 def test_a_real_kernel_gets_back_just_the_nops_that_the_verifier_asks_for(cpu):
     assembly = llc(cpu, retargeted(corpus.kernel("triton_gemm_f16").read_text(), cpu))
     assert padded(re.sub(r"\ts_nop \d+\n", "", assembly), cpu)
+
+
+def test_a_function_that_is_reached_by_a_tail_call_returns_to_unknown_code():
+    mfma = "v_mfma_f32_4x4x1f32 a[0:3], v0, v1, 0"
+    caller = [".globl f", "f:", "s_waitcnt 0", ADDRESS.format("g"), "s_setpc_b64 s[40:41]"]
+    callee = [".type g,@function", "g:", "ds_read_b32 v2, v0", mfma, "s_setpc_b64 s[30:31]"]
+    faults = verify_module(read_final("\n".join(caller + callee), "gfx942")).faults
+    assert [fault.rule for fault in faults] == ["lgkmcnt", "mfma-exit"]

@@ -35,13 +35,19 @@ def connect(module: AsmModule, calls: CallGraph) -> tuple[list[Run], dict[int, F
         starts[function].append(len(runs))
         runs.append(Run(function, []))
 
-    entries = {}
+    entries: dict[int, Flights] = {}
+    leaving: list[AsmFunction] = []  # The functions that return to a caller in another file.
+    for function, at in starts.items():
+        if function.descriptor:
+            entries[at[0]] = NOTHING
+        elif function.exported or function not in calls.called:
+            entries[at[0]] = UNKNOWN_CALLER if any(exit_blocks(function)) else NOTHING
+            leaving.append(function)
+    for function in leaving:
+        tails = {calls.callee.get(block.ops[-1]) for block in exit_blocks(function)}
+        leaving += [tail for tail in tails if tail and tail not in leaving]
     for function, at in starts.items():
         exits = set(exit_blocks(function))
-        is_open = function.exported or function not in calls.called
-        has_unknown_caller = is_open and bool(exits) and not function.descriptor
-        if is_open or function.descriptor:
-            entries[at[0]] = UNKNOWN_CALLER if has_unknown_caller else NOTHING
         for block, (start, end) in zip(function.blocks, pairwise(at), strict=True):
             for index, run in enumerate(runs[start:end], start):
                 following = [index + 1]
@@ -55,5 +61,5 @@ def connect(module: AsmModule, calls: CallGraph) -> tuple[list[Run], dict[int, F
                     run.successors = following
                     run.leaves_file = last in function.calls
                     returns = following == [at[-1]] and not run.leaves_file
-                    run.returns_outside = returns and has_unknown_caller
+                    run.returns_outside = returns and function in leaving
     return runs, entries

@@ -83,6 +83,7 @@ _MODIFIERS = {
 _SPECIAL = {1: ("m0", "vcc_hi", "exec_lo", "src_scc", "ttmp3"), 2: ("vcc", "exec", "ttmp[2:3]")}
 # llvm-mc takes these modifiers, and drops some or all of their bits.
 _NOT_ENCODED = (("V_PK_FMAC_F16_e64", "op_sel"), ("BUFFER_INV", "cpol"), ("BUFFER_WBL2", "cpol"))
+_MACHINES = {0x30: "gfx908", 0x3F: "gfx90a", 0x4C: "gfx942", 0x4F: "gfx950"}  # In ELF's e_flags.
 _LISTED = re.compile(r"^\t(\S.*?) *// [0-9A-F]+:((?: [0-9A-F]{8})+)", re.M)
 
 
@@ -274,9 +275,9 @@ class Collection:
         self.counts = Counter[str]()
 
     def add_object(self, data: bytes) -> None:
-        cpu = re.search(b"|".join(cpu.encode() for cpu in CPUS), data)
-        assert cpu, "the object names no GPU"
-        decoder = Decoder(cpu[0].decode())
+        if data[48] not in _MACHINES:
+            raise IglError("it is for another GPU")
+        decoder = Decoder(_MACHINES[data[48]])
         for text, encoded in self._disassemble(data):
             self.counts["instructions"] += 1
             if (decoder.cpu, encoded) not in self._seen and not text.startswith("."):

@@ -128,31 +128,14 @@ def is_vector(register: Register) -> bool:
     return register[0] in "va" and register[1].isdigit()
 
 
-_PACKS_BYTES = (
-    *("V_ASHR_PK_", "V_CVT_SR_", "V_CVT_PK_FP8", "V_CVT_PK_BF8", "V_CVT_SCALEF32_SR_"),
-    *("V_CVT_SCALEF32_PK_FP", "V_CVT_SCALEF32_PK_BF8"),
-)
-# LLVM's zeroesHigh16BitsOfDest lacks these, though they have no op_sel.
-_KEEPS_HALF = (
-    *("V_MADAK_F16", "V_MADMK_F16", "V_CVT_I16_F16", "V_CVT_U16_F16", "V_CVT_NORM_"),
-    "V_SAT_PK_U8_I16",
-)
-
-
 def keeps_old_bits(op: Op) -> bool:
     """Say whether part of its first result stays as it was, though no tied operand says so.
 
     Some 16-bit instructions leave the other half alone. LLVM takes that half as undefined, so
     it is not among the `uses`, but other code may rely on it.
     """
-    name, is_unpacked = op.opcode.name, "op_sel" in op.immediates and "vop3p" not in op.opcode.flags
-    keeps_half = is_unpacked and "16" in name and "PK" not in name and "PACK" not in name
-    keeps_half |= "D16" in name and "load" in op.opcode.flags
-    return (
-        keeps_half
-        or name.startswith(_PACKS_BYTES + _KEEPS_HALF)
-        or _keeps_part_of_destination(op.opcode, op.immediates)
-    )
+    opcode = op.opcode
+    return "keeps_old_bits" in opcode.flags or _keeps_part_of_destination(opcode, op.immediates)
 
 
 def _expand(names: list[str]) -> Registers:
@@ -162,7 +145,7 @@ def _expand(names: list[str]) -> Registers:
 
 def _keeps_part_of_destination(opcode: Opcode, immediates: Mapping[str, int]) -> bool:
     """Cover the cases in which LLVM's opcode has no tied operand to say so."""
-    if opcode.name.startswith(("S_CMOV", "V_PK_FMAC", "V_CVT_PKACCUM")):
+    if "reads_destination" in opcode.flags:
         return True
     if "dst_sel" in immediates:
         return immediates["dst_sel"] != DWORD and immediates["dst_unused"] == UNUSED_PRESERVE

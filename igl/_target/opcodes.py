@@ -10,12 +10,49 @@ from igl._base.errors import IglError
 from igl._target.subtarget import CPUS, STAND_IN
 from igl._target.tables import Table
 
-FLAGS = (
+# What LLVM's description of an opcode says.
+_LLVM_FLAGS = (
     *("atomic", "atomic_ret", "boundary", "call", "debug", "dgemm", "dot", "dpp", "ds", "flat"),
     *("flat_global", "flat_scratch", "fp_exception", "gfx940_xdl", "gws", "high_latency"),
-    *("lds_dma", "lgkm_cnt", "load", "mai", "meta", "mfma", "mtbuf", "mubuf", "no_fallthrough"),
-    *("packed", "salu", "sdwa", "side_effects", "smrd", "sopk", "sopp", "store", "terminator"),
-    *("trans", "transient", "unknown", "valu", "vm_cnt", "vop3", "vop3p", "vopc", "wmma"),
+    *("lgkm_cnt", "load", "mai", "meta", "mtbuf", "mubuf", "no_fallthrough", "packed", "return"),
+    *("salu", "sdwa", "side_effects", "smrd", "sopk", "sopp", "store", "terminator", "trans"),
+    *("transient", "valu", "vm_cnt", "vop3", "vop3p", "vopc", "wmma"),
+)
+FLAGS = (
+    *_LLVM_FLAGS,
+    "branch",  # To a label, with or without a condition.
+    "computed_jump",  # To an address in registers.
+    "copy",  # Its result is src0, in the active lanes.
+    "crosses_lanes",  # What a lane gets depends on other lanes, or on its own number.
+    "d16",  # An access to halves of registers.
+    "ends_wave",
+    "flat_generic",  # Each lane's address says which memory it means.
+    "float",  # An operand or its result is a float.
+    "formatted",  # A buffer's format decides how much is accessed.
+    "from_lds",  # The LDS DMA that reads the LDS, and writes memory.
+    "gds",  # It works on the GDS, whatever its operands say.
+    "idxen",  # Its one address register is an index, not an offset.
+    "indexed",  # It picks registers by M0, or sets how later instructions do.
+    "inline_asm",
+    "invalidates",  # It empties a vector cache.
+    "keeps_old_bits",  # See `op.keeps_old_bits`, which also looks at the operands.
+    "lds_dma",
+    "mfma",
+    "mixed_formats",  # An MFMA whose cbsz and blgp name the formats of its inputs.
+    "packed_f32",  # Two f32 additions, multiplications or FMAs.
+    "padding",  # It changes only when things happen: a nop, a wait or a priority.
+    "paired",  # An LDS access at offset0 and at offset1,
+    "stride64",  # which count in 64 elements.
+    "picks_lanes",  # It may read or write lanes that are not active.
+    "place_dependent",  # It uses the PC other than by a test and a label, or acts on what follows.
+    "reads_destination",  # Though no tied operand says so.
+    "runs_other_code",  # A call, a computed jump or a trap, after which any register may be read.
+    "scaled",  # An MFMA with a load of its scales in front.
+    "setreg",
+    "shift64",
+    "sparse",  # An MFMA that adds to its destination, and has an index in place of src2.
+    "takes_mask",  # A vector instruction that reads a bit for each lane from VCC or src2.
+    "unknown",
 )
 
 # Opcodes of later LLVMs that Triton's MIR has, each with one that LLVM describes alike: it emits
@@ -49,11 +86,13 @@ class Addressing:
 
 @dataclass(frozen=True, eq=False)
 class Opcode:
-    """One opcode. Its `flags` are among `FLAGS`: the table's, `mfma` and `lds_dma`.
+    """One opcode. Its `flags` are among `FLAGS`.
 
     An opcode that the table lacks has the flag `unknown`, and the most cautious other flags.
     `operand_names` has LLVM's name for each explicit operand, or "" if there is none. `tied` maps
-    the name of a use to that of the def which must be the same register.
+    the name of a use to that of the def which must be the same register. `access_bytes` is the most
+    that a lane accesses at one address. `taken_if` has what a conditional branch tests, which is
+    "scc", "vcc" or "exec", and whether it is taken if that is not zero.
     """
 
     name: str
@@ -66,6 +105,8 @@ class Opcode:
     timing: Mapping[str, Timing]
     operand_names: tuple[str, ...] = ()
     tied: Mapping[str, str] = field(default_factory=dict)
+    access_bytes: int = 0
+    taken_if: tuple[str, bool] | None = None
 
     def with_tied(self, operands: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
         """Add the other of each tied pair of which only one is among the operands."""
@@ -105,16 +146,7 @@ def _unknown(name: str) -> Opcode:
 
 
 def _parse(name: str, row: Mapping[str, str]) -> Opcode:
-    flags = set(_items(row["flags"]))
-    # The AGPR moves are the only matrix-unit opcodes that multiply nothing.
-    if flags & {"mai", "wmma"} and name not in (
-        "V_ACCVGPR_READ_B32_e64",
-        "V_ACCVGPR_WRITE_B32_e64",
-    ):
-        flags.add("mfma")
-    # LLVM gives LDS DMA no flag: it is the one vector memory access that also counts as VALU.
-    if flags >= {"valu", "vm_cnt", "load", "store"}:
-        flags.add("lds_dma")
+    tested, _, value = row["taken_if"].partition("=")
     operands = [operand.partition("=") for operand in row["names"].split(",")]
     names = tuple(name for name, _, _ in operands[: int(row["operands"])])
     tied = {name: names[int(index)] for name, _, index in operands if index}
@@ -122,7 +154,7 @@ def _parse(name: str, row: Mapping[str, str]) -> Opcode:
         tied["vdst_in"] = "vdst"
     return Opcode(
         name,
-        frozenset(flags),
+        frozenset(_items(row["flags"])),
         int(row["operands"]),
         int(row["defs"]),
         tuple(f"${register}" for register in _items(row["implicit_defs"])),
@@ -131,6 +163,8 @@ def _parse(name: str, row: Mapping[str, str]) -> Opcode:
         _ByCpu({cpu: _timing(row[cpu]) if row[cpu] else Timing() for cpu in CPUS}),
         names,
         tied,
+        int(row["access_bytes"]),
+        (tested, value == "1") if tested else None,
     )
 
 

@@ -188,6 +188,8 @@ std::string flags(Bench &B, MachineInstr &MI) {
   Add("terminator", Desc.isTerminator());
   Add("no_fallthrough", Desc.isBarrier());
   Add("call", Desc.isCall());
+  Add("branch", Desc.isBranch() && Desc.TSFlags >> 6 & 1); // SOPP: it names its target.
+  Add("return", Desc.isReturn());
   Add("meta", Desc.isMetaInstruction());
   Add("transient", MI.isTransient());
   Add("debug", MI.isDebugOrPseudoInstr());

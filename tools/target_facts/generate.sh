@@ -15,6 +15,7 @@ mkdir -p "$out"
 for table in opcodes registers classes subregisters; do
     "$out/dump" $table $cpus > "$out/$table.tsv"
 done
+"${PYTHON:-python3}" tools/target_facts/properties.py "$out/opcodes.tsv"
 "${PYTHON:-python3}" tools/target_facts/syntax.py "$out" "$("$config" --bindir)/llvm-mc" $cpus
 for table in "$out"/*.tsv; do
     { head -n 1 "$table"; tail -n +2 "$table" | LC_ALL=C sort; } > "$data/${table##*/}"

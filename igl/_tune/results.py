@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from igl._backend.gate import read_final
 from igl._dag.order import Order
 from igl._igrouplp.strategy.fingerprints import Fingerprints
@@ -58,14 +56,17 @@ def result_of(choice: Choice, *, with_mir: bool = False) -> Result:
         lost=len(tuning.lost),
         moves=tuning.moves,
     )
-    warnings = list(choice.warnings())
-    result = Result(summary.verdict(), warnings=warnings, summary=summary, loops=code.rewrites)
-    if not tuning.source or not with_mir:
-        return result
-    ordered = choice.order if code.unrefined.is_default else code.unrefined
-    orders = function_orders(tuning.source.workspace, ordered.order)
-    return replace(
-        result, orders=orders, base="compiler" if code.unrefined.is_default else "orders"
+    is_reordered, orders = not code.unrefined.is_default, []
+    if tuning.source and with_mir:
+        ordered = code.unrefined if is_reordered else choice.order
+        orders = function_orders(tuning.source.workspace, ordered.order)
+    return Result(
+        summary.verdict(),
+        warnings=list(choice.warnings()),
+        summary=summary,
+        orders=orders,
+        base="orders" if is_reordered else "compiler",
+        loops=code.rewrites,
     )
 
 

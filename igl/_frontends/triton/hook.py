@@ -100,13 +100,13 @@ class Hook:
         self._by_identity: dict[str, TritonKernel] = {}
         self._digest = hashlib.sha256(key.encode()).hexdigest()
         self._saved = (knobs.runtime.add_stages_inspection_hook, knobs.compilation.listener)
-        self._other_hook, self._other_listener = self._saved
-        if isinstance(outer := self._other_hook, Hook):
-            self._other_hook = outer._other_hook
-            if self._other_listener == outer._listen:
-                self._other_listener = outer._other_listener
+        self.other_hook, self.other_listener = self._saved
+        if isinstance(outer := self.other_hook, Hook):
+            self.other_hook = outer.other_hook
+            if self.other_listener == outer.listen:
+                self.other_listener = outer.other_listener
         knobs.runtime.add_stages_inspection_hook = self
-        knobs.compilation.listener = self._listen
+        knobs.compilation.listener = self.listen
         self._patches = ExitStack()
         self._trials = self._patches.enter_context(watch_autotuner(forget=defers))
         # A result's trial comes before any launch, even an autotuner's.
@@ -122,7 +122,7 @@ class Hook:
     def remove(self) -> bool:
         """Put back what was there. Return False if another hook has taken this one's place."""
         self._patches.close()
-        if self._knobs.compilation.listener == self._listen:
+        if self._knobs.compilation.listener == self.listen:
             self._knobs.compilation.listener = self._saved[1]
         if self._knobs.runtime.add_stages_inspection_hook is not self:
             return False
@@ -137,13 +137,13 @@ class Hook:
     def __call__(self, *arguments: Any) -> tuple[str, str] | None:
         """With no arguments, Triton asks what to add to the keys of its disk and JIT caches."""
         if not arguments:
-            key, digest = self._other_hook() if self._other_hook else ("", "")
+            key, digest = self.other_hook() if self.other_hook else ("", "")
             return key + self._key(), f"{digest}{self._digest}"
         _, stages, options, *_ = arguments
         if "amdgcn" in stages:
             stages["amdgcn"] = partial(self._make_assembly, dict(stages), options)
-        if self._other_hook:
-            self._other_hook(*arguments)
+        if self.other_hook:
+            self.other_hook(*arguments)
         return None
 
     def _make_assembly(self, stages: dict[str, Any], options: Any, ir: str, metadata: Json) -> str:
@@ -191,12 +191,12 @@ class Hook:
             self._by_identity[metadata["igl"]["identity"]] = report
         self._tell(report, metadata.get("shared", 0), assembly, earlier)
 
-    def _listen(self, *, metadata: Json, cache_hit: bool, **rest: Any) -> None:
+    def listen(self, *, metadata: Json, cache_hit: bool, **rest: Any) -> None:
         if cache_hit and "igl" in metadata:
             assembly = ""
             for name, path in rest["metadata_group"].items():
                 with suppress(OSError):
                     assembly += Path(path).read_text("utf-8") if name.endswith(".amdgcn") else ""
             self._announce_in_time(metadata, assembly, cached=True)
-        if self._other_listener:
-            self._other_listener(metadata=metadata, cache_hit=cache_hit, **rest)
+        if self.other_listener:
+            self.other_listener(metadata=metadata, cache_hit=cache_hit, **rest)

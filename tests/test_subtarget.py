@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import igl
-from igl._dag.asm import padding
+from igl._target.hazards import LONGEST_HAZARD
 from igl._target.opcodes import FLAGS, Opcodes
 from igl._target.subtarget import CPUS, read_subtarget, subtarget
 
@@ -63,12 +63,8 @@ def test_every_figure_names_its_source(cpu):
 
 
 @pytest.mark.parametrize("cpu", CPUS)
-def test_the_bounds_for_inline_asm_cover_every_rule(cpu):
-    for rule in subtarget(cpu).wait_state_rules:
-        by_passes = {} if isinstance(rule.count, int) else rule.count
-        assert rule.wait_states(0) <= padding._LONGEST
-        if not any("dgemm" in kind or "f64" in kind for kind in rule.first.kinds):
-            assert all(count <= passes + padding._AFTER_MFMA for passes, count in by_passes.items())
+def test_no_rule_outlasts_the_longest_hazard(cpu):
+    assert max(rule.wait_states(0) for rule in subtarget(cpu).wait_state_rules) <= LONGEST_HAZARD
 
 
 def test_a_misspelt_feature_is_refused(tmp_path):

@@ -15,9 +15,10 @@ from igl._dag.edges import BARRIER, DATA
 from igl._dag.graph import GROUP_HINTS, Dag, group_by
 from igl._formats.mir.effects import properties
 from igl._formats.mir.model import Function, Instruction
-from igl._machine.timing.body import Body, Link, assemble, read_link
+from igl._machine.timing.body import Body, Classes, Link, assemble, read_link
 from igl._machine.timing.emission import Emitter
 from igl._machine.timing.sched_class import LDS, META, MFMA, SchedClass, sched_classes
+from igl._target.hazard_class import hazard_class
 from igl._target.subtarget import Subtarget
 
 
@@ -54,7 +55,7 @@ class SchedGraphBuilder:
         self._target = target.without_queues_or_gaps()
         self._in_step = self._target.with_global_latency(target.scheduling_latency)
         self._emitter = Emitter(function, target)
-        self._classes: dict[SchedClass, int] = {}
+        self._classes: dict[Classes, int] = {}
         self._known: dict[object, tuple[SchedNode, list[int]]] = {}
 
     def build(self, dag: Dag) -> SchedGraph:
@@ -63,7 +64,7 @@ class SchedGraphBuilder:
         edges = concatenate(dag.edges(), dag.hint_edges())
         numbers = np.array([number for _, own in described for number in own], np.int64)
         op_start = np.cumsum([0, *(len(own) for _, own in described)], dtype=np.int64)
-        classes = records(SchedClass, list(self._classes))[numbers]
+        classes = records(SchedClass, [known.sched for known in self._classes])[numbers]
         last = op_start[1:] - 1
 
         data = np.flatnonzero(edges["kind"] == DATA)
@@ -90,7 +91,8 @@ class SchedGraphBuilder:
     def _describe(self, node: Instruction) -> tuple[SchedNode, list[int]]:
         key = self._emitter.key(node)
         if key not in self._known:
-            own = sched_classes(self._emitter.emit([node]), self._in_step)
+            code = self._emitter.emit([node])
+            own = sched_classes(code, self._in_step)
             flags = properties(node)
             summary = SchedNode(
                 sum(op.kind != META for op in own),
@@ -100,7 +102,9 @@ class SchedGraphBuilder:
                 else own[-1].latency,
                 node.opcode.name in GROUP_HINTS,
             )
-            numbers = [self._classes.setdefault(op, len(self._classes)) for op in own]
+            hazards = (hazard_class(emitted.op, self._target.name) for emitted in code)
+            both = map(Classes, own, hazards)
+            numbers = [self._classes.setdefault(op, len(self._classes)) for op in both]
             self._known[key] = summary, numbers
         return self._known[key]
 
@@ -111,8 +115,8 @@ class SchedGraphBuilder:
         pairs, which = np.unique(sources * len(classes) + readers, return_inverse=True)
         links = [
             Link(0)
-            if source.kind == reader.kind == MFMA
-            else read_link(0, source, reader, self._target)
+            if source.sched.kind == reader.sched.kind == MFMA
+            else read_link(0, source, reader, self._target.name)
             for source, reader in (
                 (classes[n // len(classes)], classes[n % len(classes)]) for n in pairs.tolist()
             )

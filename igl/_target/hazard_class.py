@@ -34,24 +34,30 @@ class HazardClass(NamedTuple):
 
 
 def hazard_class(op: Op, cpu: str) -> HazardClass:
-    plain, operand = _of_opcode(op.opcode, cpu), op.immediates.get
-    if "F8F6F4" in op.opcode.name and min(operand("cbsz", 0), operand("blgp", 0)) >= _FP6:
-        return plain._replace(passes=plain.passes // 2)
+    plain, operand = _kinds(op.opcode), op.immediates.get
+    if "mfma" in plain:
+        return HazardClass(plain, mfma_passes(op, cpu))
     kinds = {"m0_reader"} if operand("gds") or "src_lds_direct" in op.uses else set()
-    if "plain_valu" in plain.kinds and _selects_destination(op):
+    if "plain_valu" in plain and _selects_destination(op):
         kinds.add("packed_high" if "vop3p" in op.opcode.flags else "partial_write")
-    elif "vmem" in plain.kinds and "store" in op.opcode.flags:
+    elif "vmem" in plain and "store" in op.opcode.flags:
         if len(op.registers.get("vdata", ())) > 2:
             kinds.add("wide_store_sgpr_offset" if op.registers.get("soffset") else "wide_store")
-    elif "setreg" in plain.kinds:
+    elif "setreg" in plain:
         width, low, register = (operand("simm16", 0) % 65536 >> shift for shift in (11, 6, 0))
         if register % 64 == _MODE and 0 <= _VSKIP - low % 32 <= width:
             kinds.add("setreg_vskip")
-    return plain._replace(kinds=plain.kinds | kinds) if kinds else plain
+    return HazardClass(plain | kinds if kinds else plain, 0)
+
+
+def mfma_passes(op: Op, cpu: str) -> int:
+    formats = op.immediates.get("cbsz", 0), op.immediates.get("blgp", 0)
+    passes = op.opcode.timing[cpu].passes if "mfma" in op.opcode.flags else 0
+    return passes // 2 if "F8F6F4" in op.opcode.name and min(formats) >= _FP6 else passes
 
 
 @cache
-def _of_opcode(opcode: Opcode, cpu: str) -> HazardClass:
+def _kinds(opcode: Opcode) -> frozenset[str]:
     flags, name = opcode.flags, opcode.name
     is_valu, is_mfma = "valu" in flags, "mfma" in flags
     holds = {
@@ -65,8 +71,7 @@ def _of_opcode(opcode: Opcode, cpu: str) -> HazardClass:
     }
     kinds = flags & {"salu", "valu", "trans", "dot", "dpp", "mfma", "dgemm"}
     kinds |= {kind for kind in holds if holds[kind]}
-    kinds |= {kind for kind, starts in _STARTS.items() if name.startswith(starts)}
-    return HazardClass(kinds, opcode.timing[cpu].passes if is_mfma else 0)
+    return kinds | {kind for kind, starts in _STARTS.items() if name.startswith(starts)}
 
 
 def _selects_destination(op: Op) -> bool:

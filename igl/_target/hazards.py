@@ -19,6 +19,7 @@ from igl._target.wait_states import WaitStateRule
 Flow = dict[Op, list[Op]]  # What can issue just after each Op. The keys are in the text's order.
 _Rules = Sequence[tuple[int, WaitStateRule]]  # Each with its count, the largest first.
 
+LONGEST_HAZARD = 20  # No rule of any GPU asks for more wait states.
 _LONGEST_NOP = 8  # Wait states. Every GPU reads at least three bits of s_nop's operand.
 
 
@@ -45,7 +46,7 @@ def needed_nops(
             for successor in following:
                 just_above[successor].append(op)
 
-    def lacking(source: Source) -> dict[Op, int]:
+    def lacking(source: HazardSource) -> dict[Op, int]:
         """Follow each path from an Op for as long as anything may have to wait for it."""
         missing: dict[Op, int] = {}
         work = [(source.op, 0)]
@@ -62,8 +63,8 @@ def needed_nops(
                     work.append((op, distance))
         return missing
 
-    too_near: dict[Op, list[Source]] = defaultdict(list)
-    for source in (Source(op, cpu) for op in flow):
+    too_near: dict[Op, list[HazardSource]] = defaultdict(list)
+    for source in (HazardSource(op, cpu) for op in flow):
         for op in lacking(source) if source.reach else ():
             too_near[op].append(source)
     clause: list[Op] = []
@@ -92,7 +93,7 @@ def wait_states_in(op: Op) -> int:
     return op.immediates.get("simm16", 0) % 16 + 1 if op.opcode.name == "S_NOP" else 1
 
 
-class Source:
+class HazardSource:
     """An Op as the first of a pair. Nothing needs more than `reach` wait states after it."""
 
     def __init__(self, op: Op, cpu: str) -> None:
@@ -121,9 +122,9 @@ class Source:
                 return count
         return 0
 
-    def needed_by_any(self, registers: Collection[Register]) -> int:
-        """Return the most that an unknown instruction on these registers could need."""
-        longest = _longest_by_role(self._class, self._cpu)
+    def needed_by_any(self, op: Op) -> int:
+        """Return the most that an unknown instruction on the registers of `op` could need."""
+        longest, registers = _longest_by_role(self._class, self._cpu), op.uses + op.defs
         roles = (role for role, named in self._roles.items() if not named.isdisjoint(registers))
         return max((longest[role] for role in roles), default=0)
 
@@ -132,7 +133,7 @@ class Source:
             return True
         if condition == "other_opcode":
             return self._class != hazard_class(op, self._cpu) or _mnemonic(self.op) != _mnemonic(op)
-        is_same = self.op.registers["vdst"] == accumulator(op)
+        is_same = self.op.defs == accumulator(op)
         return {"same_registers": is_same, "other_registers": not is_same}[condition]
 
 

@@ -92,14 +92,6 @@ class Subtarget:
     packed_after_mfma: int  # From an MFMA's end until packed f32 may follow.
     early_operand: int  # How long before its issue an MFMA reads operand A.
 
-    # The wait states that the cycle model expects llc to fill with s_nop.
-    after_mfma: int  # Beyond its passes.
-    before_mfma: int
-    after_transcendental: int
-    valu_after_sgpr: int
-    memory_after_sgpr: int
-    before_dpp: int
-
     def occupancy(self, vgprs: int, agprs: int = 0) -> int:
         """Return the waves per SIMD that these counts of registers allow."""
         needed = max(vgprs, agprs) if self.agpr_file else vgprs + agprs

@@ -15,15 +15,11 @@ from typing import NamedTuple
 from igl._dag.asm.guard import Guard
 from igl._dag.regions import Region
 from igl._formats.mir.model import Instruction
-from igl._formats.mir.ops import FunctionOps, is_unreadable
+from igl._formats.mir.ops import FunctionOps, is_unreadable, with_banks
+from igl._target.hazard_class import accumulator
+from igl._target.hazards import LONGEST_HAZARD, HazardSource, wait_states_in
 from igl._target.op import Op, Register
 
-# Upper bounds of the ISA's tables, over all GPUs and the instructions of each class.
-_LONGEST = 20
-_AFTER_MFMA = 4  # Beyond its passes.
-_AFTER_F64_MFMA = 19
-_CHAINED_SHORT_MFMA, _CHAINED_F64_MFMA = 2, 4
-_SCALAR_RESULT, _DOT_RESULT, _VECTOR_RESULT, _TRANS_RESULT, _M0, _STORE_DATA = 5, 3, 2, 1, 1, 2
 _MAY_VANISH = frozenset({"ATOMIC_FENCE", "S_WAITCNT_soft"})
 
 
@@ -89,7 +85,8 @@ class _Straight:
                 edges = self.starts[node], self.starts[node + 1]
                 if count <= 0 and not (rank == 0 and reached in edges):  # Nops in a row are one.
                     break
-                count, reached = count - (edges[1] - edges[0]), edges[near_first]
+                count -= edges[1] - edges[0]
+                reached = edges[1] if near_first else edges[0]
                 if first:
                     yield Guard(self.nodes[top], self.nodes[node], reason)
                 if second:
@@ -131,7 +128,7 @@ def _runs(code: FunctionOps, regions: list[Region]) -> list[_Straight]:
     for block in code.function.blocks:
         parts = dict.fromkeys(region_of.get(node, node) for node in block.instructions)
         nodes = [part.nodes if isinstance(part, Region) else [part] for part in parts]
-        by_block[block.number] = [_Straight(code, own) for own in nodes or [[]]]
+        by_block[block.number] = [_Straight(code, run) for run in nodes or [[]]]
     for block in code.function.blocks:
         runs = by_block[block.number]
         for run, following in pairwise(runs):
@@ -146,7 +143,7 @@ def _within_reach(start: _Straight) -> dict[_Straight, int]:
     work = [(run, 0) for run in start.successors if start.sources]
     while work:
         run, gap = work.pop()
-        if gap < gaps.get(run, _LONGEST):
+        if gap < gaps.get(run, LONGEST_HAZARD):
             gaps[run] = gap
             work += [(following, gap + run.starts[-1]) for following in run.successors]
     return gaps
@@ -154,69 +151,24 @@ def _within_reach(start: _Straight) -> dict[_Straight, int]:
 
 def _wait_states(op: Op) -> int:
     """Return how many an Op is sure to provide."""
-    if op.opcode.name == "S_NOP":
-        return (op.immediates.get("simm16", 0) & 15) + 1
     unsure = op.opcode.flags & {"transient", "terminator"} or op.opcode.name in _MAY_VANISH
-    return 0 if unsure or is_unreadable(op) else 1
+    return 0 if unsure or is_unreadable(op) else wait_states_in(op)
 
 
 def _read_late(op: Op) -> tuple[Register, ...]:
     """Return the registers that an Op still reads after it has issued."""
-    if "mfma" in op.opcode.flags:
-        return op.registers.get("src2", ())
     data = op.registers.get("vdata", ()) if {"store", "vm_cnt"} <= op.opcode.flags else ()
-    return data if len(data) > 2 else ()
+    return data if len(data) > 2 else accumulator(op)
 
 
 def _needed(code: FunctionOps, first: Op, second: Op) -> int:
-    """Return at least the wait states that `second` needs after `first`, if either is asm."""
+    """Return the wait states that `second` needs after `first`, if either is asm."""
     if first not in code.in_asm and second not in code.in_asm:
         return 0
-    flags, results = first.opcode.flags, set(first.defs)
-    read, overwritten = results.intersection(second.uses), results.intersection(second.defs)
-    clobbers = not set(_read_late(first)).isdisjoint(second.defs)
     if is_unreadable(first):
-        return _LONGEST if read or overwritten else 0
-    if "mfma" in flags:
-        passes = max(first.opcode.timing[cpu].passes for cpu in code.cpus) or _LONGEST - _AFTER_MFMA
-        if _continues(first, second):
-            return _CHAINED_F64_MFMA if "dgemm" in flags else _CHAINED_SHORT_MFMA * (passes == 2)
-        if read or overwritten or (clobbers and "mfma" not in second.opcode.flags):
-            return _AFTER_F64_MFMA if "dgemm" in flags else passes + _AFTER_MFMA
-        return 0
-    if flags & {"load", "store"}:
-        return _STORE_DATA if clobbers else 0
-    if "salu" in flags:
-        return _M0 if "m0" in read else 0
-    if "valu" not in flags and first.opcode.name != "COPY":
-        return 0
-    if any(_is_scalar(code, register) for register in read):
-        if "valu" not in flags:  # A copy to an SGPR is an SALU move.
-            return _M0 if "m0" in read else 0
-        return 0 if "salu" in second.opcode.flags else _SCALAR_RESULT
-    if "dot" in flags and (read or overwritten):
-        return _DOT_RESULT
-    if not read:
-        return 0
-    crosses_lanes = "dpp" in second.opcode.flags or "LANE" in second.opcode.name
-    if crosses_lanes or "mfma" in second.opcode.flags or is_unreadable(second):
-        return _VECTOR_RESULT
-    return _TRANS_RESULT if "trans" in flags else 0
-
-
-def _continues(first: Op, second: Op) -> bool:
-    """Say whether an MFMA accumulates onto exactly the result of one like it."""
-    result = first.registers.get("vdst", ())
-    factors = (*second.registers.get("src0", ()), *second.registers.get("src1", ()))
-    same = _shape(first) == _shape(second) and second.registers.get("src2") == result
-    return same and set(result).isdisjoint(factors)
-
-
-def _shape(op: Op) -> str:
-    return op.opcode.name.replace("_mac", "").replace("_vgprcd", "")
-
-
-def _is_scalar(code: FunctionOps, register: Register) -> bool:
-    if register[0] == "%":
-        return "s" in code.function.classes[register.rpartition(".")[0]].banks
-    return not (register[0] in "va" and register[1].isdigit())
+        return 0 if set(first.defs).isdisjoint(second.uses + second.defs) else LONGEST_HAZARD
+    sources = [HazardSource(with_banks(code.function, first), cpu) for cpu in code.cpus]
+    # What stands for a copy or for asm that cannot be read may be any instruction.
+    is_known = not second.opcode.flags.isdisjoint(("valu", "salu", "vm_cnt", "lgkm_cnt"))
+    op = with_banks(code.function, second)
+    return max(s.needed_by(op) if is_known else s.needed_by_any(op) for s in sources)

@@ -9,9 +9,11 @@ from typing import NamedTuple
 from igl._formats.mir.inline_asm import possible_cpus
 from igl._formats.mir.model import Function, Instruction
 from igl._formats.mir.registers import registers_of
-from igl._target.op import Op, Register, Registers, Wait
+from igl._target.op import Op, Register, Registers, Wait, is_vector
+from igl._target.opcodes import Opcodes
 
 _COPY = re.compile(r"[SV]_MOV_B(?:32|64)(?:_e32|_e64)?")
+_MOVES = {"v": "V_MOV_B32_e32", "a": "V_ACCVGPR_WRITE_B32_e64"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +106,21 @@ def named_in_text(function: Function, statement: Instruction) -> NamedInText:
         clobbers,
         restored,
     )
+
+
+def with_banks(function: Function, op: Op) -> Op:
+    """Return an Op as the table of wait states needs it. Each virtual register is named like one
+    of its bank, and a COPY is the move that it may become."""
+
+    def named(register: Register) -> Register:
+        class_ = function.classes.get(register.rpartition(".")[0])
+        return f"{min(class_.banks, key='sva'.find)}0{register}" if class_ else register
+
+    defs, uses, opcode = tuple(map(named, op.defs)), tuple(map(named, op.uses)), op.opcode
+    if opcode.name == "COPY" and defs:
+        opcode = Opcodes()[_MOVES[defs[0][0]] if is_vector(defs[0]) else "S_MOV_B32"]
+    registers = {name: tuple(map(named, group)) for name, group in op.registers.items()}
+    return replace(op, opcode=opcode, defs=defs, uses=uses, registers=registers)
 
 
 def is_unreadable(op: Op) -> bool:

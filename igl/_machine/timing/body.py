@@ -6,7 +6,7 @@ links are worked out once, and hold for every order that the schedulers try.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,19 +20,23 @@ from igl._machine.timing.sched_class import (
     META,
     MFMA,
     SMEM,
-    TRANS,
     VMEM,
     SchedClass,
     passes,
     sched_classes,
 )
-from igl._target.hazard_class import accumulator
-from igl._target.op import Op, Register, Registers
+from igl._target.hazard_class import HazardClass, accumulator, hazard_class
+from igl._target.hazards import most_by_rules
+from igl._target.op import Op, Register
 from igl._target.subtarget import Subtarget
 
 NO_COUNTER, IN_LGKM, IN_VM, ALL_LGKM = range(4)  # Scalar loads return in any order.
 _COUNTERS = {LDS: IN_LGKM, VMEM: IN_VM, SMEM: ALL_LGKM}
 _UNTIMED = frozenset({"exec_lo", "exec_hi", "mode", "m0", "scc"})
+# The rules for which the cycle model expects llc's nops. It leaves out those that are rare, or that
+# turn on modifiers, since the list scheduler knows no more of an instruction than its opcode.
+_READ = ("mfma-result", "mfma-factor", "mfma-input", "trans-result", "dpp")
+_SGPR_READ = ("valu-sgpr", "vmem-sgpr")
 
 
 class Link(NamedTuple):
@@ -42,6 +46,11 @@ class Link(NamedTuple):
     delay: int = 0  # Passes from issue to issue.
     wait_states: int = 0  # Between the two.
     counter: int = NO_COUNTER  # The one that an s_waitcnt must wait on.
+
+
+class Classes(NamedTuple):
+    sched: SchedClass
+    hazard: HazardClass
 
 
 class Body(NamedTuple):
@@ -90,26 +99,20 @@ def written(op: Op) -> list[Register]:
 
 
 def read_link(
-    number: int, source: SchedClass, reader: SchedClass, target: Subtarget, *, sgpr: bool = False
+    number: int, source: Classes, reader: Classes, cpu: str, rules: Container[str] = _READ
 ) -> Link:
     """Return the link to Op `number` from one that reads its result."""
-    if source.kind > MFMA:
-        return Link(number, counter=_counter(source))
-    states = 0
-    if source.kind == MFMA:
-        states = source.busy + target.after_mfma
-    elif sgpr:
-        if reader.kind == VMEM:
-            states = target.memory_after_sgpr
-        elif reader.kind <= MFMA:
-            states = target.valu_after_sgpr
-    elif reader.kind == MFMA:
-        states = target.before_mfma
-    elif reader.dpp:
-        states = target.before_dpp
-    elif source.kind == TRANS and reader.kind < MFMA and reader.kind != TRANS:
-        states = target.after_transcendental
-    return Link(number, source.latency, 0 if source.verbatim or reader.verbatim else states)
+    if source.sched.kind > MFMA:
+        return Link(number, counter=_counter(source.sched))
+    return Link(number, source.sched.latency, _expected_nops(source, reader, cpu, rules))
+
+
+def _expected_nops(first: Classes, second: Classes, cpu: str, rules: Container[str]) -> int:
+    if first.sched.verbatim or second.sched.verbatim:
+        return 0
+    # In MIR, a copy that reads an AGPR looks like any other move.
+    reader = second.hazard._replace(kinds=second.hazard.kinds | {"accvgpr_read"})
+    return most_by_rules(first.hazard, reader, cpu, rules)
 
 
 def _counter(source: SchedClass) -> int:
@@ -127,44 +130,50 @@ def _find_links(
     def writers(registers: Sequence[Register]) -> set[int]:
         return {writer[register] for register in registers if register in writer}
 
-    def links_of(op: Op, own: SchedClass, declared: Registers) -> Iterator[Link]:
-        for n in writers(declared):
+    def both(number: int) -> Classes:
+        return Classes(classes[number], hazard_class(code[number].op, target.name))
+
+    def nops(source: int, number: int, rule: str) -> Link:
+        return Link(source, 0, _expected_nops(both(source), both(number), target.name, [rule]))
+
+    def links_of(number: int) -> Iterator[Link]:
+        op, reader = code[number].op, classes[number]
+        for n in writers(code[number].declared):
             yield Link(n, counter=_counter(classes[n]))
         uses, added = op.uses, accumulator(op)
         if added:  # A whole result is forwarded, and the matrix unit holds the MFMA back anyway.
             forwarded = {n for n in writers(added) if classes[n].kind == MFMA}
             for n in forwarded:
-                if code[n].op.defs != added and not (own.verbatim or classes[n].verbatim):
-                    yield Link(n, wait_states=classes[n].busy + 1)
+                if code[n].op.defs != added and not is_final:
+                    yield nops(n, number, "mfma-accumulator")
             uses = tuple(r for r in uses if r not in added or writer.get(r) not in forwarded)
         for n in writers(uses):
             if is_final and (classes[n].latency < 2 or classes[n].kind > MFMA):
                 continue
-            sgpr = bool(code[n].scalar_defs) and any(r in uses for r in written_sgprs(n))
-            yield read_link(n, classes[n], own, target, sgpr=sgpr)
-        if early and own.kind == MFMA:
+            sgprs = set(code[n].scalar_defs).intersection(uses) - _UNTIMED
+            yield read_link(n, both(n), both(number), target.name, _SGPR_READ if sgprs else _READ)
+        if early and reader.kind == MFMA:
             for n in writers(op.registers.get("src0", ())):
                 yield Link(n, classes[n].latency + early)
         if is_final:
             return
         for n in writers(op.defs):
-            if classes[n].kind != MFMA and not classes[n].kind == own.kind == VMEM:
+            if classes[n].kind == reader.kind and reader.kind in (MFMA, VMEM):
+                continue  # The later of the two writes later.
+            if classes[n].kind != MFMA:
                 yield Link(n, counter=_counter(classes[n]))
-            elif classes[n].kind == MFMA != own.kind:
-                yield read_link(n, classes[n], own, target)._replace(delay=0)
-        if own.kind != MFMA and not own.verbatim:
+            else:
+                yield nops(n, number, "mfma-overwrite")
+        if reader.kind != MFMA:
             for n in {n for register in op.defs for n in accumulating.get(register, ())}:
-                yield Link(n, wait_states=classes[n].busy - 1)
-
-    def written_sgprs(number: int) -> set[Register]:
-        return set(code[number].scalar_defs) - _UNTIMED
+                yield nops(n, number, "accumulator-overwrite")
 
     for number in range(-len(code) if loop else 0, len(code)):
-        op, own = code[number].op, classes[number]
-        if number >= 0 and own.kind != META:
-            yield from ((number, link) for link in links_of(op, own, code[number].declared))
+        op = code[number].op
+        if number >= 0 and classes[number].kind != META:
+            yield from ((number, link) for link in links_of(number))
         defs = written(op)
-        if not own.verbatim:
+        if not classes[number].verbatim:
             for register in accumulator(op):
                 accumulating.setdefault(register, []).append(number)
             for register in defs:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from igl._base.rounding import ceil_div
 from igl._machine.timing.emission import Emitted
 from igl._target.counters import opcode_counters
+from igl._target.hazard_class import mfma_passes
 from igl._target.op import MAX_COUNT, Op, Wait
 from igl._target.opcodes import Opcode
 from igl._target.subtarget import Subtarget
@@ -27,7 +28,6 @@ _SPLITTABLE = re.compile(r"V_PK_(ADD|MUL|FMA)_F32")
 _LDS_BITS = re.compile(r"_[BUIF](\d+)")
 _GLOBAL_WIDTH = re.compile(r"(?:DWORD|_)X(\d)|_(XY|XYZ|XYZW)(?:_|$)")
 _WIDE_INPUTS = re.compile(r"\dF(32|64)")
-_FIRST_NARROW_FORMAT = 2  # In cbsz and blgp, fp8 and bf8 come before fp6, bf6 and fp4.
 _NONTEMPORAL = 2  # The bit of cpol that assembly spells nt or slc.
 _SLEEP = 64  # Clocks, for each unit of s_sleep's operand.
 _SCRATCH_RESOURCE = ("s0", "s1", "s2", "s3")
@@ -53,7 +53,6 @@ class SchedClass(NamedTuple):
     priority: int = -1  # What s_setprio sets.
     soft: bool = False  # llc drops this wait if nothing is outstanding.
     verbatim: bool = False  # See `Emitted`.
-    dpp: bool = False
     dma_group: int = 0  # The bit of an LDS DMA's group,
     awaited_dma: int = 0  # and the bits of the groups that llc waits for before this Op.
 
@@ -64,7 +63,7 @@ class _Variant(NamedTuple):
     opcode: Opcode
     wait: Wait | None
     simm16: int
-    narrow: bool  # Both inputs of an MFMA have fewer than 8 bits.
+    passes: int  # Of an MFMA.
     streamed: bool
     scratch: bool
     writes_sgpr: bool
@@ -113,8 +112,7 @@ def _variant(item: Emitted, target: Subtarget) -> _Variant:
         op.opcode,
         op.wait,
         immediate("simm16", 0),
-        "F8F6F4" in op.opcode.name
-        and min(immediate("cbsz", 0), immediate("blgp", 0)) >= _FIRST_NARROW_FORMAT,
+        mfma_passes(op, target.name),
         is_access and bool(immediate("cpol", 0) & _NONTEMPORAL),
         is_access and is_scratch(op, target),
         bool(item.scalar_defs or (op.defs and op.defs[-1].startswith(("s", "vcc")))),
@@ -165,14 +163,14 @@ def _of_opcode(variant: _Variant, target: Subtarget) -> SchedClass:
 def _of_vector(variant: _Variant, target: Subtarget) -> SchedClass:
     name, flags = variant.opcode.name, variant.opcode.flags
     timing = variant.opcode.timing[target.name]
-    if "mfma" in flags and timing.passes:
-        return _of_mfma(name, timing.passes // (2 if variant.narrow else 1), target)
+    if variant.passes:
+        return _of_mfma(name, variant.passes, target)
     if "trans" in flags:
         return SchedClass(TRANS, passes(target.transcendental), passes(target.transcendental))
     kind = PACKED if "dot" in flags or name == "V_PK_MOV_B32" else VALU
     if _SPLITTABLE.match(name):
         kind = SPLITTABLE if "unpacks-packed-f32" in target.features else PACKED
-    return SchedClass(kind, 1, max(timing.writes, default=1), dpp=name.endswith("_dpp"))
+    return SchedClass(kind, 1, max(timing.writes, default=1))
 
 
 def _of_mfma(name: str, length: int, target: Subtarget) -> SchedClass:

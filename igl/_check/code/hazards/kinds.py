@@ -78,7 +78,7 @@ def _operand_kinds(op: Op, kinds: frozenset[str]) -> Iterator[str]:
         elif _writes_part(op):
             yield "partial_write"
     elif "setreg" in kinds:
-        field = immediates["simm16"]
+        field = immediates.get("simm16", 0)
         offset, width = field >> 6 & 31, (field >> 11 & 31) + 1
         if field & 63 == MODE and offset <= _VSKIP_BIT < offset + width:
             yield "setreg_vskip"

@@ -141,7 +141,7 @@ def _passes(op: Op, cpu: str) -> int:
         return 0
     passes = op.opcode.timing[cpu].passes
     if "F8F6F4" in op.opcode.name:
-        formats = op.immediates["cbsz"], op.immediates["blgp"]
+        formats = op.immediates.get("cbsz", 0), op.immediates.get("blgp", 0)
         return passes // 2 if min(formats) >= _FIRST_NARROW_FORMAT else passes
     return passes
 

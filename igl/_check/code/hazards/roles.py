@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from igl._check.code.hazards.kinds import MODE, TRAPSTS
-from igl._target.op import PAIRS, Op, Register
+from igl._target.op import PAIRS, Op, Register, is_vector
 
 _EXEC, _VCC = PAIRS["exec"], PAIRS["vcc"]
 _ZERO_TESTS = {"src_vccz": _VCC, "src_execz": _EXEC}
@@ -17,16 +17,12 @@ class Role(NamedTuple):
     phrase: str  # What the instruction does with the register, which goes in the braces.
 
 
-def _is_vector(register: Register) -> bool:
-    return register[0] in "va" and register[1].isdigit()
-
-
 def _named(op: Op, *names: str) -> list[Register]:
     return [register for name in names for register in op.registers.get(name, ())]
 
 
 def _scalars(registers: Iterable[Register]) -> list[Register]:
-    return [name for name in registers if not _is_vector(name) and name not in ("mode", "scc")]
+    return [name for name in registers if not is_vector(name) and name not in ("mode", "scc")]
 
 
 def _carry_in(op: Op) -> Iterable[Register]:
@@ -49,7 +45,8 @@ def _hwreg(op: Op) -> list[Register]:
     name = op.opcode.name
     if name == "S_SETVSKIP":
         return [f"hwreg({MODE})"]
-    return [f"hwreg({TRAPSTS if name.startswith('S_RFE') else op.immediates['simm16'] & 63})"]
+    number = TRAPSTS if name.startswith("S_RFE") else op.immediates.get("simm16", 0) & 63
+    return [f"hwreg({number})"]
 
 
 def _zero_tests(op: Op) -> list[Register]:
@@ -59,10 +56,8 @@ def _zero_tests(op: Op) -> list[Register]:
 
 ROLES: Mapping[str, Role] = {
     "defs": Role(lambda op: op.defs, "writes {}"),
-    "vector_defs": Role(lambda op: filter(_is_vector, op.defs), "writes {}"),
-    "vgpr_defs": Role(
-        lambda op: (r for r in op.defs if r[0] == "v" and _is_vector(r)), "writes {}"
-    ),
+    "vector_defs": Role(lambda op: filter(is_vector, op.defs), "writes {}"),
+    "vgpr_defs": Role(lambda op: (r for r in op.defs if r[0] == "v" and is_vector(r)), "writes {}"),
     "scalar_defs": Role(lambda op: _scalars(op.defs), "writes {}"),
     "m0_def": Role(lambda op: {"m0"}.intersection(op.defs), "writes {}"),
     "uses": Role(lambda op: op.uses, "reads {}"),

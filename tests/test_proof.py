@@ -1,7 +1,24 @@
-"""The proof that a rewritten loop does what its input does, held against execution."""
+"""The proof that rewritten code does what its input does, held against execution."""
+
+import random
+from itertools import islice
 
 import pytest
 from final_kernels import SUM, kernel
+from proof_cases import (
+    COUNT,
+    DRAIN,
+    LEAVE,
+    PLAIN,
+    REWRITES,
+    STAY,
+    Rewrite,
+    arbitrary_edit,
+    load,
+    mutants,
+    tail,
+    use,
+)
 
 from igl._backend.build import Build
 from igl._backend.gate import RefusedCode, read_final
@@ -133,3 +150,216 @@ def test_any_legal_order_is_proved_and_runs_alike_and_no_fault_gets_through(seed
     (first, *faults) = check_rewrites.judge(seed, orders=1, faults=2)
     assert first == ("a legal order", "right")
     assert all(verdict in ("right", "caught", "needless") for _, verdict in faults)
+
+
+@pytest.mark.parametrize("name", REWRITES)
+def test_a_rewrite_by_hand_is_proved_and_each_wrong_version_is_refused(name):
+    rewrite, wrong = REWRITES[name], 0
+    assert rewrite.objection(rewrite.read()) is None and rewrite.runs_alike(rewrite.read())
+    is_required = list(REWRITES).index(name) < 4
+    for lines, module in islice(mutants(rewrite, random.Random(0)), 40 if is_required else 16):
+        if not rewrite.runs_alike(module):
+            assert rewrite.objection(module), lines
+            wrong += 1
+    assert wrong >= (20 if is_required else 6)
+
+
+def test_an_arbitrary_edit_that_is_proved_runs_alike():
+    proved = 0
+    for seed in range(80):
+        rewrite = arbitrary_edit(random.Random(seed))
+        if rewrite.objection(module := rewrite.read()) is None:
+            assert rewrite.runs_alike(module), seed
+            proved += 1
+    assert 20 < proved < 60
+
+
+def straight(old, new, after="v_xor_b32 v2, v2, v3", before=""):
+    rewrite = Rewrite(old, f"{new} | {tail()}", after, before)
+    return rewrite.objection(rewrite.read())
+
+
+HALF = "s_mov_b32 exec_hi, 0"
+MFMA = "v_mfma_f32_4x4x1_16b_f32 v[8:11], {}, v5, 0 | v_mov_b32 v3, v8".format
+PACKED = "v_pk_add_f32 v[2:3], v[4:5], {}".format
+SPLIT = "v_add_f32 v2, v4, {0} | v_add_f32 v3, v5, {0}".format
+ON_VCCZ = "s_cbranch_vccz {0} | v_not_b32 v3, v3 | {0}: | s_nop 0".format
+WIDENED = "s_or_saveexec_b64 s[20:21], -1 | v_not_b32 v3, {} | s_mov_b64 exec, s[20:21]".format
+
+
+@pytest.mark.parametrize(
+    ("old", "right", "wrong"),
+    [
+        ("v_sub_u32 v3, s9, v4", "v_mov_b32 v7, s9 | v_sub_u32 v3, v7, v4", "v_sub_u32 v3, v4, s9"),
+        ("v_mul_f32 v3, v4, v5", "v_mul_f32_e64 v3, v4, v5", "v_mul_f32 v3, v5, v4"),
+        ("v_mul_f32 v3, v4, v5", "v_mul_f32_e64 v3, v4, v5", "v_mul_f32 v3, v4, v5 clamp"),
+        (
+            "v_mov_b32 v3, v4",
+            "v_mov_b64 v[8:9], v[4:5] | v_mov_b32 v3, v8",
+            "v_mov_b32 v3, v4 row_shr:1",
+        ),
+        (
+            "v_mov_b32 v3, v4",
+            "v_pk_mov_b32 v[2:3], v[2:3], v[4:5]",
+            "v_mov_b32 v3, v4 src0_sel:WORD_0",
+        ),
+        (
+            "s_mov_b64 s[10:11], -1 | v_mov_b32 v3, s11",
+            "v_mov_b32 v3, 0xffffffff",
+            "s_mov_b64 s[10:11], 0xffffffff | v_mov_b32 v3, s11",
+        ),
+        (
+            "s_mov_b64 s[10:11], -1 | v_mov_b32 v3, s11",
+            "v_mov_b32 v3, -1",
+            "s_mov_b64 s[10:11], lit(-1) | v_mov_b32 v3, s11",
+        ),
+        (
+            "v_pk_add_f16 v3, 1.0, v4",
+            "v_pk_add_f16 v3, 0x3c00, v4",
+            "v_mov_b32 v7, 1.0 | v_pk_add_f16 v3, v7, v4",
+        ),
+        (PACKED("s[10:11] op_sel_hi:[1,0]"), SPLIT("s10"), SPLIT("s11")),
+        (
+            PACKED("0"),
+            SPLIT("0"),
+            SPLIT("-0.0").replace("v4, -0.0", "v4, 0").replace("-0.0", "neg(0)"),
+        ),
+        (SPLIT("1.0"), PACKED("1.0 op_sel_hi:[1,0]"), PACKED("1.0")),
+        (
+            f"{COUNT} | v_mov_b32 v3, src_scc",
+            f"{COUNT} | v_mov_b32 v3, scc",
+            f"v_mov_b32 v3, src_scc | {COUNT}",
+        ),
+        (
+            f"s_mov_b64 vcc, s[10:11] | {ON_VCCZ('a')}",
+            f"s_mov_b32 vcc_lo, s10 | s_mov_b32 vcc_hi, s11 | s_mov_b64 vcc, vcc | {ON_VCCZ('b')}",
+            f"s_mov_b32 vcc_lo, s10 | s_mov_b32 vcc_hi, s11 | {ON_VCCZ('b')}",
+        ),
+        (
+            WIDENED("v4"),
+            WIDENED("v7").replace("| v_not", "| v_mov_b32 v7, v4 | v_not"),
+            f"v_mov_b32 v7, v4 | {WIDENED('v7')}",
+        ),
+        (
+            "v_readlane_b32 s9, v4, 5 | v_mov_b32 v3, s9",
+            "v_readlane_b32 s10, v4, 5 | v_mov_b32 v3, s10",
+            "v_mov_b32 v7, v4 | v_readlane_b32 s9, v7, 5 | v_mov_b32 v3, s9",
+        ),
+    ],
+)
+def test_what_is_only_nearly_the_same_is_refused(old, right, wrong):
+    assert straight(old, right) is None
+    assert "sees another value" in straight(old, wrong)
+
+
+def test_a_copy_is_no_source_for_an_mfma_if_lanes_may_be_off():
+    copied = f"v_mov_b32 v7, v4 | {MFMA('v7')}"
+    assert straight(MFMA("v4"), copied) is None
+    assert "another value in v3" in straight(MFMA("v4"), copied, before=HALF)
+
+
+@pytest.mark.parametrize(
+    ("change", "unread", "read"),
+    [
+        ("s_cmp_eq_u32 s9, 0", "s_cmp_eq_u32 s9, 1 | s_addc_u32 s9, 0, 0", "s_addc_u32 s9, 0, 0"),
+        ("s_mov_b32 vcc_hi, 0", "v_cmp_eq_u32 vcc, 0, v0", "v_cndmask_b32 v2, 0, v2, vcc"),
+        ("s_mov_b32 s9, 0", "s_cselect_b32 s9, 1, 2", "s_cmov_b32 s9, 1"),
+        ("s_mov_b32 m0, 0", "ds_read_b32 v3, v1", "ds_read_addtid_b32 v3"),
+        ("s_mov_b32 m0, 0", "s_mov_b32 m0, 4 | s_sendmsg 1", "s_sendmsg 1"),
+        (
+            COUNT.split(" | ")[1],
+            "s_getreg_b32 s9, hwreg(HW_REG_MODE)",
+            "s_getreg_b32 s9, hwreg(HW_REG_STATUS)",
+        ),
+        ("s_mov_b32 s9, 0", "s_mov_b32 s9, 1 | s_movrels_b32 s10, s0", "s_movrels_b32 s10, s0"),
+        (
+            "v_mov_b32 v7, 0",
+            f"{HALF} | v_mov_b32 v7, 1 | v_mov_b32 v2, v7",
+            f"{HALF} | v_mov_b32 v7, 1 | s_mov_b32 exec_hi, -1 | v_mov_b32 v2, v7",
+        ),
+    ],
+)
+def test_a_register_may_end_with_another_value_only_if_nothing_reads_it(change, unread, read):
+    old, new = "v_not_b32 v2, v2", f"v_not_b32 v2, v2 | {change}"
+    assert straight(old, new, after=unread) is None
+    assert "sees another value" in straight(old, new, after=read)
+
+
+@pytest.mark.parametrize("change", [HALF, "s_setreg_imm32_b32 hwreg(HW_REG_MODE, 0, 2), 1"])
+def test_exec_and_the_mode_are_never_dead(change):
+    assert straight("v_not_b32 v2, v2", f"v_not_b32 v2, v2 | {change}", after="s_endpgm")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("s_set_gpr_idx_on s9, gpr_idx(SRC0)", "s_set_gpr_idx_off"),
+        ("s_setvskip s9, 0", "s_setvskip 0, 0"),
+    ],
+)
+def test_no_region_lies_where_instructions_mean_something_else(before, after):
+    same = ("v_mov_b32 v3, v4",) * 2
+    assert straight(*same, before=f"{before} | {after}") is None
+    assert "cannot be part of" in straight(*same, after, before)
+
+
+def loop_objection(old, new, **surroundings):
+    rewrite = Rewrite(old, new, **surroundings)
+    return rewrite.objection(rewrite.read())
+
+
+def test_a_load_may_not_run_before_its_test():
+    early = f"""{load("v3")} | again: | {load("v4")} | {use("v3", 1)} | {DRAIN} | v_mov_b32 v3, v4
+        {STAY} again | {tail()}"""
+    assert "runs before its test" in loop_objection(PLAIN, early)
+
+
+def test_a_fault_that_shows_only_in_a_late_trip_is_refused():
+    """The wrong value takes twelve trips to pass along a chain of copies."""
+    start = " | ".join(
+        f"s_movk_i32 s{n}, 0x100".replace("movk_i32", "mov_b32") for n in range(16, 28)
+    )
+    chain = " | ".join(f"s_mov_b32 s{n}, s{n + 1}" for n in range(16, 27))
+    body = f"{load('v3').replace('0x100', 's16')} | {use('v3')} | {chain}"
+    new = f"{start} | again: | {body} | s_mov_b32 s27, {{}} | {STAY} again | {tail()}".format
+    assert loop_objection(PLAIN, new("0x100")) is None
+    assert "other operands" in loop_objection(PLAIN, new("0x104"))
+
+
+@pytest.mark.parametrize("count", [0, 1, 5, 20])
+def test_a_wait_is_kept_however_many_iterations_it_reaches_back(count):
+    def loop(count, label):
+        store = "global_store_dword v1, v2, s[6:7]"
+        return f"{store} | s_waitcnt vmcnt({count}) | s_barrier | {STAY} {label}"
+
+    new = f"again: | {{}} | {tail()}".format
+    assert loop_objection(loop(count, "top"), new(loop(count, "again"))) is None
+    assert "no longer waits" in loop_objection(loop(count, "top"), new(loop(count + 1, "again")))
+
+
+def test_each_tail_goes_where_its_test_did():
+    rewrite = REWRITES["two exits"]
+    crossed = [line.replace("s_branch early", "s_branch done") for line in rewrite.lines]
+    assert rewrite.objection(rewrite.read([*crossed, "s_branch early"]))
+
+
+def test_a_trip_has_all_the_tests_of_its_iterations():
+    twice = f"again: | {load('v3')} | {use('v3')} | {{}} | {load('v3')} | {use('v3')}"
+    new = f"{twice} | {STAY} again | out: | {tail()}".format
+    assert loop_objection(PLAIN, new(f"{LEAVE} out")) is None
+    assert "another condition" in loop_objection(PLAIN, new(COUNT))
+
+
+def test_a_flag_may_be_relayed_by_a_wave_that_has_not_reached_the_region():
+    flag, data = f"ds_read_b32 v4, v1 | {DRAIN}", "global_load_dword v3, v0, s[4:5]"
+    relay = f"global_load_dword v7, v0, s[4:5] | {DRAIN} | ds_write_b32 v1, v7 | {DRAIN}"
+
+    def objection(before):
+        rewrite = Rewrite(f"{flag} | {data}", f"{data} | {flag} | {tail()}", DRAIN, before)
+        module = rewrite.read()
+        for code in (rewrite.given, module):
+            code.functions[0].metadata["max_flat_workgroup_size"] = 256
+        return rewrite.objection(module)
+
+    assert objection(f"{relay} | s_barrier") is None
+    assert "has risen above" in objection(relay)

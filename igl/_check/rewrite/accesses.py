@@ -91,9 +91,9 @@ class AccessRules(NamedTuple):
         return self._replace(kinds=kinds, signals=self.signals - {"LDS"})
 
 
-def among_waves(graph: InstructionGraph, run: Segment, target: Subtarget) -> AccessRules:
+def among_waves(graph: InstructionGraph, segment: Segment, target: Subtarget) -> AccessRules:
     """Work out what other waves may do while one is in a region of the input."""
-    function, region, everything = graph.function, set(run.ops), graph.function.ops()
+    function, region, everything = graph.function, set(segment.ops), graph.function.ops()
     kinds = {op: found for op in everything if (found := kinds_of(op))}
     may_release = any(map(_may_release, kinds))
 
@@ -103,7 +103,7 @@ def among_waves(graph: InstructionGraph, run: Segment, target: Subtarget) -> Acc
     loads, barriers = of_kind("load"), of_kind("barrier")
     lds = of_kind("LDS") | of_kind("wide LDS read")
     earlier, uniform = graph.leading_to(region, everything), uniform_code(function)
-    if function.descriptor.get("tg_split") or not {run.ops[0], *earlier & barriers} <= uniform:
+    if function.descriptor.get("tg_split") or not {segment.ops[0], *earlier & barriers} <= uniform:
         return AccessRules(kinds, frozenset(_SIGNALLED), may_release)
 
     # The waves are in step, so only what no barrier parts can run at the same time.

@@ -27,8 +27,8 @@ VCCZ = (
 _OP_SEL, _OP_SEL_HI, _NEG_HI = 4, 8, ABS  # In a packed source's modifiers.
 _INLINE_INTEGERS = range(-16, 65)
 _STATUS = 2  # The hardware register that shows SCC, VCCZ and EXECZ.
-_IMPLICIT: Mapping[str, Registers] = {**PAIRS, "flat_scr": PAIRS["flat_scratch"]}
-_BANK_VARIANT = re.compile("_agpr|_vgprcd")
+_IMPLICIT = {"$exec": PAIRS["exec"], "$flat_scr": PAIRS["flat_scratch"], "$vcc": ()}
+_BANK_VARIANT = re.compile("_agpr|_gfx9|_vgprcd")
 
 
 class Operation(NamedTuple):
@@ -58,9 +58,10 @@ def _dwords(op: Op, name: str, count: int = 1) -> Dwords:
 def _half(op: Op, name: str, select: int) -> Dwords:
     """LLVM's SIPreEmitPeephole takes a packed constant to fill both halves, but its instruction
     selection reads only the low one. So nothing is assumed of the high half, unless both are 0."""
-    is_high = bool(op.immediates[f"{name}_modifiers"] & select)
+    is_high = op.immediates[f"{name}_modifiers"] & select
     if name in op.registers:
-        return (op.registers[name][is_high],)
+        low, high = op.registers[name]
+        return (high if is_high else low,)
     if is_high and op.immediates[name]:
         raise _DoesNotApply
     return _dwords(op, name)
@@ -71,8 +72,7 @@ def _source_names(op: Op) -> list[str]:
 
 
 def _copy(op: Op) -> list[Operation]:
-    results = op.registers[op.opcode.operand_names[0]]
-    return [Operation(COPY, (_dwords(op, "src0", len(results)),), results)]
+    return [Operation(COPY, (_dwords(op, "src0", len(op.defs)),), op.defs)]
 
 
 def _copy_of_halves(op: Op) -> list[Operation]:
@@ -80,14 +80,12 @@ def _copy_of_halves(op: Op) -> list[Operation]:
     if op.immediates["clamp"] or modifiers != {_OP_SEL_HI}:
         raise _DoesNotApply
     source = _half(op, "src0", _OP_SEL) + _half(op, "src1", _OP_SEL)
-    return [Operation(COPY, (source,), op.registers["vdst"])]
+    return [Operation(COPY, (source,), op.defs)]
 
 
 def _in_halves(op: Op) -> list[Operation]:
     names, halves = _source_names(op), []
-    for result, (select, negate) in zip(
-        op.registers["vdst"], ((_OP_SEL, NEG), (_OP_SEL_HI, _NEG_HI)), strict=True
-    ):
+    for result, select, negate in ((op.defs[0], _OP_SEL, NEG), (op.defs[1], _OP_SEL_HI, _NEG_HI)):
         modifiers = {"clamp": op.immediates["clamp"]}
         for name in (f"{source}_modifiers" for source in names):
             modifiers[name] = NEG if op.immediates[name] & negate else 0
@@ -103,7 +101,7 @@ def _in_either_encoding(op: Op) -> list[Operation]:
     if "$vcc" in op.opcode.implicit_uses:
         sources.append(PAIRS["vcc"])
     modifiers = {name: value for name, value in op.immediates.items() if name not in names}
-    return [Operation(_function(op, modifiers), tuple(sources), _results(op))]
+    return [Operation(_function(op, modifiers), tuple(sources), op.defs)]
 
 
 def _in_either_order(op: Op) -> list[Operation]:
@@ -115,7 +113,7 @@ def _function(op: Op, modifiers: Mapping[str, int]) -> Hashable:
     return stem, frozenset((name, value) for name, value in modifiers.items() if value)
 
 
-# Floats do not commute, since of two NaNs the result has the payload of the first.
+# Floats do not commute: which of two NaNs is passed on may depend on their order.
 IDENTITIES: Mapping[str, Callable[[Op], list[Operation]]] = {
     "[SV]_MOV_B(32|64)|V_ACCVGPR_(READ|WRITE|MOV)_B32": _copy,
     "V_PK_MOV_B32": _copy_of_halves,
@@ -139,41 +137,24 @@ def identity_of(opcode: str) -> Callable[[Op], list[Operation]] | None:
 def operations_of(op: Op) -> list[Operation]:
     """All of them read before any of them writes."""
     reads_flag = any(operand[0].startswith("src_") for operand in op.registers.values())
-    if (identity := identity_of(op.opcode.name)) and not op.symbol and not reads_flag:
+    is_plain = not (reads_flag or op.symbol or "src0_literal" in op.immediates)
+    if is_plain and (identity := identity_of(op.opcode.name)):
         with suppress(_DoesNotApply):
             return identity(op)
-    skipped = () if keeps_old_bits(op) else op.opcode.operand_names[: op.opcode.defs]
-    names = tuple(sorted(op.registers.keys() - skipped))
+    unread = () if keeps_old_bits(op) else op.opcode.operand_names[: op.opcode.defs]
+    names = tuple(sorted(op.registers.keys() - unread))
     sources = [op.registers[name] for name in names]
     if reads_flag or "$vcc" in op.opcode.implicit_uses:
         sources.append(op.uses if reads_flag else PAIRS["vcc"])
-    results, opcode = _results(op), _BANK_VARIANT.sub("", op.opcode.name)
-    constants = frozenset(op.immediates.items()), op.symbol, _undecoded(op)
-    return [Operation((opcode, names, len(set(results)), constants), tuple(sources), results)]
-
-
-def _undecoded(op: Op) -> Hashable:
-    return tuple(re.findall(r"(?i)(?:[dn]fmt|format):\S+|(?:swizzle|sendmsg)\(.*\)", op.text))
+    opcode, constants = _BANK_VARIANT.sub("", op.opcode.name), frozenset(op.immediates.items())
+    return [Operation((opcode, names, constants, op.symbol, len(op.defs)), tuple(sources), op.defs)]
 
 
 def implicit_reads(op: Op) -> Registers:
-    """Return what an instruction reads besides its sources, of which VCC is always one."""
-    name = op.opcode.name
-    if name.startswith("S_CBRANCH_VCC"):
+    """Return what an instruction reads besides its sources. VCC is always among those."""
+    if op.opcode.name.startswith("S_CBRANCH_VCC"):
         return VCCZ, *PAIRS["vcc"]
-    if name == "S_GETREG_B32" and op.immediates["simm16"] & 63 == _STATUS:
+    if op.opcode.name == "S_GETREG_B32" and op.immediates["simm16"] & 63 == _STATUS:
         return "scc", VCCZ, *PAIRS["exec"]
-    reads = _expanded(op.opcode.implicit_uses, skipped="$vcc")
-    return (*reads, "m0") if op.immediates.get("gds") else reads
-
-
-def _results(op: Op) -> Registers:
-    names = op.opcode.operand_names[: op.opcode.defs]
-    explicit = (register for name in names for register in op.registers.get(name, ()))
-    return *explicit, *_expanded(op.opcode.implicit_defs)
-
-
-@cache
-def _expanded(names: tuple[str, ...], skipped: str = "") -> Registers:
-    bare = sorted(name.removeprefix("$") for name in names if name != skipped)
-    return tuple(register for name in bare for register in _IMPLICIT.get(name, (name,)))
+    reads = [r for name in op.opcode.implicit_uses for r in _IMPLICIT.get(name, [name[1:]])]
+    return (*reads, "m0") if op.immediates.get("gds") else tuple(reads)

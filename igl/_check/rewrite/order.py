@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from math import ceil
 from typing import NamedTuple
 
 from igl._check.code.counters import counters_of
@@ -84,7 +85,9 @@ def reach(events: Sequence[WaveEvent]) -> int:
         name for event in events for name, in_order in counters_of(event.op).items() if in_order
     )
     counts = (pair for event in events if event.op.wait for pair in event.op.wait.counts().items())
-    return 1 + max((-(-count // issued[name]) for name, count in counts if issued[name]), default=0)
+    return 1 + max(
+        (ceil(count / issued[name]) for name, count in counts if issued[name]), default=0
+    )
 
 
 class AccessOrder:

@@ -1,7 +1,8 @@
-"""The control flow of a function from one instruction to the next, and its runs without a loop."""
+"""The control flow of a function, instruction by instruction, and its pieces without a loop."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Set
 from dataclasses import dataclass
 from itertools import pairwise
@@ -18,6 +19,7 @@ BRANCHES = {
 }
 
 _LEAVES = ("S_SETPC", "S_RFE", "S_CBRANCH_JOIN", "S_CBRANCH_G_FORK", "S_CBRANCH_I_FORK")
+_RELATIVE = re.compile(r"@\w*rel|(?<![\w.$])(\.|\d+[bf])(?![\w.$])")
 _INDEXES = ("S_SET_GPR_IDX", "S_MOVREL", "V_MOVREL")
 # A hardware register, its bit that lets M0 choose registers, and the one that skips vector code.
 _MODE, _GPR_IDX_BIT, _VSKIP_BIT = 1, 27, 28
@@ -33,7 +35,7 @@ class Segment:
 
     Attributes:
         end: The instruction at which all their paths end, unless they leave at a test.
-        tests: For each branch that may leave the run, where it then leads.
+        tests: For each branch that may leave them, where it then leads.
     """
 
     ops: tuple[Op, ...]
@@ -91,7 +93,7 @@ class InstructionGraph:
     def loop_at(self, header: Op) -> Segment:
         """Return one iteration of the natural loop."""
         outside = self.reached([self.function.blocks[0].ops[0]], {header}) - {header}
-        return self.run(
+        return self.segment(
             header, {header}, self.leading_to([header], self.following.keys() - outside)
         )
 
@@ -99,7 +101,9 @@ class InstructionGraph:
         """Return where the code from `start` enters a loop before it comes to one of `ends`."""
         return self._order(start, ends, self.following)[1]
 
-    def run(self, start: Op, ends: Collection[Op], within: Collection[Op] | None = None) -> Segment:
+    def segment(
+        self, start: Op, ends: Collection[Op], within: Collection[Op] | None = None
+    ) -> Segment:
         """Return the code from `start` to one of `ends`. A branch out of `within` is a test."""
         within = self.following if within is None else within
         ops, on_cycle = self._order(start, ends, within)
@@ -159,6 +163,5 @@ def _depends_on_its_place(op: Op) -> bool:
     name = op.opcode.name
     if name.startswith(("S_BRANCH", "S_CBRANCH")):
         return name != "S_BRANCH" and name not in BRANCHES
-    return name.startswith(("S_GETPC", "V_MFMA_LD_SCALE", "S_SETVSKIP")) or "@rel" in (
-        op.symbol or ""
-    )
+    is_relative = bool(op.symbol and _RELATIVE.search(op.symbol))
+    return is_relative or name.startswith(("S_GETPC", "V_MFMA_LD_SCALE", "S_SETVSKIP"))

@@ -28,6 +28,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from math import ceil
 from typing import NamedTuple
 
 from igl._check.rewrite.accesses import INERT, among_waves
@@ -41,6 +42,7 @@ from igl._target.subtarget import Subtarget, subtarget
 
 _ADDED = ("S_NOP", "S_WAITCNT")  # More of these change no value.
 _Pair = tuple[Op, Op]  # A place in the input, and the same place in the new code.
+_Events = tuple[list[WaveEvent], list[WaveEvent]]  # The input's, and the new code's.
 
 
 def difference(
@@ -94,12 +96,14 @@ class _Functions:
             was, now = self.old.following[theirs], self.new.following[ours]
             if theirs.line in self.exits:
                 regions.append(pair)
-            elif _same(theirs, ours) and len(was) == len(now):
+            elif _meaning(theirs) == _meaning(ours) and len(was) == len(now):
                 work += zip(was, now, strict=True)
             elif ours.opcode.name in _ADDED and now:
                 work.append((theirs, now[0]))
             else:
-                raise Differs(f"`{theirs.text}` has become `{ours.text}` outside the loop")
+                raise Differs(
+                    f"`{theirs.text}` has become `{ours.text}` outside the rewritten code"
+                )
         return regions
 
     def _prove(self, theirs: Op, ours: Op) -> Collection[_Pair]:
@@ -114,10 +118,10 @@ class _Functions:
         if top := new.loop_top(ours, ends):
             given = old.loop_at(theirs)
             staying = new.leading_to([top], new.reached([ours], ends) - ends)
-            entry, kernel = (new.run(start, {top}, staying) for start in (ours, top))
+            entry, kernel = (new.segment(start, {top}, staying) for start in (ours, top))
             was, now = region.prove_loop(given, entry, kernel)
         else:
-            given = old.run(theirs, {self._old_end(theirs, new.run(ours, ends).end)})
+            given = old.segment(theirs, {self._old_end(theirs, new.segment(ours, ends).end)})
             was, now = region.prove_straight(given, ours)
         for (resume, _, has_other_exec), changed in region.changed.items():
             require_dead(old, resume, changed, has_other_exec=has_other_exec)
@@ -142,12 +146,8 @@ class _Functions:
         raise Differs(f"the code from `{new_end.text}` on is not the input's")
 
 
-def _same(first: Op, second: Op) -> bool:
-    """The same text may name symbols that now have other values."""
-    has_same_operands = (
-        first.immediates == second.immediates and first.registers == second.registers
-    )
-    return first.text == second.text and has_same_operands
+def _meaning(op: Op) -> object:
+    return op.opcode.name, op.registers, op.immediates, op.symbol
 
 
 class _Exit(NamedTuple):
@@ -172,40 +172,38 @@ class _RegionProof:
     terms: TermTable
     changed: dict[tuple[Op, Op, bool], set[Register]] = field(default_factory=dict)
 
-    def prove_straight(self, given: Segment, start: Op) -> tuple[list[WaveEvent], list[WaveEvent]]:
+    def prove_straight(self, given: Segment, start: Op) -> _Events:
         """Prove the values, and return the events of both sides."""
-        old, new = WaveState(self.terms, self.old, True), WaveState(self.terms, self.new, False)
+        old, new = WaveState(self.terms, self.old, is_input=True), WaveState(self.terms, self.new)
         old.finish(given)
-        return old.events, [
-            WaveEvent(start, tail=self._leave(new, start, _Exit(None, given.end, old)))
-        ]
+        tail = self._leave(new, start, _Exit(None, given.end, old))
+        return old.events, [WaveEvent(start, tail=tail)]
 
-    def prove_loop(
-        self, body: Segment, entry: Segment, kernel: Segment
-    ) -> tuple[list[WaveEvent], list[WaveEvent]]:
+    def prove_loop(self, body: Segment, entry: Segment, kernel: Segment) -> _Events:
         """Prove the values, and return the events of both sides, far enough to show their order."""
         if not body.tests or not kernel.tests or len(kernel.tests) % len(body.tests):
             raise Differs("a trip of the new loop has the tests of no whole number of iterations")
         tests, unrolled = len(body.tests), len(kernel.tests) // len(body.tests)
-        old, iterations, exits = WaveState(self.terms, self.old, True), [], list[_Exit]()
+        old, iterations, exits = WaveState(self.terms, self.old, is_input=True), [], list[_Exit]()
         while len(exits) <= len(entry.tests) + len(kernel.tests):
             iterations.append(old := old.fork())
             exits += (_Exit(c, body.tests[test], old.fork()) for test, c in old.run(body))
 
-        def follow(wave: WaveState, run: Segment, passed: int) -> WaveState:
+        def follow(wave: WaveState, segment: Segment, passed: int) -> WaveState:
             try:
-                for test, condition in wave.run(run):
+                for test, condition in wave.run(segment):
                     if condition != exits[passed].condition:
                         raise Differs("the loop is left on another condition")
-                    tail = self._leave(wave.fork(), run.tests[test], exits[passed])
+                    tail = self._leave(wave.fork(), segment.tests[test], exits[passed])
                     wave.events.append(WaveEvent(test, tail=tail))
                     passed += 1
             except Differs as found:
                 raise Differs(f"with a trip count of {passed // tests + 1}, {found}") from None
             return wave
 
-        entered = follow(WaveState(self.terms, self.new, False), entry, 0)
+        entered = follow(WaveState(self.terms, self.new), entry, 0)
         trip = follow(entered.fork(), kernel, len(entry.tests))
+        # That was P K, and this is B^k P.
         later = replace(iterations[unrolled - 1].fork(), graph=self.new, is_input=False)
         period, exec_varies = len(later.accesses), not later.has_first_exec
         later.finish(entry)
@@ -220,11 +218,10 @@ class _RegionProof:
             follow(trip, kernel, len(entry.tests))
         moved_on = [access + period for access in entered.order]
         if later.order != moved_on or later.accesses != trip.accesses:
-            raise Differs(
-                "a trip of the new loop has the accesses of no whole number of iterations"
-            )
+            raise Differs("a trip of the new loop does not make the accesses of its iterations")
 
-        laps = -(-(len(iterations) + reach(iterations[0].events) + 1) // unrolled)
+        # An access of P or the first K must be followed until all that could wait for it has run.
+        laps = ceil((len(iterations) + reach(iterations[0].events) + 1) / unrolled)
         was = repeated(iterations[0].events, laps * unrolled + len(iterations))
         return list(was), [*entered.events, *repeated(trip.events, laps)]
 
@@ -232,7 +229,7 @@ class _RegionProof:
         """Run the new code from `start` to its end, and return its events."""
         end = start
         if start not in self.ends:
-            tail = self.new.run(start, self.ends)
+            tail = self.new.segment(start, self.ends)
             end = tail.end
             wave.finish(tail)
         for access in sorted(wave.accesses ^ given.wave.accesses):

@@ -11,18 +11,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import NamedTuple
 
 from igl._check.code.counters import counters_of
 from igl._check.rewrite.accesses import INERT, kinds_of
-from igl._check.rewrite.identities import (
-    COPY,
-    VCCZ,
-    Dword,
-    Operation,
-    implicit_reads,
-    operations_of,
-)
+from igl._check.rewrite.identities import COPY, VCCZ, Dword, implicit_reads, operations_of
 from igl._check.rewrite.paths import BRANCHES, Differs, InstructionGraph, Segment
 from igl._target.op import PAIRS, Op, Register, is_vector
 
@@ -62,7 +56,7 @@ class TermTable(dict[Hashable, TermId]):
         self.input_ops: list[Op] = []
         self.accesses: dict[TermId, list[int]] = {}
         self.wider: dict[_Mask, _Mask] = {}
-        self.operations: dict[Op, list[Operation]] = {}
+        self.operations_of = cache(operations_of)
         self._choices: dict[TermId, tuple[TermId, TermId, TermId]] = {}
 
     def __missing__(self, parts: Hashable) -> TermId:
@@ -106,7 +100,7 @@ class WaveState:
 
     terms: TermTable
     graph: InstructionGraph
-    is_input: bool
+    is_input: bool = False
     registers: dict[Register, TermId] = field(default_factory=dict)
     accesses: set[int] = field(default_factory=set)
     events: list[WaveEvent] = field(default_factory=list)
@@ -133,19 +127,19 @@ class WaveState:
     def forget(self, registers: Iterable[Register]) -> None:
         self.registers.update((name, self.terms["unknown", name]) for name in registers)
 
-    def run(self, run: Segment) -> Iterator[tuple[Op, TermId]]:
+    def run(self, segment: Segment) -> Iterator[tuple[Op, TermId]]:
         """Pause at each test, and yield it with the condition on which it leaves.
 
         Every instruction runs, under a guard: the ways that the branches above it must go.
         """
         ways: dict[Op, set[Hashable]] = {}
-        for op in run.ops:
+        for op in segment.ops:
             ways_here, following = ways.pop(op, ()), self.graph.following[op]
             guard = self.terms[frozenset(ways_here)] if ways else ALWAYS
-            if op in run.tests:
+            if op in segment.tests:
                 if guard != ALWAYS:
                     raise Differs("a loop is left from within a branch")
-                yield op, self._condition(op, guard, taken=run.tests[op] is following[1])
+                yield op, self._condition(op, guard, taken=segment.tests[op] is following[1])
             elif len(following) == 2:
                 for taken, after in zip((False, True), following, strict=True):
                     way = guard, self._condition(op, guard, taken=taken)
@@ -158,9 +152,9 @@ class WaveState:
                 if guard != ALWAYS:
                     ways.setdefault(following[0], set()).update(ways_here)
 
-    def finish(self, run: Segment) -> None:
+    def finish(self, segment: Segment) -> None:
         """Go past its tests."""
-        for _ in self.run(run):
+        for _ in self.run(segment):
             pass
 
     def _read(
@@ -189,10 +183,8 @@ class WaveState:
                 dwords += tuple(inactive(d) if isinstance(d, str) else d for d in dwords)
             return self._read(dwords, guard, lanes)
 
-        if op not in terms.operations:
-            terms.operations[op] = operations_of(op)
         made: dict[Register, TermId] = {}
-        for function, sources, results, commutes in terms.operations[op]:
+        for function, sources, results, commutes in terms.operations_of(op):
             operands = list(map(read, sources))
             if commutes:
                 operands[:2] = sorted(operands[:2])

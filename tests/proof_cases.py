@@ -44,7 +44,7 @@ class Rewrite:
         text = text.replace("top:", "\n".join([_SETUP, *_statements(self.before), "top:"]))
         text = re.sub(r"(next_free_.gpr|accum_offset|.gpr_count:) \d+", r"\1 32", text)
         text = text.replace("free_vgpr 32", "free_vgpr 40").replace("t: 32", "t: 40")
-        return mended(Build(text, {}), read_final(text, "gfx942"), mark="")[1]
+        return mended(Build(text, {}), read_final(text, "gfx942"))[1]
 
     @cached_property
     def given(self):

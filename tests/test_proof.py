@@ -1,6 +1,7 @@
 """The proof that rewritten code does what its input does, held against execution."""
 
 import random
+import re
 from itertools import islice
 
 import pytest
@@ -22,6 +23,7 @@ from proof_cases import (
 
 from igl._backend.build import Build
 from igl._backend.gate import RefusedCode, read_final
+from igl._check.rewrite import difference
 from igl._opt.form.shape import shapes_of
 from igl._opt.lowering.applying import apply_rewrites
 from igl._opt.lowering.text import exit_label
@@ -81,7 +83,7 @@ def test_a_rotation_by_hand_is_proved():
     [
         ("v3, v5, v5 ; last", "v3, v5, v3", "trip count of 1"),
         ("v5, v0, s[4:5] ; next", "v7, v0, s[4:5]", "trip count of 2"),
-        ("v5, v0, s[4:5] ; next", "v6, v0, s[4:5]", "trip count of 2"),
+        ("v5, v0, s[4:5] ; next", "v5, v6, s[4:5]", "trip count of 2"),
         ("v5, v0, s[4:5] ; next", "v5, v0, s[4:5] offset:4", "other operands"),
         ("v0, 0x100, v0 ; next", "v0, 0x104, v0", "other operands"),
         ("v2, v2, v4 ; last", "v2, v2, v3", "another value in v2"),
@@ -363,3 +365,24 @@ def test_a_flag_may_be_relayed_by_a_wave_that_has_not_reached_the_region():
 
     assert objection(f"{relay} | s_barrier") is None
     assert "has risen above" in objection(relay)
+
+
+def test_a_region_that_ends_in_a_drain_may_lead_straight_into_another():
+    first, second = "v_not_b32 v2, v2", "v_xor_b32 v2, v2, v3"
+    rewrite = Rewrite(
+        f"{first} | {DRAIN} | {second}", f"{first} | {tail(to='next')} | next: | {tail()}"
+    )
+    lines = rewrite.lines
+    module = rewrite.read([*lines[:-2], DRAIN, second, *lines[-2:]])
+    starts = [op.line for op in rewrite.given.ops if op.text in (first, second)]
+    exits = dict(zip(starts, (["next"], ["done"]), strict=True))
+    assert difference(rewrite.given, module, exits) is None
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["s_getpc_b64 s[10:11]", "s_mov_b32 s9, .", "s_mov_b32 s9, k@rel32@lo", "s_cbranch_join s9"],
+)
+def test_nothing_moves_that_depends_on_its_place(code):
+    code += " | v_mov_b32 v3, s9"
+    assert re.search("cannot be part of|nothing may move", straight(code, code))

@@ -21,6 +21,7 @@ from igl._store.result import Result
 
 _NEW_LOOP = re.compile(r"(\.Ligl_\w+_)loop:")
 _MISUNDERSTOOD = ("V_MADAK_F16", "V_MADMK_F16", "S_SETREG", "S_GETPC")
+_MISUNDERSTOOD_ON = {"gfx908": ("V_FMA_F16", "V_DIV_FIXUP_F16")}
 
 
 def objection(kernel: KernelText, entry: Result, has_flags: bool) -> str | None:
@@ -43,7 +44,7 @@ def objection(kernel: KernelText, entry: Result, has_flags: bool) -> str | None:
         is_from_mir = entry.verdict.route == "mir"
         if is_from_mir and not loops:
             return None
-        if is_from_mir and not has_flags and _suits_the_first_proof(without_callees(before)):
+        if is_from_mir and _earlier_proof_holds(without_callees(before), entry.proof, has_flags):
             return None
         before = without_callees(mended(Build(plain, {}), before)[1])  # The search began from that.
         exits = {_line_below(label, before): ends for label, ends in loops.items()}
@@ -55,15 +56,18 @@ def objection(kernel: KernelText, entry: Result, has_flags: bool) -> str | None:
         return error.message
 
 
-def _suits_the_first_proof(module: AsmModule) -> bool:
-    """Loops may have been proved against an order of the MIR that is gone. That proof holds if all
-    waves run the loops and the barriers alike, with every lane active, and it knew every effect."""
+def _earlier_proof_holds(module: AsmModule, version: int, has_flags: bool) -> bool:
+    """Loops may have been proved against an order of the MIR that is gone. That proof must have
+    known every effect. The first also took all waves to run the loops and the barriers alike, with
+    every lane active and no flags."""
     (function,) = module.functions
-    ops = function.ops()
+    ops, misunderstood = function.ops(), _MISUNDERSTOOD + _MISUNDERSTOOD_ON.get(module.cpu, ())
+    if any(op.opcode.name.startswith(misunderstood) for op in ops):
+        return False
     assumed = {loop.instructions[0] for loop in asm_loops(function) if loop.is_hot}
     assumed.update(op for op in ops if "mfma" in op.opcode.flags or op.opcode.name == "S_BARRIER")
-    is_understood = not any(op.opcode.name.startswith(_MISUNDERSTOOD) for op in ops)
-    return is_understood and assumed <= uniform_code(function) & under_full_exec(function)
+    is_alike = assumed <= uniform_code(function) & under_full_exec(function)
+    return version > 1 or (is_alike and not has_flags)
 
 
 def _rewritten_loops(tuned: KernelText) -> Iterator[tuple[str, list[str]]]:

@@ -34,23 +34,26 @@ _HELD = {
     "other": _SHARED | _SCRATCH,
 }
 _SIGNALLED = {"barrier": _ANY_LOAD, "LDS": {"load"}}
-INERT = frozenset({"S_NOP", "S_WAITCNT", "S_SETPRIO", "S_BRANCH"})
 _SYSTEM_OR_AGENT, _COHERENT, _STREAMED = 16, 1, 2  # In cpol.
 
 
+def is_inert(op: Op) -> bool:
+    return "padding" in op.opcode.flags or op.opcode.name == "S_BRANCH"
+
+
 def kinds_of(op: Op) -> Kinds:
-    flags, name = op.opcode.flags, op.opcode.name
-    if name == "S_BARRIER":
+    flags = op.opcode.flags
+    if op.opcode.name == "S_BARRIER":
         return frozenset({"barrier"})
     is_atomic = "atomic" in flags or "atomic_ret" in flags
     if op.immediates.get("gds") or ("side_effects" in flags and not is_atomic):
-        return frozenset(() if name in INERT or "EXEC" in name else {"other"})
+        return frozenset(() if is_inert(op) or "$exec" in op.opcode.implicit_defs else {"other"})
     if "load" not in flags and "store" not in flags:
         return frozenset()
     if "ds" in flags:
         return frozenset({"wide LDS read" if "store" not in flags and len(op.defs) > 2 else "LDS"})
     is_dma = "lds_dma" in flags
-    writes = "STORE" in name or ("store" in flags and not is_dma)
+    writes = "from_lds" in flags or ("store" in flags and not is_dma)
     if "flat_scratch" in flags and not is_dma:
         return frozenset({"scratch write" if writes else "scratch read"})
     kinds = {"store" if writes else "load"}

@@ -152,7 +152,7 @@ def operations_of(op: Op) -> list[Operation]:
 
 def implicit_reads(op: Op) -> Registers:
     """Return what an instruction reads besides its sources. VCC is always among those."""
-    if op.opcode.name.startswith("S_CBRANCH_VCC"):
+    if op.opcode.taken_if and op.opcode.taken_if[0] == "vcc":
         return VCCZ, *PAIRS["vcc"]
     if op.opcode.name == "S_GETREG_B32" and op.immediates["simm16"] & 63 == _STATUS:
         return "scc", VCCZ, *PAIRS["exec"]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from igl._check.rewrite.identities import VCCZ, implicit_reads
 from igl._check.rewrite.paths import Differs, InstructionGraph
-from igl._check.rewrite.symbolic import INACTIVE, inactive, picks_lanes
+from igl._check.rewrite.symbolic import INACTIVE, inactive
 from igl._formats.asm.flow import propagate
 from igl._target.op import Op, Register, is_vector, keeps_old_bits
 
@@ -52,11 +52,11 @@ def require_dead(
 
 def _after(op: Op, taint: _Taint, graph: InstructionGraph) -> _Taint:
     differing, visible, has_other_exec = taint
-    is_full = op in graph.full_exec
-    sees_all_lanes = picks_lanes(op) or ("mfma" in op.opcode.flags and not is_full)
+    flags, is_full = op.opcode.flags, op in graph.full_exec
+    sees_all_lanes = "picks_lanes" in flags or ("mfma" in flags and not is_full)
     read = [*op.uses, *implicit_reads(op), *(op.defs if keeps_old_bits(op) else ())]
     seen = (differing if sees_all_lanes else visible).intersection((*read, *map(inactive, read)))
-    if op in graph.opaque or op.opcode.name == "S_TRAP":
+    if op in graph.opaque:
         seen = differing
     if seen:
         raise Differs(f"`{op.text}` after the rewritten code sees another value in {min(seen)}")

@@ -11,16 +11,7 @@ from igl._formats.asm.exec_mask import under_full_exec
 from igl._formats.asm.model import AsmFunction
 from igl._target.op import Op
 
-# The flag that each branch tests, and whether it is taken if that is set.
-BRANCHES = {
-    f"S_CBRANCH_{flag}{state}": (flag, state in ("1", "NZ"))
-    for flag, states in (("SCC", ("0", "1")), ("VCC", ("Z", "NZ")), ("EXEC", ("Z", "NZ")))
-    for state in states
-}
-
-_LEAVES = ("S_SETPC", "S_RFE", "S_CBRANCH_JOIN", "S_CBRANCH_G_FORK", "S_CBRANCH_I_FORK")
-_RELATIVE = re.compile(r"@\w*rel|(?<![\w.$])(\.|\d+[bf])(?![\w.$])")
-_INDEXES = ("S_SET_GPR_IDX", "S_MOVREL", "V_MOVREL")
+_NAMES_ITS_PLACE = re.compile(r"(?<![\w.$])(\.|\d+[bf])(?![\w.$])")
 # A hardware register, its bit that lets M0 choose registers, and the one that skips vector code.
 _MODE, _GPR_IDX_BIT, _VSKIP_BIT = 1, 27, 28
 
@@ -53,7 +44,9 @@ class InstructionGraph:
     def __init__(self, function: AsmFunction) -> None:
         self.function = function
         self.following: dict[Op, tuple[Op, ...]] = {}
-        self.opaque = set(filter(_hides_registers, function.ops()))
+        self.opaque = {
+            op for op in function.ops() if op.opcode.flags & {"runs_other_code", "indexed"}
+        }
         for index, block in enumerate(function.blocks):
             last = block.ops[-1]
             self.following.update((op, (after,)) for op, after in pairwise(block.ops))
@@ -109,16 +102,21 @@ class InstructionGraph:
         ops, on_cycle = self._order(start, ends, within)
         if on_cycle:
             raise Differs("a loop holds another")
-        for op in ops:
-            is_fixed = _depends_on_its_place(op) or op in self.function.distances.spans
-            if is_fixed or op in self.opaque or not self.following[op]:
-                raise Differs(f"`{op.text}` cannot be part of rewritten code")
+        for op in filter(self._must_stay, ops):
+            raise Differs(f"`{op.text}` cannot be part of rewritten code")
         edges = [(op, after) for op in ops for after in self.following[op]]
         arrivals = {after for _, after in edges if after in ends}
         if len(arrivals) != 1:
             raise Differs(f"the paths from `{start.text}` do not end in one place")
         tests = {op: after for op, after in edges if after not in within}
         return Segment(tuple(ops), arrivals.pop(), tests)
+
+    def _must_stay(self, op: Op) -> bool:
+        if op.symbol and "branch" not in op.opcode.flags and _NAMES_ITS_PLACE.search(op.symbol):
+            return True
+        is_fixed = "place_dependent" in op.opcode.flags or op in self.function.distances.spans
+        is_opaque = op in self.opaque and op.opcode.name != "S_TRAP"
+        return is_fixed or is_opaque or not self.following[op]
 
     def _order(
         self, start: Op, ends: Collection[Op], within: Collection[Op]
@@ -145,23 +143,10 @@ class InstructionGraph:
 def _may_set(op: Op, bit: int) -> bool | None:
     """Say whether a bit of MODE may be set after an instruction, or None if it leaves it alone."""
     name = op.opcode.name
-    if name.startswith("S_SETREG"):
+    if "setreg" in op.opcode.flags:
         field = op.immediates["simm16"]
         offset, width = field >> 6 & 31, (field >> 11 & 31) + 1
         return True if field & 63 == _MODE and offset <= bit < offset + width else None
     if bit == _VSKIP_BIT:
         return op.immediates.get("src0") != 0 if name == "S_SETVSKIP" else None
     return {"S_SET_GPR_IDX_ON": True, "S_SET_GPR_IDX_OFF": False}.get(name)
-
-
-def _hides_registers(op: Op) -> bool:
-    return "call" in op.opcode.flags or op.opcode.name.startswith(_LEAVES + _INDEXES)
-
-
-def _depends_on_its_place(op: Op) -> bool:
-    """A v_mfma_ld_scale is a prefix of the next instruction."""
-    name = op.opcode.name
-    if name.startswith(("S_BRANCH", "S_CBRANCH")):
-        return name != "S_BRANCH" and name not in BRANCHES
-    is_relative = bool(op.symbol and _RELATIVE.search(op.symbol))
-    return is_relative or name.startswith(("S_GETPC", "V_MFMA_LD_SCALE", "S_SETVSKIP"))

@@ -31,7 +31,7 @@ from dataclasses import dataclass, field, replace
 from math import ceil
 from typing import NamedTuple
 
-from igl._check.rewrite.accesses import INERT, among_waves
+from igl._check.rewrite.accesses import among_waves, is_inert
 from igl._check.rewrite.liveness import require_dead
 from igl._check.rewrite.order import AccessOrder, reach, repeated
 from igl._check.rewrite.paths import Differs, InstructionGraph, Segment
@@ -95,6 +95,7 @@ class _Functions:
             theirs, ours = pair
             was, now = self.old.following[theirs], self.new.following[ours]
             if theirs.line in self.exits:
+                self._require_drain(ours)
                 regions.append(pair)
             elif _meaning(theirs) == _meaning(ours) and len(was) == len(now):
                 work += zip(was, now, strict=True)
@@ -109,11 +110,12 @@ class _Functions:
     def _prove(self, theirs: Op, ours: Op) -> Collection[_Pair]:
         """Prove the region that begins here, and return where the old code resumes."""
         old, new, labels = self.old, self.new, self.exits[theirs.line]
+        if obstacle := old.function.distances.obstacle or new.function.distances.obstacle:
+            raise Differs(f"nothing may move, since {obstacle}")
         branches = (block for block in new.function.blocks if block.ops[-1].symbol in labels)
         ends = {new.function.blocks[n].ops[0] for block in branches for n in block.successors[-1:]}
         if not ends:
             raise Differs(f"nothing leads to {' or '.join(labels)}")
-        self._require_drain(ours)
         region = _RegionProof(old, new, ends, TermTable(all_lanes=theirs in old.full_exec))
         if top := new.loop_top(ours, ends):
             given = old.loop_at(theirs)
@@ -134,7 +136,7 @@ class _Functions:
         for op in self.new.reached([start]):
             if op.wait and op.wait.vmcnt == op.wait.lgkmcnt == 0:
                 break
-            if op.opcode.name not in INERT:
+            if not is_inert(op):
                 raise Differs("the rewritten code does not wait for the accesses before it")
 
     def _old_end(self, start: Op, new_end: Op) -> Op:

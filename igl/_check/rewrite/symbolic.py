@@ -15,9 +15,9 @@ from functools import cache
 from typing import NamedTuple
 
 from igl._check.code.counters import counters_of
-from igl._check.rewrite.accesses import INERT, kinds_of
+from igl._check.rewrite.accesses import is_inert, kinds_of
 from igl._check.rewrite.identities import COPY, VCCZ, Dword, implicit_reads, operations_of
-from igl._check.rewrite.paths import BRANCHES, Differs, InstructionGraph, Segment
+from igl._check.rewrite.paths import Differs, InstructionGraph, Segment
 from igl._target.op import PAIRS, Op, Register, is_vector
 
 TermId = int
@@ -86,10 +86,6 @@ def inactive(register: Register) -> Register:
     return INACTIVE + register if is_vector(register) else register
 
 
-def picks_lanes(op: Op) -> bool:
-    return "LANE" in op.opcode.name
-
-
 @dataclass(eq=False)
 class WaveState:
     """The state of a wave that runs the input, or else the new code.
@@ -147,7 +143,7 @@ class WaveState:
             else:
                 if op.wait:
                     self.events.append(WaveEvent(op, guard))
-                elif op.opcode.name not in INERT and op.opcode.name not in BRANCHES:
+                elif not is_inert(op) and "branch" not in op.opcode.flags:
                     self._execute(op, guard)
                 if guard != ALWAYS:
                     ways.setdefault(following[0], set()).update(ways_here)
@@ -166,16 +162,17 @@ class WaveState:
         return tuple(self.terms.given(lanes, self.terms.given(guard, value)) for value in values)
 
     def _condition(self, op: Op, guard: TermId, *, taken: bool) -> TermId:
-        flag, is_taken_if_set = BRANCHES[op.opcode.name]
+        assert op.opcode.taken_if, "a segment has no other branches"
+        flag, is_taken_if_set = op.opcode.taken_if
         is_set = is_taken_if_set if taken else not is_taken_if_set
         return self.terms[flag, is_set, self._read(implicit_reads(op), guard)]
 
     def _execute(self, op: Op, guard: TermId) -> None:
         terms, mask = self.terms, self._read(PAIRS["exec"], guard)
-        is_mfma, implicit = "mfma" in op.opcode.flags, implicit_reads(op)
-        ignores_exec, has_first_exec = is_mfma or picks_lanes(op), mask == terms.first_exec
-        lanes = ALWAYS if ignores_exec or has_first_exec else terms["lanes", mask]
-        is_wide = picks_lanes(op) or (is_mfma and not terms.all_lanes)
+        is_mfma, picks_lanes = "mfma" in op.opcode.flags, "picks_lanes" in op.opcode.flags
+        implicit, has_first_exec = implicit_reads(op), mask == terms.first_exec
+        lanes = ALWAYS if is_mfma or picks_lanes or has_first_exec else terms["lanes", mask]
+        is_wide = picks_lanes or (is_mfma and not terms.all_lanes)
         is_wide = is_wide or ("exec_lo" in implicit and not terms.is_within_first(mask))
 
         def read(dwords: tuple[Dword, ...]) -> tuple[TermId, ...]:

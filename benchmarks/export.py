@@ -64,7 +64,9 @@ def rows(path: Path, strategy: Path) -> list[list[str]]:
         row(path.stem, None, f"{estimate_loop(pinned, subtarget(cpu)).clocks:.0f}", f"{order:.0%}")
     ]
     if path.name.startswith(_FROM_SOURCE):
-        found.append(row("the same, from HIP by clang 22", hottest_loop(with_hints(result.text))))
+        found.append(
+            row("the same, from HIP by clang 22", hottest_loop(with_hints(result.text)), "", "")
+        )
     return found
 
 

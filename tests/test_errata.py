@@ -11,17 +11,14 @@ import igl
 from igl._backend.build import TIMEOUT, Build
 from igl._backend.gate import mended, read_final
 from igl._backend.llc.objects import assemble
+from igl._opt.form.kernel import Kernel
 from igl._opt.form.shape import shapes_of
-from igl._opt.lowering.allocation import allocate, register_budget
-from igl._opt.lowering.graph import build_graph
-from igl._opt.lowering.pipeline import build_pipeline
-from igl._opt.search.orders import input_order
 from igl._target.op import keeps_old_bits
 from igl._target.subtarget import subtarget
 from tests.final_kernels import SUM, kernel, results
 from tests.hip import FIXTURES, plain_llc
 from tests.test_verify import rules
-from tools.check_rewrites import _wander
+from tools.check_rewrites import random_pipeline
 
 SHIFT = "v_lshlrev_b64 v[0:1], v7, v[2:3]"
 BROADCAST = "v_pk_fma_f32 v[0:1], v[2:3], v[4:5], v[0:1] op_sel:[0,1,0]"
@@ -134,18 +131,15 @@ define amdgpu_kernel void @k(ptr addrspace(1) %out) {
 def renamings(text, cpu, count):
     """Yield the pipelines of some random orders."""
     (shape,) = shapes_of(read_final(text, cpu))
-    graph = build_graph(shape, subtarget(cpu))
-    budget = register_budget(shape.function, graph.target, None)
-    for seed in range(count):
-        order = _wander(graph, input_order(graph), random.Random(seed))
-        yield build_pipeline(graph, order, allocate(graph, order, budget))
+    region = Kernel(shape.function, subtarget(cpu)).lift(shape)
+    return (random_pipeline(region, random.Random(seed)) for seed in range(count))
 
 
 def test_renaming_gives_no_shift_the_end_of_a_block_and_no_result_a_source():
     amounts = set()
     for pipeline in renamings((FIXTURES / "wrong/gfx90a-shift64.s").read_text(), "gfx90a", 60):
-        for op in (op for op in pipeline.ops if op in pipeline.origins):
-            old = pipeline.origins[op]
+        for op in (op for op in pipeline.ops if op in pipeline.sources):
+            old = pipeline.sources[op].origin
             for one, other in itertools.combinations(op.registers, 2):
                 if {one, other} & set(op.opcode.operand_names[: op.opcode.defs]):
                     shared = [set(o.registers[one]) & set(o.registers[other]) for o in (op, old)]

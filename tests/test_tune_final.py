@@ -84,7 +84,7 @@ def test_without_a_clear_gain_the_input_comes_back_as_it_was(write, igl_cli):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("s_cbranch_vccnz done", "2 exits"),
+        ("s_cbranch_vccz on\ns_cbranch_scc0 done\non:", "left from within a branch"),
         ("s_getpc_b64 s[10:11]", "s_getpc_b64"),
     ],
 )
@@ -92,7 +92,7 @@ def test_a_loop_that_cannot_be_rewritten_is_named_and_kept(line, words, write):
     text = kernel(f"{line}\n{SUM}")
     tuned = igl.tune(write(text), steps=100)
     assert not tuned.improved and tuned.compile().assembly == text
-    assert any("is not rewritten" in own and words in own for own in tuned.warnings)
+    assert any("is not rewritten" in note and words in note for note in tuned.warnings)
 
 
 def test_a_gain_that_does_not_hold_at_every_latency_is_told_of(write, monkeypatch):
@@ -128,7 +128,8 @@ def test_an_exit_that_is_never_taken_does_not_count(write):
     assert tuned.improved
     assert results(write(tuned.compile().assembly, "out.s")) == results(write(text))
     masked = text.replace("top:", "s_mov_b64 exec, s[10:11]\ntop:")
-    assert "2 exits" in igl.tune(write(masked), steps=100).warnings[0]
+    shapes = [next(shapes_of(read_final(given, "gfx942"))) for given in (text, masked)]
+    assert [sum(node.exit is not None for node in shape.body) for shape in shapes] == [1, 2]
 
 
 def test_macros_and_a_file_saved_on_windows(write):
@@ -213,7 +214,7 @@ def test_registers_keep_to_the_occupancy_and_to_the_users_limit(write, gemm):
     held = igl.tune(given, steps=5000, max_registers=limit).compile().assembly
     assert sum(named_registers(read_final(held, "gfx90a").functions[0].ops())) <= limit
     too_few = igl.tune(given, steps=100, max_registers=8)
-    assert any("no order was found that fits in 8" in own for own in too_few.warnings)
+    assert any("no order was found that fits in 8" in note for note in too_few.warnings)
 
 
 def test_the_bound_holds_and_names_a_recurrence(write):

@@ -11,6 +11,7 @@ from hip import FIXTURES, hip_to_assembly
 import igl
 from igl._backend.build import Build
 from igl._backend.gate import RefusedCode, read_final
+from igl._opt.form.kernel import Kernel
 from igl._opt.form.shape import shapes_of
 from igl._opt.lowering.applying import apply_rewrites
 from igl._opt.lowering.graph import build_graph
@@ -84,7 +85,7 @@ def may_swap(before, body, after, **options):
     module, (first, second, *rest) = module_of(before, body, after, **options), body.split(",")
     assert is_proved(module, body)
     *_, shape = shapes_of(module)
-    graph = build_graph(shape, subtarget(module.cpu))
+    graph = build_graph(Kernel(shape.function, subtarget(module.cpu)).lift(shape), renamed="va")
     is_free = not ((graph.pred == 0) & (graph.succ == 1)).any()
     assert is_proved(module, ",".join([second, first, *rest])) == is_free
     return is_free
@@ -201,8 +202,8 @@ def test_an_mfma_keeps_its_registers_where_lanes_may_be_inactive(before, renames
     """It reads the inactive lanes too, and those hold what the kernel put there earlier."""
     module = module_of(before, "mfma", "")
     *_, shape = shapes_of(module)
-    graph = build_graph(shape, subtarget("gfx942"))
-    assert any(not web.pinned for web in graph.webs.webs) == renames
+    graph = build_graph(Kernel(shape.function, subtarget("gfx942")).lift(shape), renamed="va")
+    assert any(web.base is None for web in graph.webs.all) == renames
     assert is_proved(module, "mfma")
     assert is_proved(module, "mfma-renamed") == renames
 

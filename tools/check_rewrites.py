@@ -1,7 +1,8 @@
 """Random rewrites of generated loops, and faults seeded in them, judged by execution.
 
-Each order is legal and otherwise arbitrary. It must be proved, and give its input's bits at every
-trip count. Of the same loop with a fault, nothing that runs differently may be accepted.
+Each has some passes, and an order that is legal and otherwise arbitrary. It must be proved, and
+give its input's bits at every trip count. Of the same loop with a fault, nothing that runs
+differently may be accepted.
 """
 
 from __future__ import annotations
@@ -9,8 +10,11 @@ from __future__ import annotations
 import random
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
 import click
 
@@ -18,16 +22,21 @@ import igl
 from igl._backend.build import Build
 from igl._backend.gate import RefusedCode, read_final
 from igl._formats.asm.model import AsmModule
+from igl._formats.asm.printer import Unencodable
 from igl._frontends.api.running import load_kernel, run_kernel
-from igl._opt.form.shape import LoopShape, shapes_of
+from igl._opt.form.kernel import Kernel
+from igl._opt.form.nodes import UnsupportedRegion
+from igl._opt.form.region import Pass, Region
+from igl._opt.form.shape import Shape
 from igl._opt.lowering.allocation import allocate, register_budget
 from igl._opt.lowering.applying import apply_rewrites
-from igl._opt.lowering.graph import LoopGraph, ModuloOrder, build_graph
-from igl._opt.lowering.pipeline import build_pipeline, with_nops
-from igl._opt.lowering.text import loop_lines, with_loops
-from igl._opt.search.orders import input_order, prefetching_order
-from igl._opt.search.priorities import priority_after
+from igl._opt.lowering.graph import ModuloOrder, RegionGraph, build_graph
+from igl._opt.lowering.pipeline import Pipeline, build_pipeline, with_nops
+from igl._opt.lowering.text import region_lines, with_regions
+from igl._opt.passes import PASSES
+from igl._opt.search.orders import prefetching_order
 from igl._target.subtarget import subtarget
+from tools.edits import add_copies, forward_copies, unroll
 from tools.hip_kernels import counted
 from tools.hip_kernels.generate import CPUS
 from tools.hip_kernels.kernel import hip_ir
@@ -39,38 +48,73 @@ _ALL = {"next_free_vgpr": 512, "accum_offset": 256}
 _Fault = Callable[[list[str], int, random.Random], None]
 
 
+def random_pipeline(
+    region: Region, rng: random.Random, renamed: str = "vas", stages: int = 2
+) -> Pipeline | None:
+    """Lower a region in any legal order. Return None if that finds no registers."""
+    graph = build_graph(region, renamed=renamed, stages=stages)
+    prefetches = rng.random() < 0.5 and stages > 1 and region.shape.repeats
+    order = _wander(
+        graph, (prefetching_order if prefetches else ModuloOrder.as_written)(graph), rng
+    )
+    registers = allocate(graph, order, register_budget(region.shape.function, region.target, None))
+    return None if registers is None else build_pipeline(graph, order, registers)
+
+
+def _edited(region: Region, rng: random.Random) -> Region:
+    passes: list[Pass] = [*PASSES.values(), forward_copies, partial(add_copies, rng=rng)]
+    if region.shape.repeats:
+        passes.append(partial(unroll, times=rng.choice((2, 2, 3))))
+    for edit in rng.sample(passes, rng.randrange(3)):
+        region = edit(region)
+    return region
+
+
 @dataclass(frozen=True, eq=False)
 class Subject:
     build: Build
     module: AsmModule
-    shape: LoopShape
+    regions: list[Region]
     expected: list[object]
 
     @classmethod
     def of(cls, seed: int) -> Subject | None:
-        """Return None if the loop that llc makes cannot be rewritten, or is wrong itself."""
+        """Return None if the loop that llc makes cannot be rewritten, or is wrong itself. For
+        every third seed the loop has been unrolled, and so has several exits."""
         cpu = CPUS[seed % len(CPUS)]
-        build = Build(llc(cpu, hip_ir(counted.source(seed), cpu)), {})
-        module = read_final(build.assembly, cpu)
-        shape = next(shapes_of(module), None)
+        subject = cls.of_code(llc(cpu, hip_ir(counted.source(seed), cpu)), cpu)
+        if not subject or seed % 3 < 2:
+            return subject
+        loop = unroll(subject.regions[0])
+        if pipeline := random_pipeline(loop, random.Random(seed), stages=1):
+            unrolled = subject.accepted({loop.shape: region_lines(subject.module, pipeline)})
+            return cls.of_code(unrolled.source.text.replace(".Ligl_", ".Lold_"), cpu)
+        return subject
+
+    @classmethod
+    def of_code(cls, text: str, cpu: str) -> Subject | None:
+        module = read_final(text, cpu)
+        regions = Kernel(module.functions[0], subtarget(cpu)).regions
+        regions.sort(key=lambda region: not region.shape.repeats)
         try:
-            return cls(build, module, shape, list(_outputs(module))) if shape else None
+            subject = cls(Build(text, {}), module, regions, list(_outputs(module)))
         except igl.KernelFault:  # llc can sink an LDS read below its barrier.
             return None
+        return subject if regions[0].shape.repeats else None
 
-    def rewrite(self, rng: random.Random) -> list[str] | None:
-        """Return None if the order finds no registers."""
-        shape, target = self.shape, subtarget(self.module.cpu)
-        graph = build_graph(shape, target, rename=rng.random() < 0.8)
-        order = _wander(graph, rng.choice((input_order, prefetching_order))(graph), rng)
-        budget = register_budget(shape.function, target, None)
-        if (shifts := allocate(graph, order, budget)) is None:
-            return None
-        pipeline = with_nops(build_pipeline(graph, order, shifts), self.module)
-        return loop_lines(self.module, shape, pipeline, priority_after(shape))
+    def rewrite(self, rng: random.Random) -> dict[Shape, list[str]] | None:
+        """Rewrite the loop, and some of the straight code. Return None if the loop does not fit."""
+        rewritten = {}
+        for region in (self.regions[0], *(r for r in self.regions[1:] if rng.random() < 0.3)):
+            renamed, stages = rng.choice(("vas", "vas", "va", "")), rng.choice((1, 2, 2, 3, 4))
+            with suppress(UnsupportedRegion, Unencodable):
+                if pipeline := random_pipeline(_edited(region, rng), rng, renamed, stages):
+                    pipeline = with_nops(pipeline, self.module)
+                    rewritten[region.shape] = region_lines(self.module, pipeline)
+        return rewritten if self.regions[0].shape in rewritten else None
 
-    def accepted(self, lines: Sequence[str]) -> AsmModule:
-        return apply_rewrites(self.build, self.module, {self.shape: lines})[1]
+    def accepted(self, regions: Mapping[Shape, list[str]]) -> AsmModule:
+        return apply_rewrites(self.build, self.module, regions)[1]
 
     def runs_alike(self, module: AsmModule) -> bool:
         try:
@@ -86,7 +130,7 @@ def _outputs(module: AsmModule) -> Iterator[object]:
         yield [array.tobytes() for array in done.arguments[1:3]]
 
 
-def _wander(graph: LoopGraph, order: ModuloOrder, rng: random.Random) -> ModuloOrder:
+def _wander(graph: RegionGraph, order: ModuloOrder, rng: random.Random) -> ModuloOrder:
     """Swap neighbours that no dependence joins, round the back edge too."""
     size, times = len(graph), order.times.tolist()
     edges = set(zip(graph.pred.tolist(), graph.succ.tolist(), graph.distance.tolist(), strict=True))
@@ -161,23 +205,24 @@ def judge(seed: int, orders: int, faults: int) -> Iterator[tuple[str, str]]:
     if subject is None:
         yield "a legal order", "not tried"
         return
-    for lines in filter(None, (subject.rewrite(rng) for _ in range(orders))):
-        yield "a legal order", _verdict(subject, lines, is_legal=True)
+    for regions in islice(filter(None, (subject.rewrite(rng) for _ in range(4 * orders))), orders):
+        yield "a legal order", _verdict(subject, regions, is_legal=True)
+        loop, lines = next(iter(regions.items()))
         plain = [n for n, line in enumerate(lines) if re.match(r"\t(?!s_c?branch)[a-z]", line)]
         for name in rng.sample(list(FAULTS), faults):
             FAULTS[name](spoiled := lines.copy(), rng.choice(plain), rng)
             if spoiled != lines:
-                yield name, _verdict(subject, spoiled, is_legal=False)
+                yield name, _verdict(subject, {loop: spoiled}, is_legal=False)
 
 
-def _verdict(subject: Subject, lines: list[str], *, is_legal: bool) -> str:
+def _verdict(subject: Subject, regions: Mapping[Shape, list[str]], *, is_legal: bool) -> str:
     try:
-        return "right" if subject.runs_alike(subject.accepted(lines)) else "WRONG"
+        return "right" if subject.runs_alike(subject.accepted(regions)) else "WRONG"
     except (RefusedCode, igl.IglError) as error:
         if is_legal:
             return f"UNPROVED: {error.message}"
     # Without its descriptor's new counts, so the interpreter is given all the registers.
-    text = with_loops(subject.module, {subject.shape: lines})
+    text = with_regions(subject.module, regions)
     text = re.sub(r"(next_free_vgpr|accum_offset) \d+", lambda m: f"{m[1]} {_ALL[m[1]]}", text)
     try:
         return "needless" if subject.runs_alike(read_final(text, subject.module.cpu)) else "caught"

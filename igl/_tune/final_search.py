@@ -9,10 +9,14 @@ from itertools import cycle, islice
 
 from igl._backend.gate import RefusedCode, read_final
 from igl._base.errors import IglError
-from igl._opt.form.shape import UnsupportedLoop, loop_shape
+from igl._opt.form.kernel import Kernel
+from igl._opt.form.nodes import UnsupportedRegion
+from igl._opt.form.region import Region
+from igl._opt.form.shape import loop_shape
 from igl._opt.lowering.allocation import register_budget
 from igl._opt.lowering.applying import apply_rewrites
 from igl._opt.lowering.graph import ModuloOrder
+from igl._opt.passes import PASSES
 from igl._opt.search.annealing import Effort
 from igl._opt.search.attempt import Attempt, FinalLoop, Recipe, run_attempt
 from igl._opt.search.bounds import lower_bound
@@ -27,12 +31,24 @@ _RECIPES = (
     Recipe(),
     Recipe(prefetch=False, headroom=0.1),
     Recipe(slow_memory=True, headroom=0.1),
-    Recipe(rename=False, prefetch=False),
+    Recipe(renamed="", prefetch=False),
     Recipe(slow_memory=True, prefetch=False, headroom=0.03),
     Recipe(headroom=0.2),
 )
 _OVERHEAD_PER_NODE = 5e-4  # Seconds, as a first guess.
 _PROOF_PER_LINE = 4e-4  # Likewise, for each line of a build.
+
+
+def _recipes_for(region: Region) -> list[Recipe]:
+    """The recipes take turns with each pass that changes the loop, with all of those, and with
+    none. The simulator then shows which pays."""
+    useful = tuple(name for name, edit in PASSES.items() if edit(region) is not region)
+    choices = list(dict.fromkeys([useful, (), *((name,) for name in useful)]))
+    return [
+        replace(recipe, passes=choices[(turn + number) % len(choices)])
+        for turn in range(len(choices))
+        for number, recipe in enumerate(_RECIPES)
+    ]
 
 
 @dataclass(eq=False)
@@ -41,15 +57,16 @@ class _Subject:
 
     base: Candidate
     loop: FinalLoop
+    recipes: list[Recipe]
     attempts: list[Attempt] = field(default_factory=list)
 
     def ranked(self) -> list[tuple[bool, float, Attempt]]:
         """Return the attempts that found registers, with those that lose at some latency last."""
         return sorted(
             (
-                (not own.clocks.beats(self.loop.clocks), own.clocks.score, own)
-                for own in self.attempts
-                if own.clocks
+                (not attempt.clocks.beats(self.loop.clocks), attempt.clocks.score, attempt)
+                for attempt in self.attempts
+                if attempt.clocks
             ),
             key=lambda entry: entry[:2],
         )
@@ -59,8 +76,9 @@ class _Subject:
 
     def near_miss(self) -> str | None:
         """Tell of a clear gain that does not hold at every latency."""
-        tried, theirs = (own.clocks for own in self.attempts if own.clocks), self.loop.clocks
-        ours = min(tried, key=lambda own: own.score, default=theirs)
+        theirs = self.loop.clocks
+        tried = (attempt.clocks for attempt in self.attempts if attempt.clocks)
+        ours = min(tried, key=lambda clocks: clocks.score, default=theirs)
         if ours.assumed >= theirs.assumed * (1 - LEAST_GAIN):
             return None
         low, assumed, high = (new / old for new, old in zip(ours, theirs, strict=True))
@@ -96,7 +114,7 @@ class FinalSearch:
             function = next(f for f in module.functions if found.loop.instructions[0] in f.ops())
             try:
                 shape = loop_shape(function, found.loop)
-            except UnsupportedLoop as reason:
+            except UnsupportedRegion as reason:
                 if base.is_default and found.loop.repeats:
                     self.notes.append(
                         f"the final code of '{found.loop.function}' is not rewritten: {reason}"
@@ -106,16 +124,16 @@ class FinalSearch:
             least = lower_bound(found).clocks / workload.residency.waves
             if least < clocks.assumed * (1 - LEAST_GAIN) or not base.is_default:
                 budget = register_budget(function, workload.target, self._settings.max_registers)
-                self._subjects.append(
-                    _Subject(base, FinalLoop(module, shape, workload, budget, clocks))
-                )
+                region = Kernel(function, workload.target).lift(shape)
+                loop = FinalLoop(module, region, workload, budget, clocks)
+                self._subjects.append(_Subject(base, loop, _recipes_for(region)))
 
     def run(self, total: Effort) -> Iterator[Candidate]:
         """The best of a round is proved while the next one runs."""
         if not self._subjects:
             return
         bases = list(dict.fromkeys(subject.base for subject in self._subjects))
-        size = sum(len(subject.loop.shape.nodes) for subject in self._subjects) / len(bases)
+        size = sum(len(subject.loop.region.body) for subject in self._subjects) / len(bases)
         self._overhead = 0.05 + _OVERHEAD_PER_NODE * size
         proof = _PROOF_PER_LINE * bases[0].build.assembly.count("\n")
         total = replace(total, seconds=max(total.seconds - proof, total.seconds / 2))
@@ -123,7 +141,7 @@ class FinalSearch:
             rounds(total, self._settings.jobs, lambda: self._overhead)
         ):
             chosen = self._bases(bases, width, number)
-            work = [own for base in bases for own in self._work(base, chosen.count(base), effort)]
+            work = [job for base in bases for job in self._work(base, chosen.count(base), effort)]
             calls = [
                 (
                     subject.loop,
@@ -157,7 +175,7 @@ class FinalSearch:
         parts = [base.figures.clocks]
         for subject in self._of(base):
             if (best := subject.best()) and best.clocks:
-                parts += [best.clocks, Clocks(*(-own for own in subject.loop.clocks))]
+                parts += [best.clocks, Clocks(*(-clocks for clocks in subject.loop.clocks))]
         return Clocks.total(parts).score
 
     def _bases(self, bases: list[Candidate], width: int, number: int) -> list[Candidate]:
@@ -173,13 +191,13 @@ class FinalSearch:
     ) -> Iterator[tuple[_Subject, Recipe, ModuloOrder | None, Effort]]:
         """Chains go on from the best attempts. Half try new recipes, while there are any."""
         subjects = self._of(base)
-        size = sum(len(subject.loop.shape.nodes) for subject in subjects)
+        size = sum(len(subject.loop.region.body) for subject in subjects)
         for subject in subjects:
-            share = effort * (len(subject.loop.shape.nodes) / size)
+            share = effort * (len(subject.loop.region.body) / size)
             parents = [attempt for _, _, attempt in subject.ranked()[:2]]
             tried = len(subject.attempts)
-            fresh = min(width // 2, max(0, len(_RECIPES) - tried)) if parents else width
-            for recipe in islice(cycle(_RECIPES), tried, tried + fresh):
+            fresh = min(width // 2, max(0, len(subject.recipes) - tried)) if parents else width
+            for recipe in islice(cycle(subject.recipes), tried, tried + fresh):
                 yield subject, recipe, None, share
             for number, parent in enumerate(islice(cycle(parents), width - fresh)):
                 slow = parent.recipe.slow_memory != (number >= len(parents))
@@ -202,7 +220,7 @@ class FinalSearch:
         yield from self._prove(bases)
 
     def _build(self, base: Candidate, attempts: dict[_Subject, Attempt]) -> Candidate | None:
-        loops = {subject.loop.shape: attempt.lines for subject, attempt in attempts.items()}
+        loops = {subject.loop.region.shape: attempt.lines for subject, attempt in attempts.items()}
         try:
             build, module = apply_rewrites(base.build, next(iter(attempts)).loop.module, loops)
         except (RefusedCode, IglError) as error:
@@ -211,6 +229,6 @@ class FinalSearch:
         figures = judge(tuned_loops(module, self._functions, self._settings.launch))
         rewrites = {shape.fingerprint: lines for shape, lines in loops.items()}
         changes = tuple(
-            dict.fromkeys(own for attempt in attempts.values() for own in attempt.changes)
+            dict.fromkeys(change for attempt in attempts.values() for change in attempt.changes)
         )
         return Candidate(base.origin, base.order, build, figures, base, rewrites, changes)

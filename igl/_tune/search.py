@@ -18,7 +18,8 @@ from igl._dag.loop import asm_loops, hot_loops
 from igl._dag.order import Order
 from igl._formats.asm.model import AsmModule
 from igl._formats.asm.resources import Resources
-from igl._opt.form.shape import UnsupportedLoop, loop_shape
+from igl._opt.form.nodes import UnsupportedRegion
+from igl._opt.form.shape import loop_shape
 from igl._opt.search.annealing import Effort
 from igl._opt.search.figures import LEAST_GAIN, judge, tuned_loops
 from igl._opt.search.warm_up import load_kernels
@@ -69,7 +70,7 @@ def needs_mir(
     try:
         for loop in hot_loops(loop for loop in owners if loop.function in functions):
             loop_shape(owners[loop], loop)
-    except UnsupportedLoop:
+    except UnsupportedRegion:
         return True
     return False
 

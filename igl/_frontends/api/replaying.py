@@ -66,4 +66,4 @@ def with_saved_loops(build: Build, cpu: str, saved: SavedFinal) -> Build:
         ]
         for fingerprint, code in saved.loops.items()
     }
-    return apply_rewrites(build, module, loops)[0]
+    return apply_rewrites(build, module, loops, is_saved=True)[0]

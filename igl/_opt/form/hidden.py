@@ -9,12 +9,12 @@ from igl._target.op import Op
 _MODE, _GPR_IDX_BIT = 1, 27  # A hardware register, and its bit that lets M0 choose registers.
 
 
-def hidden_register_uses(function: AsmFunction, after: int) -> str | None:
-    """Say what hides them, if anything does. `after` is the block that follows the loop."""
+def hidden_register_uses(function: AsmFunction, start: int) -> str | None:
+    """Say what hides them, if anything does. `start` is a block of the region."""
     blocks = function.blocks
     if any(map(_leaves_indexing_on, blocks)):
         return "M0 may choose the registers of its loop"
-    later = reachable([after], lambda index: blocks[index].successors)
+    later = reachable([start], lambda index: blocks[index].successors)
     for block in (blocks[index] for index in later):
         is_last = not block.successors or block is blocks[-1]
         flags, name = block.ops[-1].opcode.flags, block.ops[-1].opcode.name
@@ -33,7 +33,7 @@ def _leaves_indexing_on(block: AsmBlock) -> bool:
 
 
 def _sets_indexing_bit(op: Op) -> bool:
-    if not op.opcode.name.startswith("S_SETREG"):
+    if "setreg" not in op.opcode.flags:
         return False
     field = op.immediates["simm16"]
     offset, width = field >> 6 & 31, (field >> 11 & 31) + 1

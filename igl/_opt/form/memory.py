@@ -13,7 +13,6 @@ from enum import Flag, auto
 from functools import cache
 from typing import NamedTuple
 
-from igl._opt.form.shape import PADDING
 from igl._target.counters import InFlight, counters, waits_for
 from igl._target.op import MAX_COUNT, Op
 
@@ -31,13 +30,13 @@ class Effect(Flag):
     STABLE_LOAD = auto()
 
 
-_LOADS = Effect.LOAD | Effect.STABLE_LOAD
+LOADS = Effect.LOAD | Effect.STABLE_LOAD
 _LDS = Effect.LDS | Effect.STABLE_LDS_READ
 # The two sides of each row keep their order, whichever comes first.
 _CONFLICTS = (
     (Effect.LDS, _LDS),
     (Effect.LOAD, Effect.LOAD),
-    (Effect.STORE, Effect.STORE | _LOADS | _LDS),
+    (Effect.STORE, Effect.STORE | LOADS | _LDS),
     (Effect.SCRATCH_WRITE, Effect.SCRATCH_WRITE | Effect.SCRATCH_READ),
     (Effect.BARRIER, Effect.BARRIER | Effect.STORE | _LDS),
     (Effect.FENCE, ~Effect.NONE),
@@ -60,7 +59,7 @@ class Sharing:
         kind = effects(op)
         if op not in self.stable:
             return kind
-        return Effect.STABLE_LDS_READ if kind == Effect.LDS else kind ^ _LOADS
+        return Effect.STABLE_LDS_READ if kind == Effect.LDS else kind ^ LOADS
 
 
 class Completion(NamedTuple):
@@ -73,33 +72,30 @@ class Completion(NamedTuple):
 
 
 def effects(op: Op) -> Effect:
-    flags, name = op.opcode.flags, op.opcode.name
-    if name == "S_BARRIER":
+    flags = op.opcode.flags
+    if op.opcode.name == "S_BARRIER":
         return Effect.BARRIER
     if "side_effects" in flags and flags.isdisjoint(("atomic", "atomic_ret")):
-        return Effect.NONE if name in PADDING or "EXEC" in name else Effect.FENCE
+        saves_exec = "salu" in flags and "$exec" in op.opcode.implicit_defs
+        return Effect.NONE if saves_exec or flags & {"padding", "branch"} else Effect.FENCE
     if flags.isdisjoint(("load", "store")):
         return Effect.NONE
     if "ds" in flags:
         return Effect.FENCE if op.immediates.get("gds") else Effect.LDS
     if "flat_scratch" in flags and "lds_dma" not in flags:
         return Effect.SCRATCH_WRITE if "store" in flags else Effect.SCRATCH_READ
-    writes = "store" in flags and ("lds_dma" not in flags or "STORE" in name)
+    writes = "store" in flags and ("lds_dma" not in flags or "from_lds" in flags)
     found = Effect.STORE if writes else Effect.LOAD
-    if _is_generic(op) or "flat_scratch" in flags:
+    if "flat_generic" in flags or "flat_scratch" in flags:
         return found | Effect.LDS | Effect.SCRATCH_WRITE
     return found | Effect.LDS if "lds_dma" in flags else found
-
-
-def _is_generic(op: Op) -> bool:
-    return "flat" in op.opcode.flags and op.opcode.flags.isdisjoint(("flat_global", "flat_scratch"))
 
 
 @cache
 def is_ordered(first: Effect, second: Effect, publishers: Effect) -> bool:
     """Say whether `second` must stay below `first`. A load never sinks below what may hand its
     memory to another wave, and rises only above what publishes nothing."""
-    for loads, signal in ((_LOADS, Effect.BARRIER), (Effect.LOAD, Effect.LDS)):
+    for loads, signal in ((LOADS, Effect.BARRIER), (Effect.LOAD, Effect.LDS)):
         if (first & loads and signal in second) or (first & signal & publishers and second & loads):
             return True
     return any(

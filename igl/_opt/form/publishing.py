@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
+from collections.abc import Set
 from operator import or_
 
 from igl._formats.asm.flow import propagate, reverse
 from igl._formats.asm.model import AsmFunction
 from igl._formats.asm.uniformity import uniform_code
 from igl._opt.form.memory import Effect, Sharing, effects
-from igl._opt.form.shape import LoopShape
+from igl._opt.form.shape import Shape
 from igl._target.counters import counters
 from igl._target.op import Op
 from igl._target.subtarget import Subtarget
@@ -19,15 +19,16 @@ _WAVE = 64
 _UNKNOWN = Sharing(Effect.BARRIER | Effect.LDS)
 
 
-def find_sharing(shape: LoopShape, target: Subtarget) -> Sharing:
+def find_sharing(shape: Shape, target: Subtarget) -> Sharing:
     """If all waves pass the same barriers up to the loop's end, two of its instructions can run at
     the same time only where no barrier stands between them."""
     function = shape.function
-    if not function.descriptor or function.descriptor.get("tg_split") or function.calls:
+    is_whole_workgroup = function.descriptor and not function.descriptor.get("tg_split")
+    if not is_whole_workgroup or function.calls or not shape.repeats:
         return _UNKNOWN
     kinds = {op: kind for op in function.ops() if (kind := effects(op))}
     barriers = {op for op, kind in kinds.items() if kind == Effect.BARRIER}
-    header, uniform = function.blocks[shape.blocks[0]].ops[0], uniform_code(function)
+    header, uniform = shape.first, uniform_code(function)
     earlier = _spread(function, {header}, set(), upward=True)
     if not uniform.issuperset({header} | barriers & earlier):
         return _UNKNOWN
@@ -41,11 +42,9 @@ def find_sharing(shape: LoopShape, target: Subtarget) -> Sharing:
         stable |= reads - _beside(function, writes, barriers - _while_in_flight(function, lds))
 
     publishers = Effect.NONE if stores.isdisjoint(earlier) else Effect.BARRIER
-    inside = {op for index in shape.blocks for op in function.blocks[index].ops}
-    after = _spread(function, {shape.body[-1].ops[0]}, barriers) - inside
-    if not inside.isdisjoint(stores | _spread(function, stores, barriers)) or (
-        not stores.isdisjoint(after) and _may_set_flag(shape, lds_follows=not lds.isdisjoint(after))
-    ):
+    inside = {op for run in shape.runs for op in run}
+    follows_store = not inside.isdisjoint(stores | _spread(function, stores, barriers))
+    if follows_store or _may_set_flag(shape, stores, loads, lds, barriers):
         publishers |= Effect.LDS
     return Sharing(publishers, frozenset(stable & uniform))
 
@@ -59,22 +58,24 @@ def _may_bring_news(op: Op, kind: Effect, target: Subtarget) -> bool:
     return bool(kind & (Effect.STORE | Effect.FENCE) or (Effect.LOAD in kind and bypasses))
 
 
-def _may_set_flag(shape: LoopShape, *, lds_follows: bool) -> bool:
+def _may_set_flag(
+    shape: Shape, stores: Set[Op], loads: Set[Op], lds: Set[Op], barriers: Set[Op]
+) -> bool:
     """A wave that has left the loop may store, and then set a flag in LDS for one that is still
     below the last barrier. Or a third wave may load what it stored, and set the flag."""
-    if shape.function.metadata.get("max_flat_workgroup_size", 2 * _WAVE) <= _WAVE:
+    function, tests = shape.function, {node.ops[0] for node in shape.body if node.exit}
+    inside = {op for run in shape.runs for op in run}
+    after = _spread(function, tests, barriers) - inside
+    is_one_wave = function.metadata.get("max_flat_workgroup_size", 2 * _WAVE) <= _WAVE
+    if is_one_wave or stores.isdisjoint(after):
         return False
-    tail: list[Effect] = []
-    for node in shape.body * 2:
-        kinds = [effects(op) for op in node.ops]
-        tail = kinds if Effect.BARRIER in kinds and not node.jumps else tail + kinds
-    is_relayed = _comes_before(Effect.LOAD, Effect.LDS, tail)
-    return _comes_before(Effect.LDS, Effect.LOAD, tail) and (lds_follows or is_relayed)
+    lagging = _spread(function, tests, barriers, upward=True)
 
+    def comes_before(first: Set[Op], second: Set[Op]) -> bool:
+        return not _spread(function, first & lagging, barriers).isdisjoint(second & lagging)
 
-def _comes_before(first: Effect, second: Effect, kinds: Sequence[Effect]) -> bool:
-    start = next((index for index, kind in enumerate(kinds) if first in kind), len(kinds))
-    return any(second in kind for kind in kinds[start + 1 :])
+    is_set = not lds.isdisjoint(after) or comes_before(loads, lds)
+    return is_set and comes_before(lds & inside, loads & inside)
 
 
 def _while_in_flight(function: AsmFunction, accesses: Set[Op]) -> set[Op]:

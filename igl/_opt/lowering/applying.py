@@ -1,4 +1,4 @@
-"""From a file and its rewritten loops to final code that has passed the gate and the proof."""
+"""From a file and its rewritten regions to final code that has passed the gate and the proof."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from igl._backend.build import TIMEOUT, Build
-from igl._backend.gate import RefusedCode, read_final, require_faultless
+from igl._backend.gate import RefusedCode, mended, read_final, require_faultless
 from igl._backend.llc.objects import assemble
 from igl._backend.mending import with_nops
 from igl._base.toolchain import find_toolchain
@@ -14,39 +14,49 @@ from igl._check.code.contract import Contract
 from igl._check.rewrite import difference
 from igl._formats.asm.declaring import declare_registers, named_registers
 from igl._formats.asm.model import AsmFunction, AsmModule
-from igl._opt.form.shape import LoopShape
-from igl._opt.lowering.text import exit_label, first_line, with_loops
+from igl._opt.form.shape import Shape
+from igl._opt.lowering.text import exit_label, with_regions
 from igl._target.subtarget import subtarget
 
 _BRANCH_REACH = (1 << 17) - 4096  # In bytes, less some for alignment.
 
 
 def _most_bytes(function: AsmFunction) -> int:
-    return sum(16 if op.opcode.name.startswith("V_MFMA_SCALE") else 8 for op in function.ops())
+    return sum(16 if "scaled" in op.opcode.flags else 8 for op in function.ops())
 
 
 def apply_rewrites(
-    build: Build, module: AsmModule, loops: Mapping[LoopShape, Sequence[str]]
+    build: Build,
+    module: AsmModule,
+    regions: Mapping[Shape, Sequence[str]],
+    *,
+    is_saved: bool = False,
 ) -> tuple[Build, AsmModule]:
     """Return the new code, and the same as it is read. `module` is `build` as it was read.
+
+    Saved lines are an input like any other, so they get the waits that they lack.
 
     Raises:
         RefusedCode: The result is not proved to do what the input does.
         IglError: A branch no longer reaches its target.
     """
-    text, resources = with_loops(module, loops), dict(build.resources)
+    text, resources = with_regions(module, regions), dict(build.resources)
     grown = {function.name: function for function in read_final(text, module.target_id).functions}
-    for function in dict.fromkeys(shape.function for shape in loops):
+    for function in dict.fromkeys(shape.function for shape in regions):
         vgprs, agprs = named_registers(grown[function.name].ops())
         if "next_free_vgpr" in function.descriptor:
             text = declare_registers(text, function, vgprs, agprs, subtarget(module.cpu))
         if used := resources.get(function.name):
             counts = {"vgprs": max(vgprs, used.vgprs), "agprs": max(agprs, used.agprs)}
             resources[function.name] = replace(used, **counts)
-    text = with_nops(read_final(text, module.target_id))  # Of the prologues, epilogues and seams.
+    text = with_nops(read_final(text, module.target_id))  # Of the prologues, tails and seams.
     new = read_final(text, module.target_id)
-    require_faultless(new)
-    exits = {first_line(shape): [exit_label(shape)] for shape in loops}
+    if is_saved:
+        made, new = mended(Build(text, resources), new)
+        text = made.assembly
+    else:
+        require_faultless(new)
+    exits = {shape.first.line: [exit_label(shape, to) for to in shape.targets] for shape in regions}
     for problem in filter(
         None, (*Contract.of(module).differences(new), difference(module, new, exits))
     ):

@@ -1,56 +1,75 @@
-"""All that an order of a loop of final code must respect, and such an order."""
+"""All that an order of a region must respect, and such an order."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from operator import or_
+from typing import NamedTuple
 
 import numpy as np
 
 from igl._base.jit import Ints
-from igl._formats.asm.exec_mask import under_full_exec
-from igl._opt.form.liveness import live_at
-from igl._opt.form.memory import Completion, Effect, Sharing, completions, is_ordered
-from igl._opt.form.publishing import find_sharing
-from igl._opt.form.shape import LoopShape, Node
-from igl._opt.lowering.webs import Webs, beside_shift_amounts, find_webs
-from igl._target.op import PAIRS, Op, Register
-from igl._target.subtarget import Subtarget
+from igl._opt.form.memory import Effect, is_ordered
+from igl._opt.form.nodes import SchedNode
+from igl._opt.form.region import Instruction, Region, Value
+from igl._opt.lowering.copies import coalesce
+from igl._opt.lowering.webs import Webs
+from igl._target.op import Register
 
-_Edge = tuple[int, int, int]
+
+class Edge(NamedTuple):
+    """Node `pred` comes before the node `succ` of so many iterations later."""
+
+    pred: int
+    succ: int
+    distance: int
+
+
+class Read(NamedTuple):
+    node: int
+    distance: int
 
 
 @dataclass(frozen=True, eq=False)
-class LoopGraph:
-    """Attributes:
-    virtual: Each node's Ops, with the names that `Webs.virtual` gives.
-    pred, succ, distance: The edges. `pred` comes before the `succ` of so many iterations later.
+class RegionGraph:
+    """Nodes are known by their places in `region.body`.
+
+    Attributes:
+        region: With the copies that it needs.
+        makers: The node that makes each value. One that the region is given has none.
+        reads: Where each value is read.
+        exits: Where the code beyond the region needs each value.
+        pred, succ, distance: The columns of the edges.
     """
 
-    shape: LoopShape
-    target: Subtarget
+    region: Region
     webs: Webs
-    virtual: list[list[Op]]
-    completions: list[Completion]
+    makers: dict[Value, int]
+    reads: dict[Value, set[Read]]
+    exits: dict[Value, set[Read]]
     pred: Ints
     succ: Ints
     distance: Ints
 
     def __len__(self) -> int:
-        return len(self.virtual)
+        return len(self.region.body)
 
 
 @dataclass(frozen=True, eq=False)
 class ModuloOrder:
     """When each node of an iteration issues, counted in nodes from the top of the loop.
 
-    The exit test is the last node, and issues last in the loop. A node with a greater time is in
-    the second stage: it runs one trip later, among the first stage of the next iteration.
+    The last exit is the last node, and issues last in the loop. A node with a greater time is in a
+    later stage: it runs one or more trips later, among the first stage of another iteration.
     """
 
     times: Ints
+
+    @classmethod
+    def as_written(cls, graph: RegionGraph) -> ModuloOrder:
+        return cls(np.arange(len(graph), dtype=np.int64))
 
     @classmethod
     def of_laps(cls, order: Ints, laps: Ints) -> ModuloOrder:
@@ -58,59 +77,87 @@ class ModuloOrder:
         times = np.argsort(order) + len(order) * laps
         return cls(times - times[-1] + len(order) - 1)
 
+    @property
+    def stages(self) -> int:
+        return int(self.times.max()) // len(self.times) + 1
+
     def cut(self, shift: int = 0) -> tuple[Ints, Ints]:
         """The inverse of `of_laps`, for a lap that begins `shift` nodes before the top."""
         laps, places = np.divmod(self.times + shift, len(self.times))
         return np.argsort(places), laps
 
 
-def build_graph(
-    shape: LoopShape, target: Subtarget, *, rename: bool = True, rotate: bool = True
-) -> LoopGraph:
-    """Without `rotate`, every node stays in its own iteration."""
-    nodes, sharing = shape.nodes, find_sharing(shape, target)
-    if "back-off-barrier" not in target.features:  # A barrier would only wait for a load that rose.
-        sharing = replace(sharing, publishers=sharing.publishers | Effect.BARRIER)
-    full = under_full_exec(shape.function)
-    all_lanes = shape.function.blocks[shape.blocks[0]].ops[0] in full
-    kept = live_at(shape.function, shape.exit, full) | beside_shift_amounts(shape.function.ops())
-    webs = find_webs(nodes, kept, rename=rename, all_lanes=all_lanes)
-    virtual, test = webs.virtual(nodes), len(nodes) - 1
-    # No node runs before the test that says that its iteration exists, so nothing is speculated.
-    edges = {edge for n in range(test) for edge in ((test, n, 1), (n, test, int(rotate)))}
-    edges.update(_register_edges(nodes, virtual), _memory_edges(nodes, sharing))
-    rows = np.array(sorted(edge for edge in edges if edge[0] != edge[1]), np.int64).reshape(-1, 3)
-    done = list(completions([op for node in shape.body for op in node.ops], sharing))
-    return LoopGraph(shape, target, webs, virtual, done, *rows.T.copy())
+def build_graph(region: Region, *, renamed: str = "vas", stages: int = 2) -> RegionGraph:
+    """An iteration may spread over so many stages. `Webs` has `renamed`.
+
+    Raises:
+        UnsupportedRegion: See `coalesce`.
+    """
+    region, webs = coalesce(region, renamed)
+    makers: dict[Value, int] = {}
+    reads: dict[Value, set[Read]] = {}
+    exits: dict[Value, set[Read]] = {}
+    for number, node in enumerate(region.body):
+        for instruction in node.ops:
+            makers.update(dict.fromkeys(instruction.defs(), number))
+            for value, distance in instruction.uses():
+                reads.setdefault(value, set()).add(Read(number, distance))
+            for value, distance in instruction.live_out.values():
+                exits.setdefault(value, set()).add(Read(number, distance))
+    edges = {
+        *_control_edges(region.body, stages if region.shape.repeats else 1),
+        *_register_edges(region.body, webs, reads.keys() | exits.keys()),
+        *_memory_edges(region),
+    }
+    rows = np.array(sorted(edge for edge in edges if edge.pred != edge.succ), np.int64)
+    return RegionGraph(region, webs, makers, reads, exits, *rows.reshape(-1, 3).T.copy())
 
 
-def _register_edges(nodes: Sequence[Node], virtual: list[list[Op]]) -> Iterator[_Edge]:
+def _forward(first: int, second: int) -> Edge:
+    """Return the edge from a node to the next run of another."""
+    return Edge(first, second, 0 if first < second else 1)
+
+
+def _control_edges(nodes: Sequence[SchedNode[Instruction]], stages: int) -> Iterator[Edge]:
+    """No node runs before an exit that may make it needless, so nothing is speculated."""
+    everything = range(len(nodes))
+    yield from (Edge(number, everything[-1], stages - 1) for number in everything)
+    for test in (number for number in everything if nodes[number].exit):
+        yield from (_forward(test, number) for number in everything)
+
+
+def _register_edges(
+    nodes: Sequence[SchedNode[Instruction]], webs: Webs, needed: set[Value]
+) -> Iterator[Edge]:
+    """Results that nothing needs, as most of SCC's, keep no order among themselves."""
     writer: dict[Register, int] = {}
     readers: dict[Register, list[int]] = {}
-    for number in range(-len(nodes), len(nodes)):
-        uses = {register for op in virtual[number] for register in op.uses}
-        defs = {register for op in virtual[number] for register in op.defs}
-        if nodes[number].keeps_exec:
-            defs.difference_update(PAIRS["exec"])
-        if nodes[number].jumps:  # What it may not write, it passes on.
-            uses |= defs
-        if number >= 0:
-            earlier = {writer[register] for register in uses | defs if register in writer}
-            earlier.update(*(readers.get(register, ()) for register in defs))
-            yield from ((other % len(nodes), number, int(other < 0)) for other in earlier)
-        for register in uses:
-            readers.setdefault(register, []).append(number)
-        for register in defs:
-            writer[register], readers[register] = number, []
+    spoilers: dict[Register, list[int]] = {}
+    for at in range(-len(nodes), len(nodes)):
+        number, instructions = at % len(nodes), nodes[at].ops
+        uses = {webs.slot(use.value) for instruction in instructions for use in instruction.uses()}
+        values = [value for instruction in instructions for value in instruction.defs()]
+        defs, live = set(map(webs.slot, values)), {webs.slot(v) for v in values if v in needed}
+        if at >= 0:
+            earlier = {writer[slot] for slot in uses | defs if slot in writer}
+            earlier.update(*(readers.get(slot, ()) for slot in defs))
+            earlier.update(*(spoilers.get(slot, ()) for slot in live))
+            yield from (_forward(other, number) for other in earlier)
+        for slot in uses:
+            readers.setdefault(slot, []).append(number)
+        for slot in defs - live:
+            spoilers.setdefault(slot, []).append(number)
+        for slot in live:
+            writer[slot], readers[slot], spoilers[slot] = number, [], []
 
 
-def _memory_edges(nodes: Sequence[Node], sharing: Sharing) -> Iterator[_Edge]:
-    kinds = [reduce(or_, map(sharing.effects, node.ops)) for node in nodes]
+def _memory_edges(region: Region) -> Iterator[Edge]:
+    kinds = [reduce(or_, (op.effect for op in node.ops)) for node in region.body]
     accesses = [number for number, kind in enumerate(kinds) if kind]
     for first in accesses:
         if Effect.FENCE in kinds[first]:
-            for other in range(len(nodes)):
-                yield from ((first, other, int(other < first)), (other, first, int(first < other)))
+            for other in range(len(kinds)):
+                yield from (_forward(first, other), _forward(other, first))
         for second in accesses:
-            if is_ordered(kinds[first], kinds[second], sharing.publishers):
-                yield first, second, int(second < first)
+            if is_ordered(kinds[first], kinds[second], region.publishers):
+                yield _forward(first, second)

@@ -1,121 +1,135 @@
-"""A loop in a new order as the instructions that replace it: prologue, kernel and epilogue.
+"""A region in a new order as the instructions that replace it: prologue, kernel and tails.
 
-The prologue runs the first stage of the first iteration, and the epilogue the second stage of the
-last. Each trip of the kernel runs the second stage of one iteration among the first of the next.
+Each trip of the kernel runs the first stage of one iteration, the second of the one before, and so
+on. The prologue has a lap for each trip in which some stage has no iteration yet. An exit leads to
+a tail, which runs what came before that exit in the input and has not run yet.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
 
 from igl._formats.asm.model import AsmModule
-from igl._formats.asm.respell import respell
-from igl._opt.form.shape import PADDING, Jump, Node
-from igl._opt.lowering.allocation import shifted
-from igl._opt.lowering.graph import LoopGraph, ModuloOrder
+from igl._formats.asm.printer import build_op
+from igl._opt.form.nodes import Exit, SchedNode, expand, ops_of
+from igl._opt.form.region import IMPLICIT, Instruction, Region, Value
+from igl._opt.lowering.graph import ModuloOrder, RegionGraph
 from igl._opt.lowering.waits import place_waits
-from igl._opt.lowering.webs import Web
 from igl._target.hazards import needed_nops, nop_operands, op_flow
-from igl._target.op import Op, Wait, make_op
-from igl._target.opcodes import Opcode, Opcodes
+from igl._target.op import Op, Register, Wait
+
+Lap = list[SchedNode[Op]]  # It expects no access in flight.
+
+
+@dataclass(frozen=True, eq=False)
+class Tail:
+    laps: list[Lap]
+    exit: Exit
 
 
 @dataclass(frozen=True, eq=False)
 class Pipeline:
-    """The prologue and the kernel end in the exit test. Each part expects no access in flight.
-
-    Attributes:
-        lead: As in `LoopShape`, and with the input's waits.
-        origins: The input's Op for each one here.
-        priority: What the wave needs at the top of the kernel, if the kernel sets any.
+    """Attributes:
+    tails: For each lap of the prologue, and last for the kernel, the tail of each exit.
+    sources: What each Op was lowered from.
+    priority: What the wave needs at the top of the kernel, if the kernel sets any.
     """
 
-    lead: list[Node]
-    prologue: list[Node]
-    kernel: list[Node]
-    epilogue: list[Node]
-    origins: Mapping[Op, Op] = field(repr=False)
+    region: Region
+    prologue: list[Lap]
+    kernel: Lap
+    tails: list[dict[Op, Tail]]
+    sources: Mapping[Op, Instruction] = field(repr=False)
     priority: int | None = None
 
     @property
     def ops(self) -> list[Op]:
-        return [op for node in self.kernel for op in node.ops]
+        return ops_of(self.kernel)
 
 
-def build_pipeline(graph: LoopGraph, order: ModuloOrder, shifts: Mapping[Web, int]) -> Pipeline:
-    """The kernel has no nops yet: see `with_nops`."""
-    sequence, stages = (own.tolist() for own in order.cut())
-    new: dict[Op, Op] = {}
-    stage_of: dict[Op, int] = {}
-    for node, stage in zip(graph.shape.nodes, stages, strict=True):
-        for op in node.ops:
-            changed = {
-                name: tuple(shifted(register, shifts[web]) for register in op.registers[name])
-                for name, web in graph.webs.operands[op].items()
-                if shifts.get(web)
-            }
-            new[op], stage_of[op] = respell(op, changed) if changed else op, stage
-    needs: dict[Op, set[tuple[Op, str, int]]] = {}
-    for access, counter, before, distance in graph.completions:
-        laps = distance + stage_of[before] - stage_of[access]
-        needs.setdefault(new[before], set()).add((new[access], counter, laps))
-    nodes = [replace(node, ops=tuple(new[op] for op in node.ops)) for node in graph.shape.nodes]
+def build_pipeline(
+    graph: RegionGraph, order: ModuloOrder, registers: Mapping[Value, Register]
+) -> Pipeline:
+    """The kernel has no nops yet: see `with_nops`.
 
-    def part(*wanted: int) -> list[Node]:
-        own = [nodes[number] for number in sequence if stages[number] in wanted]
-        waits = place_waits(own, needs, graph.target, loop=len(wanted) > 1)
-        return _spliced(own, {op: [wait_op(wait)] for op, wait in waits.items()}, strip=True)
+    Raises:
+        Unencodable: A pass has made an instruction that the GPU does not have.
+    """
+    region, cpu, depth = graph.region, graph.region.target.name, order.stages
+    sequence, stages = (column.tolist() for column in order.cut())
+    lowered = {old: _with_registers(old, graph, registers) for old in region.instructions}
+    nodes = expand(region.body, lambda instruction: [lowered[instruction]])
+    stage_of = {op: stage for node, stage in zip(nodes, stages, strict=True) for op in node.ops}
+    accesses = {value: op for old, op in lowered.items() for value in old.completions}
+    needs = {
+        op: {
+            (accesses[value], value.bank, distance + stage_of[op] - stage_of[accesses[value]])
+            for value, distance in old.awaits
+        }
+        for old, op in lowered.items()
+    }
 
-    origins = {own: op for op, own in new.items()}
-    return Pipeline(list(graph.shape.lead), part(0), part(0, 1), part(1), origins)
+    def lap_of(numbers: list[int], *, loop: bool = False) -> Lap:
+        chosen = [nodes[number] for number in numbers]
+        waits = place_waits(chosen, needs, region.target, loop=loop)
+        return expand(chosen, lambda op: [wait_op(cpu, waits[op]), op] if op in waits else [op])
+
+    known: dict[str, Tail] = {}
+
+    def tail_of(trip: int, test: int, way_out: Exit) -> Tail:
+        """A node in a later lap belongs to the iteration that is its stage behind that lap."""
+        rest = [sequence[sequence.index(test) + 1 :], *[sequence] * (depth - 1)]
+        laps = [
+            [n for n in numbers if lap >= stages[n] and (lap - stages[n], n) < (trip, test)]
+            for lap, numbers in enumerate(rest, trip)
+        ]
+        if (key := repr((test, laps))) not in known:
+            known[key] = Tail([lap_of(numbers) for numbers in laps if numbers], way_out)
+        return known[key]
+
+    tails = [
+        {node.ops[0]: tail_of(trip, n, node.exit) for n, node in enumerate(nodes) if node.exit}
+        for trip in range(depth)
+    ]
+    prologue = [lap_of([n for n in sequence if stages[n] <= trip]) for trip in range(depth - 1)]
+    kernel = lap_of(sequence, loop=region.shape.repeats)
+    return Pipeline(region, prologue, kernel, tails, {op: old for old, op in lowered.items()})
+
+
+def _with_registers(
+    instruction: Instruction, graph: RegionGraph, registers: Mapping[Value, Register]
+) -> Op:
+    """One that is as the input had it keeps its spelling."""
+    operands = {name: [use.value for use in uses] for name, uses in instruction.sources.items()}
+    chosen = {
+        name: tuple(registers.get(value) or graph.webs.slot(value) for value in values)
+        for name, values in {**operands, **instruction.results}.items()
+        if not name.startswith(IMPLICIT)
+    }
+    origin, opcode, immediates = instruction.origin, instruction.opcode, instruction.immediates
+    if (opcode, chosen, immediates) == (origin.opcode, origin.registers, origin.immediates):
+        return replace(origin)
+    symbol = origin.symbol if opcode is origin.opcode else None
+    cpu = graph.region.target.name
+    return build_op(cpu, opcode, chosen, immediates, symbol=symbol, line=origin.line)
 
 
 def with_nops(pipeline: Pipeline, module: AsmModule) -> Pipeline:
-    """Give the kernel the wait states that its steady state needs. The rest come with the text."""
-    needed = needed_nops(op_flow([pipeline.ops], [[0]]), module.cpu, xnack=module.xnack)
-    nops = {op: nop_ops(count) for op, count in needed.items()}
-    return replace(pipeline, kernel=_spliced(pipeline.kernel, nops))
+    """Give the kernel the wait states of its steady state. The rest get theirs in the file."""
+    flow = op_flow([pipeline.ops], [[0] if pipeline.region.shape.repeats else []])
+    needed = needed_nops(flow, module.cpu, xnack=module.xnack)
+    kernel = expand(pipeline.kernel, lambda op: [*nop_ops(module.cpu, needed.get(op, 0)), op])
+    return replace(pipeline, kernel=kernel)
 
 
-def _spliced(
-    nodes: Sequence[Node], above: Mapping[Op, list[Op]], *, strip: bool = False
-) -> list[Node]:
-    """Put instructions above others. `strip` takes the input's own padding out of stretches."""
-    result = []
-    for node in nodes:
-        result += [Node((op,)) for op in above.get(node.ops[0], ())]
-        ops: list[Op] = []
-        starts, places = [], []
-        for index, op in enumerate(node.ops):
-            starts.append(len(ops))
-            ops += above.get(op, ()) if index else ()
-            places.append(len(ops))
-            if not (strip and op.opcode.name in PADDING and op.opcode.name != "S_BRANCH"):
-                ops.append(op)
-        starts.append(len(ops))
-        jumps = tuple(Jump(places[at], starts[to]) for at, to in node.jumps)
-        result.append(replace(node, ops=tuple(ops), jumps=jumps))
-    return result
+def wait_op(cpu: str, wait: Wait) -> Op:
+    return build_op(cpu, "S_WAITCNT", immediates={"simm16": wait.simm16()})
 
 
-def wait_op(wait: Wait) -> Op:
-    return _scalar_op("S_WAITCNT", str(wait), wait.simm16())
+def nop_ops(cpu: str, wait_states: int) -> list[Op]:
+    return [build_op(cpu, "S_NOP", immediates={"simm16": n}) for n in nop_operands(wait_states)]
 
 
-def nop_ops(wait_states: int) -> list[Op]:
-    return [_scalar_op("S_NOP", str(count), count) for count in nop_operands(wait_states)]
-
-
-def priority_op(level: int) -> Op:
-    return _scalar_op("S_SETPRIO", str(level), level)
-
-
-def _scalar_op(name: str, operand: str, simm16: int) -> Op:
-    return make_op(_opcode(name), f"{name.lower()} {operand}", -1, {}, {"simm16": simm16})
-
-
-@cache
-def _opcode(name: str) -> Opcode:
-    return Opcodes()[name]
+def priority_op(cpu: str, level: int) -> Op:
+    return build_op(cpu, "S_SETPRIO", immediates={"simm16": level})

@@ -1,193 +1,226 @@
-"""The values in a loop's vector registers, and which of them must be renamed together.
+"""Which values must lie side by side in registers, or in the same one.
 
-A value is one register from a write to its last read. Values that share an operand, or that an
-instruction changes in place, form a web. A web moves to other registers as a whole. One that holds
-a value from before an iteration, or one for after the loop, is pinned to the registers that it has.
+Values that share an operand, or that an instruction changes in place, form a web, which gets its
+registers as a whole. A web is pinned if the code around the region decides them. The input's own
+registers satisfy all this. After a pass there may be conflicts, which copies resolve.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence, Set
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from igl._formats.asm.respell import can_respell
-from igl._opt.form.shape import Node
-from igl._target.op import Op, Register, is_vector, keeps_old_bits
+from igl._opt.form.region import IMPLICIT, Instruction, Region, Use, Value
+from igl._target.op import Register
 
 _DATA_OPERANDS = ("vdst", "vdata", "data0")
-_SHIFTS = ("V_LSHLREV_B64", "V_LSHRREV_B64", "V_ASHRREV_I64")
-_BLOCK = 8  # A 64-bit shift misreads its amount in the last VGPR of the last such block.
-
-
-class Read(NamedTuple):
-    node: int
-    distance: int  # 1 if it is the next iteration that reads.
-
-
-@dataclass(eq=False)
-class Value:
-    register: Register
-    maker: int | None  # A node, or None if the loop never writes the register.
-    reads: set[Read] = field(default_factory=set)
-    live_out: bool = False
 
 
 @dataclass(eq=False)
 class Web:
     """Attributes:
+    offsets: The place of each value, counted from the web's base.
+    base: The number of the register at offset 0, if the web is pinned.
+    alignment, residue: Its base is `residue` more than a multiple of `alignment`.
     either_bank: Each of its operands takes a VGPR or an AGPR.
-    shift_amounts: Its registers that hold the amount of a 64-bit shift.
+    shift_amounts: Its values that are the amount of a 64-bit shift.
     """
 
-    values: list[Value]
-    pinned: bool = False
+    bank: str
+    offsets: dict[Value, int]
+    base: int | None = None
+    alignment: int = 1
+    residue: int = 0
     either_bank: bool = True
-    shift_amounts: set[Register] = field(default_factory=set)
+    shift_amounts: list[Value] = field(default_factory=list)
 
 
-@dataclass(frozen=True, eq=False)
-class Webs:
+class Operand(NamedTuple):
+    """A source of an instruction. One of its `live_out` is named as an implicit operand is."""
+
+    instruction: Instruction
+    name: str
+    uses: tuple[Use, ...]
+
+
+@dataclass
+class Conflicts:
     """Attributes:
-    operands: For each Op, the web of each of its vector operands.
-    untouched: The registers that are live through the loop, and that it does not name.
+    misplaced: Operands that need their values in other places than these have.
+    overwritten: Reads of a value whose register has been given to another by then.
+    not_carried: Values that cannot cross the back edge in the register in which they enter.
     """
 
-    webs: list[Web]
-    operands: dict[Op, dict[str, Web]]
-    untouched: frozenset[Register]
+    misplaced: list[Operand] = field(default_factory=list)
+    overwritten: list[Operand] = field(default_factory=list)
+    not_carried: list[Value] = field(default_factory=list)
 
-    def virtual(self, nodes: Sequence[Node]) -> list[list[Op]]:
-        """Return the nodes' Ops with a name of its own for each register of an unpinned web. They
-        also list among their uses what they only partly overwrite."""
-        numbers = {web: number for number, web in enumerate(self.webs) if not web.pinned}
-        masked = _masks_lanes(nodes)
-
-        def renamed(op: Op, node: Node) -> Op:
-            registers = dict(op.registers)
-            for name, web in self.operands[op].items():
-                if web in numbers:
-                    registers[name] = tuple(f"%{numbers[web]}.{own}" for own in registers[name])
-            written = [r for name in _results(op) for r in registers[name]]
-            read = [r for name in _sources(op, masked or node.is_stretch) for r in registers[name]]
-            defs, uses = ([r for r in own if not is_vector(r)] for own in (op.defs, op.uses))
-            return replace(op, registers=registers, defs=(*written, *defs), uses=(*read, *uses))
-
-        return [[renamed(op, node) for op in node.ops] for node in nodes]
+    def __bool__(self) -> bool:
+        return bool(self.misplaced or self.overwritten or self.not_carried)
 
 
-def find_webs(
-    nodes: Sequence[Node], live_out: Set[Register], *, rename: bool, all_lanes: bool
-) -> Webs:
-    """Without `all_lanes`, some may be inactive all through the loop. MFMAs use those too."""
-    masked = _masks_lanes(nodes)
-    made = {
-        op: {r: Value(r, number) for r in op.defs if is_vector(r)}
-        for number, node in enumerate(nodes)
-        for op in node.ops
-    }
-    last = {register: value for own in made.values() for register, value in own.items()}
-    for register, value in last.items():
-        value.live_out = register in live_out
-    web_of = {v: Web([v], v.live_out) for own in made.values() for v in own.values()}
+class Webs:
+    """`renamed` has the banks whose values may leave the registers that the input gave them."""
 
-    def join(values: list[Value]) -> Web:
-        web, *others = sorted(
-            dict.fromkeys(web_of[value] for value in values), key=lambda own: -len(own.values)
-        )
+    def __init__(self, region: Region, renamed: str) -> None:
+        self._region, self.conflicts = region, Conflicts()
+        self._web_of: dict[Value, Web] = {}
+        instructions = region.instructions
+        for instruction in instructions:
+            for name, values in instruction.results.items():
+                self._place(instruction, name, values, at_home=values[0].bank not in renamed)
+        sources = [operand for instruction in instructions for operand in _sources(instruction)]
+        for use in dict.fromkeys(use for operand in sources for use in operand.uses):
+            register = region.entry.get(use) if use.distance < 2 else None  # Others are copied.
+            if register and use.value.bank and not self._join([[use.value]], register):
+                self.conflicts.not_carried.append(use.value)
+        for operand in sources:
+            if not self._place(operand.instruction, operand.name, [u.value for u in operand.uses]):
+                self.conflicts.misplaced.append(operand)
+        self.all = list(dict.fromkeys(self._web_of.values()))
+        self._numbers = {web: number for number, web in enumerate(self.all)}
+        if not self.conflicts:
+            self._find_overwritten()
+
+    def __getitem__(self, value: Value) -> Web:
+        return self._web_of[value]
+
+    def slot(self, value: Value) -> Register:
+        """Return a value's register if that is known, or else a name that stands for it."""
+        if not value.bank:
+            return value.home or ""
+        web = self._web_of[value]
+        if web.base is None:
+            return f"%{self._numbers[web]}.{web.offsets[value]}"
+        return f"{web.bank}{web.base + web.offsets[value]}"
+
+    def _place(
+        self, instruction: Instruction, name: str, values: Sequence[Value], *, at_home: bool = False
+    ) -> bool:
+        """Give an operand's values consecutive registers, or return False."""
+        if not values[0].bank:
+            return name.removeprefix(IMPLICIT) in (name, values[0].home)
+        tied = instruction.results.get(_tied_result(instruction, name), values)
+        register = name.removeprefix(IMPLICIT) if name.startswith(IMPLICIT) else None
+        if at_home or (values[0].bank != "s" and self._reaches_inactive_lanes(instruction)):
+            register = register or values[0].home
+        if not self._join([values, tied], register, *_alignment(instruction, name, values)):
+            return False
+        web = self._web_of[values[0]]
+        web.either_bank &= _takes_either_bank(instruction, name)
+        if name == "src0" and web.bank == "v" and "shift64" in instruction.opcode.flags:
+            web.shift_amounts.append(values[0])
+        return True
+
+    def _reaches_inactive_lanes(self, instruction: Instruction) -> bool:
+        """Those may hold anything of the code around. GWS needs an even register."""
+        flags = instruction.opcode.flags
+        picks_lane = "picks_lanes" in flags or "gws" in flags
+        return picks_lane or ("mfma" in flags and not self._region.all_lanes)
+
+    def _join(
+        self,
+        rows: Sequence[Sequence[Value]],
+        register: Register | None,
+        alignment: int = 1,
+        residue: int = 0,
+    ) -> bool:
+        """Put each row of values in the same consecutive registers, from `register` on if there
+        is one. If that cannot be, change nothing and return False."""
+        starts: dict[Web, int] = {}  # At which of each web's offsets the rows begin.
+        for row in rows:
+            for position, value in enumerate(row):
+                if value not in self._web_of:
+                    self._web_of[value] = Web(value.bank, {value: 0})
+                web = self._web_of[value]
+                if starts.setdefault(web, web.offsets[value] - position) != (
+                    web.offsets[value] - position
+                ):
+                    return False
+        # What each web, and the operand itself, asks of the number of the first register.
+        banks = {web.bank for web in starts} | {register[0] for register in [register] if register}
+        firsts = {web.base + start for web, start in starts.items() if web.base is not None}
+        firsts |= {int(register[1:])} if register else set()
+        residues = [
+            (alignment, residue),
+            *((w.alignment, w.residue + s) for w, s in starts.items()),
+        ]
+        alignment, residue = max(residues)
+        example = min(firsts, default=residue)
+        if len(banks) > 1 or len(firsts) > 1 or any((example - r) % a for a, r in residues):
+            return False
+
+        web, *others = sorted(starts, key=lambda web: -len(web.offsets))
+        web.base = example - starts[web] if firsts else None
+        web.alignment, web.residue = alignment, (residue - starts[web]) % alignment
         for other in others:
-            web.values += other.values
-            web.pinned |= other.pinned
+            shift = starts[web] - starts[other]
+            web.offsets.update((value, offset + shift) for value, offset in other.offsets.items())
             web.either_bank &= other.either_bank
-            web.shift_amounts |= other.shift_amounts
-            web_of.update(dict.fromkeys(other.values, web))
-        return web
+            web.shift_amounts += other.shift_amounts
+            self._web_of.update(dict.fromkeys(other.offsets, web))
+        return True
 
-    current: dict[Register, Value] = {}
-    operands: dict[Op, dict[str, Value]] = {}
-    for number, node in enumerate(nodes):
-        for op in node.ops:
-            own: dict[str, list[Value]] = {}
-            for name in _sources(op, masked or node.is_stretch):
-                for register in op.registers[name]:
-                    if register not in last:
-                        last[register] = Value(register, None)
-                        web_of[last[register]] = Web([last[register]])
-                    value = current.get(register) or last[register]
-                    value.reads.add(Read(number, register not in current))
-                    web_of[value].pinned |= register not in current
-                    own.setdefault(name, []).append(value)
-            for name in _results(op):
-                own.setdefault(name, []).extend(made[op][r] for r in op.registers[name])
-            for source, result in _in_place(op):
-                join(own[source] + own[result])
-            for amount in _shift_amounts(op):
-                join(own["src0"]).shift_amounts.add(amount)
-            fixed = not rename or _keeps_registers(op)
-            fixed |= "mfma" in op.opcode.flags and not all_lanes
-            for name, values in own.items():
-                web = join(values)
-                web.pinned |= fixed
-                web.either_bank &= _takes_either_bank(op, name)
-            operands[op] = {name: values[0] for name, values in own.items()}
-            current.update(made[op])
-    return Webs(
-        list(dict.fromkeys(web_of.values())),
-        {op: {name: web_of[v] for name, v in own.items()} for op, own in operands.items()},
-        frozenset(live_out - last.keys()),
-    )
+    def _find_overwritten(self) -> None:
+        """Follow what each register holds through an iteration."""
+        region, instructions = self._region, self._region.instructions
+        given = (use for use in region.entry if not use.distance)
+        held = {self.slot(use.value): use for use in given if self._is_used(use.value)}
+        for instruction in instructions if region.shape.repeats else ():
+            held.update((self.slot(value), Use(value, 1)) for value in instruction.defs())
+        at_top = set(held.values())
+        for instruction in instructions:
+            for operand in _sources(instruction):
+                lost = [use for use in operand.uses if held.get(self.slot(use.value)) != use]
+                if not lost:
+                    continue
+                if len(operand.uses) > 1 or _is_tied_or_fixed(operand):
+                    self.conflicts.misplaced.append(operand)
+                elif lost[0].distance and Use(lost[0].value, 1) not in at_top:
+                    self.conflicts.not_carried.append(lost[0].value)
+                else:
+                    self.conflicts.overwritten.append(operand)
+            held.update((self.slot(value), Use(value)) for value in instruction.defs())
+
+    def _is_used(self, value: Value) -> bool:
+        return not value.bank or value in self._web_of
 
 
-def ends_block(register: Register) -> bool:
-    return int(register[1:]) % _BLOCK == _BLOCK - 1
+def _sources(instruction: Instruction) -> Iterator[Operand]:
+    yield from (Operand(instruction, *source) for source in instruction.sources.items())
+    for register, use in instruction.live_out.items():
+        yield Operand(instruction, IMPLICIT + register, (use,))
 
 
-def beside_shift_amounts(ops: Iterable[Op]) -> set[Register]:
-    """Return the VGPRs that must stay in use, so that no shift's amount becomes the last."""
-    amounts = (amount for op in ops for amount in _shift_amounts(op))
-    return {f"v{int(own[1:]) + 1}" for own in amounts if ends_block(own) and own != "v255"}
+def _is_tied_or_fixed(operand: Operand) -> bool:
+    instruction, name, _ = operand
+    return name.startswith(IMPLICIT) or _tied_result(instruction, name) in instruction.results
 
 
-def _shift_amounts(op: Op) -> Iterable[Register]:
-    is_shift = op.opcode.name.startswith(_SHIFTS)
-    return filter(is_vector, op.registers.get("src0", ())) if is_shift else ()
+def _tied_result(instruction: Instruction, name: str) -> str:
+    """Return the name of the result that has a source's registers, if it has any. An MFMA that
+    accumulates in place needs the fewest wait states."""
+    was = instruction.origin.registers
+    if name == "src2" and "mfma" in instruction.opcode.flags and was.get(name) == was["vdst"]:
+        return "vdst"
+    return instruction.opcode.tied.get(name, name)
 
 
-def _keeps_registers(op: Op) -> bool:
-    """One that picks a lane may reach an inactive one, and GWS needs an even register."""
-    return "LANE" in op.opcode.name or "gws" in op.opcode.flags or not can_respell(op)
+def _alignment(instruction: Instruction, name: str, values: Sequence[Value]) -> tuple[int, int]:
+    """A wide vector operand keeps the parity that the input gave it, which on most GPUs is even."""
+    if len(values) == 1:
+        return 1, 0
+    if values[0].bank == "s":
+        return 2 if len(values) == 2 else 4, 0
+    origin = instruction.origin
+    was = origin.registers.get(name) if origin.opcode is instruction.opcode else None
+    return 2, int(was[0][1:]) % 2 if was else 0
 
 
-def _masks_lanes(nodes: Sequence[Node]) -> bool:
-    """If EXEC varies, any write may leave lanes as they were."""
-    unrestored = (op for node in nodes if not node.keeps_exec for op in node.ops)
-    return any(register.startswith("exec") for op in unrestored for register in op.defs)
-
-
-def _results(op: Op) -> list[str]:
-    names = op.opcode.operand_names[: op.opcode.defs]
-    return [name for name in names if name in op.registers and is_vector(op.registers[name][0])]
-
-
-def _sources(op: Op, partial: bool) -> list[str]:
-    """Return the vector operands that it reads, and the results whose old value shows through."""
-    results = _results(op)
-    sources = [n for n, own in op.registers.items() if is_vector(own[0]) and n not in results]
-    return sources + (results if partial or keeps_old_bits(op) else [])
-
-
-def _in_place(op: Op) -> list[tuple[str, str]]:
-    """Return the pairs of operands that keep the same registers. An MFMA that accumulates in place
-    needs the fewest wait states."""
-    pairs = dict(op.opcode.tied)
-    if "mfma" in op.opcode.flags and op.registers.get("src2") == op.registers["vdst"]:
-        pairs["src2"] = "vdst"
-    return [pair for pair in pairs.items() if pair[1] in _results(op)]
-
-
-def _takes_either_bank(op: Op, name: str) -> bool:
-    flags = op.opcode.flags
-    if "mfma" in flags:
+def _takes_either_bank(instruction: Instruction, name: str) -> bool:
+    opcode = instruction.opcode
+    if "mfma" in opcode.flags:
         return name in ("src0", "src1")
-    is_plain = len(flags & {"load", "store"}) == 1 and not op.opcode.tied
-    return is_plain and name in _DATA_OPERANDS and "data1" not in op.registers
+    is_plain = len(opcode.flags & {"load", "store"}) == 1 and not opcode.tied
+    return is_plain and name in _DATA_OPERANDS and "data1" not in instruction.sources

@@ -6,23 +6,28 @@ import time
 from dataclasses import dataclass, replace
 
 from igl._formats.asm.model import AsmModule
+from igl._formats.asm.printer import Unencodable
 from igl._machine.timing.emission import as_final
 from igl._machine.workload import Workload
-from igl._opt.form.shape import LoopShape
+from igl._opt.form.nodes import UnsupportedRegion
+from igl._opt.form.region import Region
 from igl._opt.lowering.allocation import RegisterBudget, allocate
 from igl._opt.lowering.graph import ModuloOrder, build_graph
 from igl._opt.lowering.pipeline import Pipeline, build_pipeline, with_nops
-from igl._opt.lowering.text import loop_lines
+from igl._opt.lowering.priorities import authors_levels, with_priorities
+from igl._opt.lowering.text import region_lines
+from igl._opt.passes import PASSES
 from igl._opt.search.annealing import NO_LIMIT, Cooling, Effort, weights_for
 from igl._opt.search.figures import Clocks, wave_clocks
-from igl._opt.search.orders import anneal_cyclic, input_order, prefetching_order
-from igl._opt.search.priorities import authors_levels, best_levels, priority_after, with_priorities
+from igl._opt.search.orders import anneal_cyclic, prefetching_order
 from igl._opt.search.problem import CyclicProblem
 
 _SQUEEZES = 3  # How often an order that finds no registers is annealed again, with fewer,
 _SQUEEZE = 0.03  # by this share of them,
 _SQUEEZE_EFFORT = 0.1  # and with this share of the effort.
 _WARM = 0.5  # The heat for an order that is good already, as a share of a first one's.
+_PRIORITY_GAIN = 0.985  # Less is no more than how the waves happen to fall into step.
+_MOST_PHASES = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +35,7 @@ class FinalLoop:
     """A loop that can be rewritten, and what it takes as it is."""
 
     module: AsmModule
-    shape: LoopShape
+    region: Region
     workload: Workload
     budget: RegisterBudget
     clocks: Clocks
@@ -49,26 +54,30 @@ class RewriteSettings:
 @dataclass(frozen=True)
 class Recipe:
     """Attributes:
+    passes: Those of `PASSES` that edit the loop first.
     prefetch: Start with the global loads an iteration early.
-    rename: If not, every value keeps its registers, which always fits.
+    renamed: The banks whose values may take other registers. With none, the loop always fits.
+    stages: Over how many trips an iteration may spread.
     headroom: The share of the free registers that is left for the allocator's gaps.
     slow_memory: Steer by the highest latency of memory, and not by the assumed one.
     """
 
+    passes: tuple[str, ...] = ()
     prefetch: bool = True
-    rename: bool = True
+    renamed: str = "va"
+    stages: int = 2
     headroom: float = 0.06
     slow_memory: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Attempt:
-    """`clocks` is None if the order found no registers. `changes` says in words what it does."""
+    """`clocks` is None if it could not be lowered. `changes` says in words what it does."""
 
     recipe: Recipe
-    order: ModuloOrder
-    moves: int
-    overhead: float  # The seconds that went on all but annealing.
+    order: ModuloOrder | None = None
+    moves: int = 0
+    overhead: float = 0.0  # The seconds that went on all but annealing.
     clocks: Clocks | None = None
     lines: tuple[str, ...] = ()
     changes: tuple[str, ...] = ()
@@ -82,19 +91,36 @@ def run_attempt(
     effort: Effort,
     seed: int,
 ) -> Attempt:
-    began, target, shape = time.monotonic(), loop.workload.target, loop.shape
-    rename = recipe.rename and settings.rename
-    graph = build_graph(shape, target, rename=rename, rotate=settings.rotate)
+    recipe = recipe if settings.rename else replace(recipe, renamed="")
+    recipe = recipe if settings.rotate else replace(recipe, stages=1, prefetch=False)
+    try:
+        return _attempt(loop, settings, recipe, start, effort, seed)
+    except (UnsupportedRegion, Unencodable):
+        if not recipe.passes:
+            raise
+        return Attempt(recipe)
+
+
+def _attempt(
+    loop: FinalLoop,
+    settings: RewriteSettings,
+    recipe: Recipe,
+    start: ModuloOrder | None,
+    effort: Effort,
+    seed: int,
+) -> Attempt:
+    began, target, region = time.monotonic(), loop.workload.target, loop.region
+    for name in recipe.passes:
+        region = PASSES[name](region)
+    graph = build_graph(region, renamed=recipe.renamed, stages=recipe.stages)
     latency = target.latency_range[1] if recipe.slow_memory else target.global_latency
     machines = target.with_global_latency(latency), target.with_llvm_latencies()
     problem = CyclicProblem(graph, machines, loop.workload.conflicts, loop.budget)
-    is_free = any(not web.pinned for web in graph.webs.webs)
-    order = start or (prefetching_order if recipe.prefetch and settings.rotate else input_order)(
-        graph
-    )
-    moves, annealing, shifts = 0, 0.0, None
+    is_free = any(web.base is None for web in graph.webs.all)
+    order = start or (prefetching_order if recipe.prefetch else ModuloOrder.as_written)(graph)
+    moves, annealing = 0, 0.0
     for squeezes in range(_SQUEEZES + 1):
-        recipe = replace(recipe, headroom=recipe.headroom + _SQUEEZE * bool(squeezes))
+        recipe = replace(recipe, headroom=recipe.headroom + _SQUEEZE) if squeezes else recipe
         heat = Cooling.hottest * (_WARM if start or squeezes else 1)
         share = _SQUEEZE_EFFORT if squeezes else 1 - _SQUEEZE_EFFORT
         limit, since = problem.limit(recipe.headroom) if is_free else NO_LIMIT, time.monotonic()
@@ -103,34 +129,45 @@ def run_attempt(
             problem, order, limit, effort * share, seed + squeezes, cooling
         )
         moves, annealing = moves + tried, annealing + time.monotonic() - since
-        if (shifts := allocate(graph, order, loop.budget)) is not None:
+        if (registers := allocate(graph, order, loop.budget)) is not None:
             break
-    if shifts is None:
+    else:
         return Attempt(recipe, order, moves, time.monotonic() - began - annealing)
 
-    plain = with_nops(build_pipeline(graph, order, shifts), loop.module)
-    levels = authors = authors_levels(shape, plain)
-    if (
-        settings.priorities
-        and loop.workload.residency.waves > 1
-        and priority_after(shape) is not None
-    ):
-        levels = best_levels(plain, levels, lambda trial: wave_clocks(_workload(loop, trial)))
+    plain = with_nops(build_pipeline(graph, order, registers), loop.module)
+    levels = _best_levels(loop, plain) if settings.priorities else authors_levels(plain)
     pipeline = with_priorities(plain, levels)
-    restored = priority_after(shape) if any(levels) or priority_after(shape) else None
-    lines = loop_lines(loop.module, shape, pipeline, restored)
     done = {
         "reordered": True,
-        "registers renamed": any(shifts.values()),
-        "work moved across the back edge": bool(pipeline.epilogue),
-        "new priorities": levels != authors,
+        "registers renamed": any(register != value.home for value, register in registers.items()),
+        "work moved across the back edge": bool(pipeline.prologue),
+        "new priorities": levels != authors_levels(plain),
     }
-    clocks, changes = Clocks.of(_workload(loop, pipeline)), tuple(filter(done.get, done))
+    changes = *filter(done.get, done), *recipe.passes
+    clocks, lines = Clocks.of(_workload(loop, pipeline)), region_lines(loop.module, pipeline)
     overhead = time.monotonic() - began - annealing
     return Attempt(recipe, order, moves, overhead, clocks, tuple(lines), changes)
 
 
+def _best_levels(loop: FinalLoop, pipeline: Pipeline) -> list[int]:
+    """Change one phase's priority at a time, and keep what the simulator clearly prefers."""
+    levels = authors_levels(pipeline)
+    can_restore = all(tail.exit.priority is not None for tail in pipeline.tails[0].values())
+    if loop.workload.residency.waves == 1 or not can_restore or not 1 < len(levels) <= _MOST_PHASES:
+        return levels
+
+    def clocks_with(levels: list[int]) -> float:
+        return wave_clocks(_workload(loop, with_priorities(pipeline, levels)))
+
+    lowest = clocks_with(levels)
+    for phase in range(len(levels)):
+        trial = [*levels[:phase], 0 if levels[phase] else 1, *levels[phase + 1 :]]
+        if (clocks := clocks_with(trial)) < lowest * _PRIORITY_GAIN:
+            levels, lowest = trial, clocks
+    return levels
+
+
 def _workload(loop: FinalLoop, pipeline: Pipeline) -> Workload:
-    known = loop.workload.conflicts
-    conflicts = {op: known[origin] for op, origin in pipeline.origins.items() if origin in known}
+    known, sources = loop.workload.conflicts, pipeline.sources
+    conflicts = {op: known[old.origin] for op, old in sources.items() if old.origin in known}
     return replace(loop.workload, code=as_final(pipeline.ops), conflicts=conflicts)

@@ -36,20 +36,22 @@ def lower_bound(found: KernelLoop) -> Bound:
 
 def _recurrence(code: list[Emitted], classes: Sequence[SchedClass]) -> float:
     """Return the passes of the longest chain of results from a value to its next iteration's."""
-    last = {register: number for number, item in enumerate(code) for register in written(item.op)}
+    last = {
+        register: number for number, emitted in enumerate(code) for register in written(emitted.op)
+    }
     carried: dict[int, int] = {}  # A column for each instruction whose result the next lap reads.
     seen: set[Register] = set()
-    for item in code:
-        for register in set(item.op.uses).intersection(last) - seen:
+    for emitted in code:
+        for register in set(emitted.op.uses).intersection(last) - seen:
             carried.setdefault(last[register], len(carried))
-        seen.update(written(item.op))
+        seen.update(written(emitted.op))
     starts = np.where(np.eye(len(carried), dtype=bool), 0.0, -np.inf)
     ready = {register: starts[carried[at]] for register, at in last.items() if at in carried}
     longest = 0.0
-    for number, item in enumerate(code):
-        inputs = [ready[register] for register in item.op.uses if register in ready]
+    for number, emitted in enumerate(code):
+        inputs = [ready[register] for register in emitted.op.uses if register in ready]
         done = np.max([np.full(len(carried), -np.inf), *inputs], axis=0) + classes[number].latency
-        ready.update(dict.fromkeys(written(item.op), done))
+        ready.update(dict.fromkeys(written(emitted.op), done))
         if number in carried:
             longest = max(longest, done[carried[number]])
     return longest
@@ -59,21 +61,22 @@ def _phases(workload: Workload, classes: Sequence[SchedClass]) -> float:
     """Return the time that one workgroup needs for its barriers, and for the LDS accesses that
     must begin after one barrier and be complete at the next. Those of two phases cannot overlap."""
     code, target, held = workload.code, workload.target, workload.residency
-    ops = [item.op for item in code]
-    barriers = [number for number, own in enumerate(classes) if own.kind == BARRIER]
-    drained = {own[::2]: own.distance for own in completions(ops, Sharing(Effect.NONE))}
+    ops = [emitted.op for emitted in code]
+    barriers = [number for number, timed in enumerate(classes) if timed.kind == BARRIER]
+    drained = {done[::2]: done.distance for done in completions(ops, Sharing(Effect.NONE))}
     together = Residency(1, held.workgroup_waves // 2 if held.ping_pong else held.workgroup_waves)
     total = 0.0
     for start, end in zip([*barriers[-1:], *barriers], barriers, strict=False):
-        numbers = [n % len(code) for n in range(start - len(code) * (start >= end), end)]
-        own = [
+        numbers = range(start if start < end else start - len(code), end)
+        accesses = [
             code[n]
             for n in numbers
-            if "ds" in ops[n].opcode.flags and drained.get((ops[n], ops[end])) == (n > end)
+            if "ds" in ops[n].opcode.flags
+            and drained.get((ops[n], ops[end])) == (1 if n < 0 else 0)
         ]
-        conflicts = {item.op: workload.conflicts.get(item.op, 0) for item in own}
-        bounds = compute_unit_bounds(own, target, together, conflicts)
+        conflicts = {emitted.op: workload.conflicts.get(emitted.op, 0) for emitted in accesses}
+        bounds = compute_unit_bounds(accesses, target, together, conflicts)
         total += target.barrier + max(
-            bounds["LDS port"], bounds["LDS banks"], target.lds_latency * bool(own)
+            bounds["LDS port"], bounds["LDS banks"], target.lds_latency if accesses else 0
         )
     return total

@@ -84,8 +84,8 @@ class Figures:
     def beats(self, other: Figures, gain: float = 0.0) -> bool:
         """Say whether it gains so much in some function, and loses in none at any latency."""
         pairs = [
-            (self.by_function[n], own)
-            for n, own in other.by_function.items()
+            (self.by_function[n], theirs)
+            for n, theirs in other.by_function.items()
             if n in self.by_function
         ]
         gains = any(ours.beats(theirs, gain) for ours, theirs in pairs)
@@ -99,8 +99,8 @@ def tuned_loops(
     loops = [loop for function in module.functions for loop in asm_loops(function)]
     loops = hot_loops(loop for loop in loops if functions is None or loop.function in functions)
     first = hottest(loops) if loops else None
-    loops.sort(key=lambda own: own is not first)
-    return [_near_known_latency(kernel_loop(module, own, launch)) for own in loops[:most]]
+    loops.sort(key=lambda loop: loop is not first)
+    return [_near_known_latency(kernel_loop(module, loop, launch)) for loop in loops[:most]]
 
 
 def _near_known_latency(found: KernelLoop) -> KernelLoop:
@@ -117,4 +117,4 @@ def judge(loops: list[KernelLoop]) -> Figures:
         by_function.setdefault(found.loop.function, []).append(Clocks.of(found.workload))
     size = sum(len(found.loop.instructions) for found in loops)
     waves = loops[0].workload.residency.waves if loops and loops[0].loop.repeats else 1
-    return Figures({name: Clocks.total(own) for name, own in by_function.items()}, size, waves)
+    return Figures({name: Clocks.total(parts) for name, parts in by_function.items()}, size, waves)

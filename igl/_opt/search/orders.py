@@ -8,31 +8,26 @@ import time
 import numpy as np
 
 from igl._base.jit import Ints
-from igl._opt.form.memory import Effect, effects
-from igl._opt.lowering.graph import LoopGraph, ModuloOrder
+from igl._opt.form.memory import LOADS
+from igl._opt.lowering.graph import ModuloOrder, RegionGraph
 from igl._opt.search.annealing import TRIES, Cooling, Effort
 from igl._opt.search.moves import cost, new_timings, sweep
 from igl._opt.search.problem import CyclicProblem
 
 _MOVES_AT_A_CUT = 1000  # About what it takes to make setting up a cut cheap beside them.
+_HEAVY = ("mfma", "ds", "vm_cnt", "sopp")
 _IDLE_CUTS = 8  # After this many without a legal move, the order is taken to be forced.
 
 
-def input_order(graph: LoopGraph) -> ModuloOrder:
-    return ModuloOrder(np.arange(len(graph), dtype=np.int64))
-
-
-def prefetching_order(graph: LoopGraph) -> ModuloOrder:
+def prefetching_order(graph: RegionGraph) -> ModuloOrder:
     """Issue the global loads as early as they can be, up to an iteration ahead.
 
-    The exit test and the arithmetic that they wait for go with them, and the rest stays. Annealing
+    The exits and the arithmetic that they wait for go with them, and the rest stays. Annealing
     alone seldom gets here, since nothing is gained until the last load has moved.
     """
-    size = len(graph)
-    kinds = [node.ops[0].opcode.flags for node in graph.shape.nodes]
-    early = np.array([any(Effect.LOAD in effects(op) for op in n.ops) for n in graph.shape.nodes])
-    early[-1] = True
-    light = np.array([own.isdisjoint(("mfma", "ds", "vm_cnt", "sopp")) for own in kinds])
+    size, nodes = len(graph), graph.region.body
+    early = np.array([bool(n.exit) or any(op.effect & LOADS for op in n.ops) for n in nodes])
+    light = np.array([node.ops[0].opcode.flags.isdisjoint(_HEAVY) for node in nodes])
     feeds = (graph.distance == 0) & light[graph.pred]
     while not early[found := graph.pred[feeds & early[graph.succ]]].all():
         early[found] = True

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -19,14 +20,16 @@ from igl._dag.values import Values
 from igl._machine.timing.body import IN_LGKM, IN_VM, Body, Link, assemble, lower
 from igl._machine.timing.emission import Emitted
 from igl._machine.timing.memory import DWORD_BYTES
-from igl._opt.form.shape import PADDING
+from igl._opt.form.region import IMPLICIT, Instruction
 from igl._opt.lowering.allocation import RegisterBudget
-from igl._opt.lowering.graph import LoopGraph
+from igl._opt.lowering.graph import Read, RegionGraph
+from igl._opt.lowering.webs import Web, Webs
 from igl._opt.search.moves import SearchProblem
-from igl._target.op import Op, is_vector
+from igl._target.op import Op
 from igl._target.subtarget import Subtarget
 
 _TOTAL, _VGPRS, _AGPRS = range(3)  # What the annealer's banks count here.
+_COUNTERS = {"vmcnt": IN_VM, "lgkmcnt": IN_LGKM}
 
 
 class CyclicProblem:
@@ -34,7 +37,7 @@ class CyclicProblem:
 
     def __init__(
         self,
-        graph: LoopGraph,
+        graph: RegionGraph,
         targets: tuple[Subtarget, Subtarget],
         conflicts: Mapping[Op, int],
         budget: RegisterBudget,
@@ -75,37 +78,47 @@ def _closure(order: Ints, start: Ints, succs: Ints) -> Bools:
     return below
 
 
+def _emitted(instruction: Instruction, place: int, webs: Webs) -> Emitted:
+    """Return it with a name in place of each register that is yet to be chosen."""
+    results = {name: tuple(map(webs.slot, values)) for name, values in instruction.results.items()}
+    sources = {
+        n: tuple(webs.slot(u.value) for u in uses) for n, uses in instruction.sources.items()
+    }
+    named = {name: slots for name, slots in (sources | results).items() if name[0] != IMPLICIT}
+    defs, uses = (tuple(chain(*operands.values())) for operands in (results, sources))
+    origin = instruction.origin
+    op = Op(instruction.opcode, origin.text, origin.line, defs, uses, named, instruction.immediates)
+    scalars = tuple(webs.slot(value) for value in instruction.defs() if value.bank in ("", "s"))
+    return Emitted(op, place, False, scalars)
+
+
 class _CyclicBody:
-    def __init__(self, graph: LoopGraph, target: Subtarget, conflicts: Mapping[Op, int]) -> None:
+    def __init__(self, graph: RegionGraph, target: Subtarget, conflicts: Mapping[Op, int]) -> None:
         # Nothing splits packed work any more.
         target = replace(target, features=target.features - {"unpacks-packed-f32"})
-        originals, code = [], []
-        for place, (node, ops) in enumerate(zip(graph.shape.nodes, graph.virtual, strict=True)):
-            for original, op in zip(node.ops, ops, strict=True):
-                if op.opcode.name not in PADDING:
-                    scalars = tuple(r for r in original.defs if not is_vector(r))
-                    code.append(Emitted(op, place, False, scalars))
-                    originals.append(original)
+        placed = [(place, op) for place, node in enumerate(graph.region.body) for op in node.ops]
+        placed = [(place, op) for place, op in placed if op.opcode.name != "S_BRANCH"]
+        code = [_emitted(instruction, place, graph.webs) for place, instruction in placed]
+        instructions = [instruction for _, instruction in placed]
         body = lower(code, target, loop=True)
-        classes, number = body.classes, {op: index for index, op in enumerate(originals)}
+        classes = body.classes
         if target.lds_read_per_dword:  # A pass for each clock, since four SIMDs share the banks.
-            extra = np.array([conflicts.get(op, 0) for op in originals])
+            extra = np.array([conflicts.get(instruction.origin, 0) for instruction in instructions])
             banks = classes["dwords"] * DWORD_BYTES // target.lds_bandwidth + extra
             busy = np.where(extra > 0, np.maximum(classes["busy"], banks), classes["busy"])
             classes["latency"][:] += busy - classes["busy"]
             classes["busy"][:] = busy
-        done = [
-            (number[before], number[access] - distance * len(code), counter)
-            for access, counter, before, distance in graph.completions
-        ]
+        accesses = {v: n for n, access in enumerate(instructions) for v in access.completions}
+        awaited = [(n, use) for n, reader in enumerate(instructions) for use in reader.awaits]
         more = [
-            Link(source, counter=IN_VM if own == "vmcnt" else IN_LGKM) for _, source, own in done
+            Link(accesses[value] - distance * len(code), counter=_COUNTERS[value.bank])
+            for _, (value, distance) in awaited
         ]
         readers = np.repeat(np.arange(len(code)), np.diff(body.link_start))
-        readers = np.append(readers, np.array([reader for reader, _, _ in done], np.int64))
+        readers = np.append(readers, np.array([reader for reader, _ in awaited], np.int64))
         links = concatenate(body.links, records(Link, more))
         self._body = assemble(classes, links, readers, body.op_start)
-        self._node = np.array([item.place for item in code], np.int64)
+        self._node = np.array([place for place, _ in placed], np.int64)
         self._readers = np.repeat(np.arange(len(code)), np.diff(self._body.link_start))
 
     def at_cut(self, laps: Ints) -> Body:
@@ -132,27 +145,23 @@ class _CyclicValues:
     distance: Ints
 
     @classmethod
-    def of(cls, graph: LoopGraph, budget: RegisterBudget) -> _CyclicValues:
-        def size(register: str, either_bank: bool = False) -> Ints:
-            own = np.zeros(BANKS, np.int64)
-            own[_TOTAL], own[_AGPRS if register[0] == "a" else _VGPRS] = 1, not either_bank
-            return own
+    def of(cls, graph: RegionGraph, budget: RegisterBudget) -> _CyclicValues:
+        def size(web: Web) -> Ints:
+            taken = np.zeros(BANKS, np.int64)
+            is_free = web.either_bank and budget.either_bank and web.base is None
+            taken[_TOTAL], taken[_AGPRS if web.bank == "a" else _VGPRS] = 1, 0 if is_free else 1
+            return taken
 
-        room = {"v": budget.vgprs, "a": budget.agprs}
-        kept = [r for r in graph.webs.untouched if int(r[1:]) < room[r[0]]]
-        constant = sum(map(size, kept), np.zeros(BANKS, np.int64))
-        sizes: dict[tuple[int, frozenset[tuple[int, int]]], Ints] = {}
-        for web in graph.webs.webs:
-            for value in web.values:
-                own = size(
-                    value.register, web.either_bank and budget.either_bank and not web.pinned
-                )
-                if value.maker is None:
-                    constant += own
-                elif value.reads:
-                    key = value.maker, frozenset(value.reads)
-                    sizes[key] = sizes.get(key, 0) + own
-        reads = [(value, *read) for value, (_, own) in enumerate(sizes) for read in sorted(own)]
+        constant = np.zeros(BANKS, np.int64)
+        sizes: dict[tuple[int, frozenset[Read]], Ints] = {}
+        for web in (web for web in graph.webs.all if web.bank != "s"):
+            for value, offset in web.offsets.items():
+                if value in graph.makers and value in graph.reads:
+                    key = graph.makers[value], frozenset(graph.reads[value])
+                    sizes[key] = sizes.get(key, 0) + size(web)
+                elif value not in graph.makers and (web.base or 0) + offset < budget[web.bank]:
+                    constant += size(web)
+        reads = [(n, *read) for n, (_, places) in enumerate(sizes) for read in sorted(places)]
         makers = np.array([maker for maker, _ in sizes], np.int64)
         table = np.array(list(sizes.values()), np.int64).reshape(-1, BANKS)
         return cls(constant, makers, table, *np.array(reads, np.int64).reshape(-1, 3).T)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from igl._backend.gate import read_final
 from igl._base.jit import waiting_for_code
 from igl._machine.launch import Launch
-from igl._opt.form.shape import loop_shape
+from igl._opt.form.kernel import Kernel
 from igl._opt.lowering.allocation import register_budget
 from igl._opt.search.annealing import Effort
 from igl._opt.search.attempt import FinalLoop, Recipe, RewriteSettings, run_attempt
@@ -21,9 +21,7 @@ def load_kernels(_: object = None) -> None:
     """Tune a small loop. If a kernel has no machine code yet, this is when numba compiles."""
     module = read_final(_LOOP, "gfx942")
     (found,), (function,) = tuned_loops(module, None, Launch()), module.functions
-    shape, budget = (
-        loop_shape(function, found.loop),
-        register_budget(function, found.workload.target, None),
-    )
-    loop = FinalLoop(module, shape, found.workload, budget, Clocks(0, 0, 0))
+    (region,) = Kernel(function, found.workload.target).regions
+    budget = register_budget(function, found.workload.target, None)
+    loop = FinalLoop(module, region, found.workload, budget, Clocks(0, 0, 0))
     run_attempt(loop, RewriteSettings(), Recipe(), None, Effort(moves=1), 0)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 
 from igl._check.mir.accesses import effects
 from igl._check.mir.aliasing import Aliasing
@@ -31,7 +31,7 @@ def guarded(module: Module) -> tuple[Writer, list[Instruction]]:
     for function in module.functions:
         has_two_names = _has_two_names(function)
         pairs = _misjudged(function, has_two_names)
-        for access in dict.fromkeys(own for pair in pairs for own in pair):
+        for access in dict.fromkeys(chain.from_iterable(pairs)):
             writer.forget_extents(access, pointers=has_two_names)
             found.append(access)
         for op, wait in drains_for_sunk_uses(function).items():
@@ -48,19 +48,21 @@ def _misdescribed(function: Function) -> Iterator[Instruction]:
     """Yield each bundle whose header lacks something, and each `dead` def that is then read."""
 
     def registers(op: Instruction, wanted: Callable[[Operand], bool]) -> set[str]:
-        return {r for own in filter(wanted, op.operands) for r in registers_of(function, own)}
+        return {
+            r for operand in filter(wanted, op.operands) for r in registers_of(function, operand)
+        }
 
     for block in function.blocks:
         live: set[str] = set()
         for op in reversed(block.instructions):
             written, read = registers(op, _writes), registers(op, _reads)
-            dead = registers(op, lambda own: own.dead and bool(own.physical))
+            dead = registers(op, lambda operand: operand.dead and bool(operand.physical))
             is_wrong = bool(live & dead - read)  # A read orders it with other defs anyway.
             for member in op.members:
                 is_wrong |= not registers(member, _writes) <= written
                 is_wrong |= not registers(member, _reads) <= read | written
                 is_wrong |= bool(op.memory) and not set(member.memory) <= set(op.memory)
-                is_wrong |= any(own.is_def and bool(own.subregister) for own in member.operands)
+                is_wrong |= any(o.is_def and o.subregister for o in member.operands)
             if is_wrong and not is_boundary(op, ignore_hints=False):
                 yield op
             live = live if "debug" in op.opcode.flags else live - written | read
@@ -82,12 +84,12 @@ def _misjudged(
     copied = _copied(function)
 
     def misleads(first: Instruction, second: Instruction) -> bool:
-        dmas = [own for own in (first, second) if "lds_dma" in own.opcode.flags]
+        dmas = [op for op in (first, second) if "lds_dma" in op.opcode.flags]
         if len(dmas) == 2 and _sets_m0_between(function, first, second):
             return False
         if dmas and may_access_lds(first) and may_access_lds(second):
             return overwrites.may_meet(dmas[0], second if dmas[0] is first else first)
-        if not dmas and any(footprints(own) != own.memory for own in (first, second)):
+        if not dmas and any(footprints(op) != op.memory for op in (first, second)):
             return True
         if has_two_names and may_access_lds(first) and may_access_lds(second):
             return True

@@ -37,7 +37,8 @@ _DS_RANGE = 1 << 16
 
 
 class _AccessRow(NamedTuple):
-    """In this and the next, equal numbers mean equal things, and 0 means unknown."""
+    """An instruction that accesses memory. Here and in `_Location`, which is one of its memory
+    operands, names are replaced by numbers: equal ones mean the same thing, and 0 means unknown."""
 
     kind: int
     address: int  # The base operands.
@@ -162,7 +163,7 @@ class AliasFacts:
 
 def _kind(instruction: Instruction) -> int:
     flags = instruction.opcode.flags
-    if instruction.members or "valu" in flags:  # A memory opcode that is VALU is an LDS DMA.
+    if instruction.members or "valu" in flags:  # Of the memory opcodes, only an LDS DMA is VALU.
         return _OTHER
     return next((kind for flag, kind in _KINDS if flag in flags), _OTHER)
 
@@ -203,6 +204,7 @@ def may_alias(accesses: Accesses, earlier: int, later: int) -> bool:
 
 @kernel
 def _disjoint_by_opcode(upper: _AccessRow, lower: _AccessRow) -> bool:
+    """LLVM's areMemAccessesTriviallyDisjoint."""
     a, b = upper.kind, lower.kind
     if a == _OTHER or b == _OTHER:
         return False

@@ -10,6 +10,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from igl._base.records import records
 from igl._base.rounding import ceil_div
 from igl._dag.addresses import BaseAndOffset, base_and_offset
@@ -62,11 +64,9 @@ class _Neighbours:
     def finish(self) -> None:
         self.dag.record(records(EdgeRow, list(self._new)))
 
-    def _earlier(self, node: int, own: str, other: str) -> list[tuple[int, int]]:
-        edges = self.dag.added
-        if not len(edges):
-            return []
-        return ends(edges[edges[own] == node], other)
+    def _earlier(self, node: int, this_end: str, other_end: str) -> list[tuple[int, int]]:
+        """Return the edges that earlier mutations have added."""
+        return ends(self.dag.added[self.dag.added[this_end] == node], other_end)
 
 
 def cluster_loads(dag: Dag, pointers: Pointers) -> None:
@@ -121,7 +121,7 @@ def _pairs(
 
 
 def _dwords(cluster: list[_Load]) -> int:
-    """Every load counts as one of the mean size, in whole dwords."""
+    """Return a cluster's size as LLVM does: each load has the mean size, rounded up to dwords."""
     mean = sum(load.address.data_bytes for load in cluster) // len(cluster)
     return ceil_div(mean, 4) * len(cluster)
 
@@ -162,11 +162,8 @@ def _related(dag: Dag, one: _Load, other: _Load, pointers: Pointers) -> bool:
 
 def fuse_conditions(dag: Dag) -> None:
     """Keep a compare next to the add or select that reads it, so that both can use VCC."""
-    readers = [node for node, user in enumerate(dag.nodes) if user.opcode.name in _CONDITION]
-    if not readers:
-        return
     graph = _Neighbours(dag)
-    for second in readers:
+    for second in np.flatnonzero(dag.having(_CONDITION)).tolist():
         reader = dag.nodes[second]
         condition = reader.operands[_CONDITION[reader.opcode.name]].register
         for first in _strong(graph.preds(second)):

@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from igl._base.bits import unpack
-from igl._base.errors import IglError, suggest
 from igl._base.jit import Bits, Bools, Ints
 from igl._base.records import concatenate, records, zeros
 from igl._dag.alias import AliasFacts
@@ -19,9 +18,8 @@ from igl._dag.operands import OperandTable
 from igl._dag.reach import ABOVE, BELOW, add_each, add_edge, closure, essential_edges
 from igl._dag.regions import Region
 from igl._dag.register_edges import register_edges
+from igl._formats.mir.model import PIPELINE_HINTS
 from igl._target.opcodes import FLAGS
-
-GROUP_HINTS = ("SCHED_GROUP_BARRIER", "IGLP_OPT")
 
 
 class Dag:
@@ -68,6 +66,7 @@ class Dag:
         return self.reaches(pred, succ) or add_edge(self.reach, pred, succ, self._scratch)
 
     def record(self, edges: Edges) -> None:
+        """Note added edges that `reach` has already."""
         self.added = concatenate(self.added, edges)
 
     def add_edges(self, edges: Edges) -> None:
@@ -76,7 +75,7 @@ class Dag:
 
     def hint_edges(self) -> Edges:
         """Group hints keep their order, so that the output means to LLVM what the input meant."""
-        return chain(np.flatnonzero(self.having(GROUP_HINTS)))
+        return chain(np.flatnonzero(self.having(PIPELINE_HINTS)))
 
     def adopt(self, reach: Bits) -> None:
         """Take over a stronger ordering, and record the fewest edges that produce it."""
@@ -102,13 +101,13 @@ class Dag:
         return np.bincount(edges["pred"], minlength=len(self))
 
     def having(self, opcodes: Iterable[str]) -> Bools:
+        """Say which nodes have one of these opcodes."""
         names = frozenset(opcodes)
         return np.array([node.opcode.name in names for node in self.nodes], np.bool_)
 
     def flagged(self, flag: str) -> Bools:
         """Say which nodes have an opcode flag. As in LLVM, a bundle has none of its members'."""
-        if flag not in FLAGS:
-            raise IglError(f"opcodes have no flag '{flag}'", hint=suggest(flag, FLAGS))
+        assert flag in FLAGS
         return np.array([flag in node.opcode.flags for node in self.nodes], np.bool_)
 
     @cached_property

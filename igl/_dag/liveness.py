@@ -12,20 +12,21 @@ import numpy as np
 
 from igl._base.jit import Ints, kernel
 from igl._dag.operands import BANKS, DEF, PARTIAL, PHYSICAL, UNDEF, OperandTable, Rows
-from igl._dag.regions import is_debug
 from igl._formats.mir.model import Function
+
+_FORWARD, _BACKWARD = range(2)
 
 
 @dataclass(frozen=True, eq=False)
 class Liveness:
-    before: Ints  # For each row of the operand table: its register's live lanes before the
-    after: Ints  # instruction, and after it.
+    before: Ints  # For each operand: its register's live lanes before the instruction.
+    after: Ints  # Likewise, after it.
     pressure: Ints  # For each instruction and bank: the dwords live before it.
 
 
 def analyse_liveness(function: Function, table: OperandTable) -> Liveness:
     index = {block.number: position for position, block in enumerate(function.blocks)}
-    sizes = [sum(not is_debug(node) for node in block.instructions) for block in function.blocks]
+    sizes = [len(block.without_debug()) for block in function.blocks]
     blocks = np.cumsum([0, *sizes], dtype=np.int64)
     flow = [(index[b.number], index[target]) for b in function.blocks for target in b.successors]
     rows, start = table.rows, table.start
@@ -34,15 +35,14 @@ def analyse_liveness(function: Function, table: OperandTable) -> Liveness:
     ends = np.array(flow, np.int64).reshape(-1, 2).T.copy()
     lanes = np.zeros((2, 2, len(rows)), np.int64)
     entry = np.zeros((2, len(sizes), len(shared)), np.int64)
-    for direction in range(2):
+    for direction in (_FORWARD, _BACKWARD):
         graph = blocks, ends[direction], ends[1 - direction], shared, len(table.whole)
         leaving = _solve(rows, start, *graph, direction, lanes[direction], entry[direction])
-        if direction:
+        if direction == _BACKWARD:
             entry[direction] = leaving
-    before, after = lanes[0] & lanes[1]
-    pressure = _pressure(
-        rows, start, blocks, shared, entry[0] & entry[1], before, after, table.banks
-    )
+    before, after = lanes[_FORWARD] & lanes[_BACKWARD]
+    live_in = entry[_FORWARD] & entry[_BACKWARD]
+    pressure = _pressure(rows, start, blocks, shared, live_in, before, after, table.banks)
     return Liveness(before, after, pressure)
 
 
@@ -71,6 +71,7 @@ def _read_first(rows: Rows, start: Ints, blocks: Ints, registers: int) -> Ints:
 
 @kernel
 def _starts_anew(flags: int) -> bool:
+    """Say whether a def ends the old value: it is of the whole register, or has `undef`."""
     return flags & (PARTIAL | UNDEF) != PARTIAL
 
 
@@ -120,6 +121,8 @@ def _solve(
 
 @kernel
 def _step(rows: Rows, first: int, end: int, backward: int, state: Ints, lanes: Ints) -> None:
+    """Pass one instruction. Its rows are visited four times, since they all act at once."""
+    generates = 0 if backward else DEF  # Defs make lanes defined, and uses make them needed.
     for phase in range(4):
         for row in range(first, end):
             register, flags = rows[row].register, rows[row].state
@@ -129,7 +132,7 @@ def _step(rows: Rows, first: int, end: int, backward: int, state: Ints, lanes: I
                 lanes[backward, row] = state[register]
             elif phase == 1 and flags & DEF:
                 state[register] &= 0 if _starts_anew(flags) else ~rows[row].lanes
-            elif phase == 2 and flags & DEF != backward * DEF:
+            elif phase == 2 and flags & DEF == generates:
                 state[register] |= rows[row].lanes
             elif phase == 3:
                 lanes[1 - backward, row] = state[register]

@@ -15,20 +15,20 @@ from typing import Generic, TypeVar
 from igl._base.errors import IglError
 from igl._base.files import Source
 from igl._dag.cycles import Successors, enclosing_headers
-from igl._dag.regions import Region, is_debug
+from igl._dag.regions import Region
 from igl._formats.asm.model import AsmFunction, AsmModule
 from igl._formats.asm.reader import parse_assembly
 from igl._formats.mir.effects import mfma_opcodes
 from igl._formats.mir.model import Function, Instruction
 from igl._target.op import Op
 
-_Item = TypeVar("_Item")
+_Instr = TypeVar("_Instr")
 _TRIPS = 16  # How often a loop is taken to repeat.
 _ONE_SLOT = "\n\ts_nop 0\n"
 
 
 @dataclass(frozen=True, eq=False)
-class Loop(Generic[_Item]):
+class Loop(Generic[_Instr]):
     """The instructions of one iteration. A block outside all loops is a loop that runs once.
 
     Attributes:
@@ -40,13 +40,13 @@ class Loop(Generic[_Item]):
     """
 
     function: str
-    blocks: Mapping[int, tuple[_Item, ...]]
+    blocks: Mapping[int, tuple[_Instr, ...]]
     repeats: bool
     mfmas: int
     depth: int = 0
 
     @cached_property
-    def instructions(self) -> tuple[_Item, ...]:
+    def instructions(self) -> tuple[_Instr, ...]:
         return tuple(chain.from_iterable(self.blocks.values()))
 
     @property
@@ -63,17 +63,15 @@ class Loop(Generic[_Item]):
         return slice(start, start + len(region.nodes))
 
     @cached_property
-    def _positions(self) -> dict[_Item, int]:
+    def _positions(self) -> dict[_Instr, int]:
         return {instruction: position for position, instruction in enumerate(self.instructions)}
 
 
 def mir_loops(function: Function) -> list[Loop[Instruction]]:
     """Divide all the blocks of a function among loops."""
-    blocks = {
-        b.number: tuple(i for i in b.instructions if not is_debug(i)) for b in function.blocks
-    }
+    blocks = {b.number: tuple(b.without_debug()) for b in function.blocks}
     successors = {block.number: block.successors for block in function.blocks}
-    return _loops(function.name, blocks, successors, lambda item: len(mfma_opcodes(item)))
+    return _loops(function.name, blocks, successors, lambda node: len(mfma_opcodes(node)))
 
 
 def asm_loops(function: AsmFunction) -> list[Loop[Op]]:
@@ -104,25 +102,25 @@ def read_loops(assembly: str) -> list[Loop[Op]]:
 
 
 def hottest_loop(assembly: str, function: str | None = None) -> Loop[Op]:
-    """Return the `hottest` of `read_loops`."""
+    """Return the `hottest` loop of some assembly, or of one function in it."""
     loops = [loop for loop in read_loops(assembly) if function in (None, loop.function)]
     return hottest(loops or [Loop(function or "", {}, False, 0)])
 
 
-def hottest(loops: Iterable[Loop[_Item]]) -> Loop[_Item]:
+def hottest(loops: Iterable[Loop[_Instr]]) -> Loop[_Instr]:
     """Return the loop that runs the most MFMAs, or among equals the most instructions.
 
     A persistent kernel's outer loop may hold more MFMAs than its inner one, but runs less often.
     """
 
-    def work(loop: Loop[_Item]) -> tuple[int, int]:
+    def work(loop: Loop[_Instr]) -> tuple[int, int]:
         trips: int = _TRIPS**loop.depth
         return loop.mfmas * trips, len(loop.instructions) * trips
 
     return max(hot_loops(loops), key=work)
 
 
-def hot_loops(loops: Iterable[Loop[_Item]]) -> list[Loop[_Item]]:
+def hot_loops(loops: Iterable[Loop[_Instr]]) -> list[Loop[_Instr]]:
     """Return the repeating loops with MFMAs; failing those, all that repeat; or else all."""
     loops = list(loops)
     hot = [loop for loop in loops if loop.is_hot]
@@ -131,21 +129,16 @@ def hot_loops(loops: Iterable[Loop[_Item]]) -> list[Loop[_Item]]:
 
 def _loops(
     function: str,
-    blocks: Mapping[int, tuple[_Item, ...]],
+    blocks: Mapping[int, tuple[_Instr, ...]],
     successors: Successors,
-    mfmas: Callable[[_Item], int],
-) -> list[Loop[_Item]]:
+    mfmas: Callable[[_Instr], int],
+) -> list[Loop[_Instr]]:
     headers = enclosing_headers(successors)
-    by_header: dict[int, dict[int, tuple[_Item, ...]]] = {}
+    by_header: dict[int, dict[int, tuple[_Instr, ...]]] = {}
     for number, instructions in blocks.items():
         by_header.setdefault(headers.get(number, [number])[-1], {})[number] = instructions
-    return [
-        Loop(
-            function,
-            own,
-            header in headers,
-            sum(map(mfmas, chain.from_iterable(own.values()))),
-            len(headers.get(header, ())),
-        )
-        for header, own in by_header.items()
-    ]
+    loops = []
+    for header, body in by_header.items():
+        count = sum(map(mfmas, chain.from_iterable(body.values())))
+        loops.append(Loop(function, body, header in headers, count, len(headers.get(header, ()))))
+    return loops

@@ -18,6 +18,7 @@ _HUGE = 1000
 _MOST_EDGES = 250_000  # In a region with more, those that a path implies are left out.
 
 _LOAD, _STORE, _ORDERED, _ACCESS, _FP_EXCEPTION = (1 << bit for bit in range(5))
+_TRAPPING, _ACCESSING = range(2)
 _RELEVANT = frozenset({"load", "store", "side_effects", "fp_exception", "call"})
 
 
@@ -48,7 +49,7 @@ def _role(instruction: Instruction) -> int:
         instruction.opcode.name in HINT_OPCODES and not instruction.members
     ):
         return 0
-    role = ("load" in flags) * _LOAD | ("store" in flags) * _STORE
+    role = (_LOAD if "load" in flags else 0) | (_STORE if "store" in flags else 0)
     if "side_effects" in flags:
         return role | _ORDERED
     if role:
@@ -56,7 +57,7 @@ def _role(instruction: Instruction) -> int:
             return role | _ORDERED
         if role & _STORE or not is_invariant_load(instruction):
             role |= _ACCESS
-    return role | ("fp_exception" in flags) * _FP_EXCEPTION
+    return role | _FP_EXCEPTION if "fp_exception" in flags else role
 
 
 def _is_described(instruction: Instruction) -> bool:
@@ -70,7 +71,8 @@ def _is_described(instruction: Instruction) -> bool:
 
 @kernel
 def _walk(roles: Ints, index: Ints, weight: Ints, accesses: Accesses, edges: Edges) -> int:
-    # Two lists of the nodes below that no barrier covers yet: FP exceptions, and accesses.
+    """Go up the region as LLVM's buildSchedGraph does. Fill in `edges`, and return how many."""
+    # The nodes below that are not yet behind a barrier, in two lists: _TRAPPING and _ACCESSING.
     pending = np.empty((2, len(roles)), np.int64)
     length = np.zeros(2, np.int64)
     barrier, count = -1, 0
@@ -79,22 +81,24 @@ def _walk(roles: Ints, index: Ints, weight: Ints, accesses: Accesses, edges: Edg
             count = _order(roles, edges, count, node, barrier, BARRIER)
         if roles[node] & _ORDERED:
             barrier = node
-            for which in range(2):
+            for which in (_TRAPPING, _ACCESSING):
                 for later in pending[which, : length[which]]:
                     count = _order(roles, edges, count, node, later, BARRIER)
                 length[which] = 0
-        for which in range(2):
-            if not roles[node] & (_ACCESS if which else _FP_EXCEPTION):
+        for which in (_TRAPPING, _ACCESSING):
+            if not roles[node] & (_ACCESS if which == _ACCESSING else _FP_EXCEPTION):
                 continue
-            load = weight[node] if which else length[which] + 1
-            for later in pending[which, : length[which] * which]:
-                load += weight[later]
-                stores = (roles[node] | roles[later]) & _STORE
-                if stores and may_alias(accesses, index[node], index[later]):
-                    count = _order(roles, edges, count, node, later, MEMORY)
+            total = length[which] + 1
+            if which == _ACCESSING:
+                total = weight[node]
+                for later in pending[which, : length[which]]:
+                    total += weight[later]
+                    stores = (roles[node] | roles[later]) & _STORE
+                    if stores and may_alias(accesses, index[node], index[later]):
+                        count = _order(roles, edges, count, node, later, MEMORY)
             pending[which, length[which]] = node
             length[which] += 1
-            if load >= _HUGE:
+            if total >= _HUGE:
                 barrier, count, length[which] = _shorten(
                     roles, weight, pending[which, : length[which]], barrier, edges, count
                 )
@@ -103,7 +107,7 @@ def _walk(roles: Ints, index: Ints, weight: Ints, accesses: Accesses, edges: Edg
 
 @kernel
 def _not_implied(edges: Edges, below: Bits) -> Bools:
-    """A node's edges come together, after those of the nodes below it, and the nearest last."""
+    """Say which edges no path implies. They are in the order in which `_walk` makes them."""
     kept, start = np.zeros(len(edges), np.bool_), 0
     while start < len(edges):
         end, reached = start, below[edges[start].pred]
@@ -133,10 +137,10 @@ def _shorten(
     roles: Ints, weight: Ints, pending: Ints, barrier: int, edges: Edges, count: int
 ) -> tuple[int, int, int]:
     """Make the middle of a list the barrier. Return it, the edge count and the list's length."""
-    middle, load = 0, weight[pending[0]]
-    while load < _HUGE // 2:
+    middle, total = 0, weight[pending[0]]
+    while total < _HUGE // 2:
         middle += 1
-        load += weight[pending[middle]]
+        total += weight[pending[middle]]
     if barrier < 0 or pending[middle] < barrier:
         if barrier >= 0:
             count = _order(roles, edges, count, pending[middle], barrier, BARRIER)

@@ -9,7 +9,7 @@ import numpy as np
 from igl._base.jit import Ints
 from igl._base.records import Int64, Records, records
 from igl._dag.latency import default_latency, latency_after_bundle
-from igl._dag.regions import Region, is_debug
+from igl._dag.regions import Region
 from igl._formats.mir.model import Function, Instruction, Operand
 
 # The bits of an operand's state.
@@ -58,19 +58,19 @@ class OperandTable:
 
     def part(self, region: Region, *, with_exit: bool = False) -> RegionOperands:
         first = self.number[region.nodes[0]]
-        count = len(region.nodes) + (with_exit and region.exit is not None)
+        count = len(region.nodes) + (1 if with_exit and region.exit else 0)
         start = self.start[first : first + count + 1]
         span = slice(start[0], start[-1])
         rows = self.rows[span]
         physical = (rows["state"] & PHYSICAL) != 0
-        virtual, slot = np.unique(rows["register"] * ~physical, return_inverse=True)
+        virtual, slot = np.unique(np.where(physical, 0, rows["register"]), return_inverse=True)
         slot[physical] = len(virtual) + rows["register"][physical]
         slots = int((slot + np.where(physical, rows["lanes"], 1)).max(initial=0))
         return RegionOperands(first, span, rows, start - start[0], slot, slots)
 
 
 def tabulate(function: Function, cpu: str) -> OperandTable:
-    instructions = [node for node in function.instructions() if not is_debug(node)]
+    instructions = [node for node in function.instructions() if not node.is_debug]
     lowering = _Lowering(function, cpu)
     start = [0]
     for instruction in instructions:
@@ -146,14 +146,10 @@ class _Lowering:
                     self.rows.append((register, lanes, flags | BUNDLED, 0, 0))
 
     def _describe(self, operand: Operand) -> tuple[int, int, int]:
-        """Return the first three fields. An operand that orders nothing has no lanes."""
-        flags = (
-            operand.is_def * DEF
-            | operand.undef * UNDEF
-            | operand.killed * KILLED
-            | operand.dead * DEAD
-            | operand.early_clobber * EARLY_CLOBBER
-        )
+        """Return a row's first three fields. An operand that orders nothing has no lanes."""
+        flags = (DEF if operand.is_def else 0) | (UNDEF if operand.undef else 0)
+        flags |= (KILLED if operand.killed else 0) | (DEAD if operand.dead else 0)
+        flags |= EARLY_CLOBBER if operand.early_clobber else 0
         if operand.physical:
             units = operand.physical.units
             row = (units.start, 0 if operand.physical.constant else len(units), flags | PHYSICAL)
@@ -161,7 +157,11 @@ class _Lowering:
             row = (0, 0, 0)
         else:
             lanes = _signed(self._function.lanes(operand))
-            row = (self._numbers[operand.register], lanes, flags | bool(operand.lanes) * PARTIAL)
+            row = (
+                self._numbers[operand.register],
+                lanes,
+                flags | PARTIAL if operand.lanes else flags,
+            )
         self._described[operand] = row
         return row
 

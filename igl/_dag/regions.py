@@ -27,18 +27,12 @@ class Region:
 
     def arrange(self, order: list[int]) -> list[Instruction]:
         """Return the instructions for an order of nodes. Debug ones follow the node above them."""
-        if len(self.nodes) == len(self.instructions):
-            return [self.nodes[node] for node in order]
         runs: list[list[Instruction]] = [[]]
         for instruction in self.instructions:
-            if not is_debug(instruction):
+            if not instruction.is_debug:
                 runs.append([])
             runs[-1].append(instruction)
         return runs[0] + [instruction for node in order for instruction in runs[node + 1]]
-
-
-def is_debug(instruction: Instruction) -> bool:
-    return "debug" in instruction.opcode.flags and not instruction.members
 
 
 def is_boundary(instruction: Instruction, *, ignore_hints: bool) -> bool:
@@ -64,7 +58,7 @@ def find_regions(module: Module, function: Function, *, ignore_hints: bool = Fal
             if instruction and not is_boundary(instruction, ignore_hints=ignore_hints):
                 run.append(instruction)
                 continue
-            nodes = [node for node in run if not is_debug(node)]
+            nodes = [node for node in run if not node.is_debug]
             if len(nodes) > MAX_REGION_NODES:
                 raise IglError(
                     f"this region has {len(nodes)} instructions; the limit is {MAX_REGION_NODES}",

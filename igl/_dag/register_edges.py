@@ -29,7 +29,8 @@ from igl._dag.regions import Region
 
 class _ListEntry:
     """Each virtual register and each physical unit has two linked lists in one pool: the uses that
-    still await their def, and the nearest defs below. A list's head is an entry of the pool too."""
+    still await their def, and the nearest defs below. Their heads are the entries `2 * slot` and
+    `2 * slot + 1`."""
 
     next: Int64
     last: Int64
@@ -69,7 +70,7 @@ def _walk(
     pool[-1].next = 2 * slots  # The last entry counts those in use.
     count = 0
     for node in range(len(start) - 2, -1, -1):
-        own = count
+        first = count
         for wanted in (DEF, 0):
             for row in range(start[node], start[node + 1]):
                 if rows[row].state & DEF != wanted or (wanted and node == nodes):
@@ -84,7 +85,7 @@ def _walk(
                     count = _virtual_def(rows, row, end, node, slot[row], pool, found, count)
                 else:
                     count = _virtual_use(rows, row, node, slot[row], pool, found, count)
-                count = _merge_equal(found, own, before, count)
+                count = _merge_equal(found, first, before, count)
     return count
 
 
@@ -110,12 +111,12 @@ def _note(
 
 
 @kernel
-def _merge_equal(found: _Edges, own: int, new: int, count: int) -> int:
+def _merge_equal(found: _Edges, first: int, new: int, count: int) -> int:
     """Fold each of a node's new edges into an equal earlier one, keeping the longer latency."""
     kept = new
     for index in range(new, count):
         edge, name = found[index].edge, found[index].name
-        for other in range(kept - 1, own - 1, -1):
+        for other in range(kept - 1, first - 1, -1):
             twin = found[other].edge
             if twin.succ == edge.succ and twin.kind == edge.kind and found[other].name == name:
                 twin.latency = max(twin.latency, edge.latency)
@@ -196,36 +197,37 @@ def _virtual_def(
         same = rows[other].register == rows[row].register
         if same and rows[other].state & (DEF | PHYSICAL) == DEF:
             ended &= ~rows[other].lanes | lanes
-    previous = 2 * slot
-    entry = pool[previous].next
+    count = _link_def(rows, row, node, slot, DATA, ended, pool, found, count)
+    count = _link_def(rows, row, node, slot, OUTPUT, lanes, pool, found, count)
+    _append(pool, 2 * slot + 1, node, 0, lanes)
+    return count
+
+
+@kernel
+def _link_def(
+    rows: Rows,
+    row: int,
+    node: int,
+    slot: int,
+    kind: int,
+    ended: int,
+    pool: _Pool,
+    found: _Edges,
+    count: int,
+) -> int:
+    """Order a def before the uses (DATA) or the defs (OUTPUT) of its lanes that are listed below.
+    The `ended` lanes are then taken out of that list."""
+    head = 2 * slot if kind == DATA else 2 * slot + 1
+    previous, entry = head, pool[head].next
     while entry >= 0:
-        if pool[entry].mask & lanes:
-            cycles = _data_latency(rows, row, pool[entry].row)
-            count = _note(found, count, node, pool[entry].node, DATA, cycles, slot)
+        if pool[entry].mask & rows[row].lanes:
+            cycles = _data_latency(rows, row, pool[entry].row) if kind == DATA else 1
+            count = _note(found, count, node, pool[entry].node, kind, cycles, slot)
         pool[entry].mask &= ~ended
         if pool[entry].mask:
             previous = entry
         else:
             pool[previous].next = pool[entry].next
         entry = pool[entry].next
-    pool[2 * slot].last = previous
-    return _replace_defs(lanes, node, slot, pool, found, count)
-
-
-@kernel
-def _replace_defs(lanes: int, node: int, slot: int, pool: _Pool, found: _Edges, count: int) -> int:
-    """Order a def before the nearest defs of its lanes, and take their place."""
-    head = 2 * slot + 1
-    previous, entry = head, pool[head].next
-    while entry >= 0:
-        if pool[entry].mask & lanes:
-            count = _note(found, count, node, pool[entry].node, OUTPUT, 1, slot)
-        pool[entry].mask &= ~lanes
-        if pool[entry].mask:
-            previous = entry
-        else:
-            pool[previous].next = pool[entry].next
-        entry = pool[entry].next
     pool[head].last = previous
-    _append(pool, head, node, 0, lanes)
     return count

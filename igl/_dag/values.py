@@ -17,6 +17,9 @@ from igl._dag.liveness import Liveness
 from igl._dag.operands import BANKS, DEF, PHYSICAL, OperandTable, Rows
 from igl._dag.regions import Region
 
+# An instruction reads, then writes, and then leaves some lanes live.
+_READING, _WRITING, _LEAVING = range(3)
+
 
 class _ValueRow:
     maker: int  # -1 if it is live at the top.
@@ -84,32 +87,34 @@ def _trace(
     current = np.full((registers, 32), -1, np.int64)
     count = pairs = 0
     for node in range(len(start) - 1):
-        for phase in range(3):  # Reads, then writes, then what is left alive.
+        for phase in (_READING, _WRITING, _LEAVING):
             for row in range(start[node], start[node + 1]):
                 flags, register = rows[row].state, slot[row]
-                if flags & PHYSICAL or (phase < 2 and flags & DEF != phase * DEF):
+                if flags & PHYSICAL or phase == (_READING if flags & DEF else _WRITING):
                     continue
-                lanes = -1 if phase == 2 else rows[row].lanes & (-1 if phase else before[row])
+                lanes = -1 if phase == _LEAVING else rows[row].lanes
+                if phase == _READING:
+                    lanes &= before[row]
                 for dword in range(32):
                     if not (cuts[register] >> dword & 1 and lanes >> 2 * dword & 3):
                         continue
                     value = current[register, dword]
-                    if phase == 1 and value >= 0:
+                    if phase == _WRITING and value >= 0:
                         values[value].kept = False
-                    if phase == 1 or (phase == 0 and value < 0):
+                    if phase == _WRITING or (phase == _READING and value < 0):
                         width = 1
                         while not cuts[register] >> dword + width & 1:
                             width += 1
                         value = current[register, dword] = count
                         new = values[value]
-                        new.maker, new.register = node if phase else -1, rows[row].register
-                        new.dwords, new.last_reader = width, -1
+                        new.maker = node if phase == _WRITING else -1
+                        new.register, new.dwords, new.last_reader = rows[row].register, width, -1
                         count += 1
-                    if phase == 0 and values[value].last_reader != node:
+                    if phase == _READING and values[value].last_reader != node:
                         values[value].last_reader = reads[pairs].node = node
                         reads[pairs].value = value
                         pairs += 1
-                    if phase == 2 and value >= 0:
+                    if phase == _LEAVING and value >= 0:
                         values[value].kept = after[row] >> 2 * dword & 3 != 0
     return count, pairs
 

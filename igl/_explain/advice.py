@@ -19,7 +19,8 @@ from igl._igrouplp.groups.masks import MASKS, Classifier, matches
 from igl._igrouplp.groups.predicates import Rule
 from igl._igrouplp.groups.rules import RULES, IsNode, OccursAtOrAfterNode
 
-_CLOSE_BY = 4  # Lines quoted in one sentence.
+_MOST_QUOTED = 4  # Lines in one sentence.
+_ASM_CLASSES = {"ds_": "DS", "buffer_": "VMEM", "global_": "VMEM", "v_mfma": "MFMA"}
 
 
 def advise(verdict: RegionVerdict, finding: Finding, places: Places) -> list[str]:
@@ -46,20 +47,20 @@ def missized_group(finding: Finding) -> int | None:
     fit, count = finding.pipeline, finding.count
     if fit is None or count is None or not finding.fails or not _is_off(count):
         return None
-    odd = _odd_ones(fit, count.label, count.asked - count.own)
+    odd = _odd_ones(fit, count.label, count.asked - count.in_stretch)
     return odd[0] if len(odd) == 1 else None
 
 
 def why_left_out(verdict: RegionVerdict, fit: PipelineFit, node: int) -> str:
     if rule := fit.refused.get(node):
         return f"refused by the rule {describe_rule(rule, verdict.base.nodes)}"
-    own = [n for n, group in enumerate(fit.groups) if group.candidates[node] and group.size > 0]
-    labels = " or ".join(dict.fromkeys(fit.groups[number].label for number in own))
-    open_ = [fit.groups[n] for n in own if len(fit.members[n]) < fit.groups[n].size]
-    if not open_:
+    numbers = [n for n, group in enumerate(fit.groups) if group.candidates[node] and group.size > 0]
+    labels = " or ".join(dict.fromkeys(fit.groups[number].label for number in numbers))
+    with_room = [fit.groups[n] for n in numbers if len(fit.members[n]) < fit.groups[n].size]
+    if not with_room:
         return f"every {labels} group is full"
-    if all(group.barrier is not None and group.barrier < node for group in open_):
-        line = verdict.base.nodes[open_[-1].barrier or 0].line + 1
+    if all(group.barrier is not None and group.barrier < node for group in with_room):
+        line = verdict.base.nodes[with_room[-1].barrier or 0].line + 1
         return f"it lies below the last {labels} barrier with room, on line {line}"
     return f"it comes too early in this order for the {labels} groups that have room"
 
@@ -80,7 +81,7 @@ def describe_rule(rule: Rule, nodes: Sequence[Instruction]) -> str:
         return name if isinstance(given, bool) else ordinal(given) if is_ordinal else str(given)
 
     if isinstance(rule, IsNode | OccursAtOrAfterNode):
-        meaning = f"It is {line(rule.number)}" + " or below it" * (not isinstance(rule, IsNode))
+        meaning = f"It is {line(rule.number)}{'' if isinstance(rule, IsNode) else ' or below it'}"
     else:
         words = inspect.cleandoc(type(rule).__doc__ or "").split("\n\n")[0].split()
         meaning = re.sub(r"(node )?`(\w+)`(th\b)?", value, " ".join(words)).rstrip(".")
@@ -88,21 +89,20 @@ def describe_rule(rule: Rule, nodes: Sequence[Instruction]) -> str:
 
 
 def _is_off(count: Count) -> bool:
-    return bool(count.present) and not count.spare and count.asked != count.own
+    return bool(count.present) and not count.spare and count.asked != count.in_stretch
 
 
 def _mend(
     verdict: RegionVerdict, fit: PipelineFit, count: Count, odd: int | None, places: Places
 ) -> str:
-    excess = count.asked - count.own
+    excess = count.asked - count.in_stretch
     if odd is not None:
         size = fit.groups[odd].size
         name = group_name(fit, odd, verdict.base, places)
         return f"To mend the count: {name} has size {size}; similar groups have {size - excess}."
     change = f"{abs(excess)} {'fewer' if excess > 0 else 'more'}"
-    return (
-        f"To mend the count, make the {count.label} sizes add up to {count.own}, which is {change}."
-    )
+    sizes = f"the {count.label} sizes add up to {count.in_stretch}"
+    return f"To mend the count, make {sizes}, which is {change}."
 
 
 def _odd_ones(fit: PipelineFit, label: str, excess: int) -> list[int]:
@@ -130,13 +130,13 @@ def _elsewhere(
     nodes, label = verdict.base.nodes, count.label
 
     def lines(found: list[Instruction]) -> str:
-        more = ", ..." if len(found) > _CLOSE_BY else ""
-        return ", ".join(places.name(instruction) for instruction in found[:_CLOSE_BY]) + more
+        more = ", ..." if len(found) > _MOST_QUOTED else ""
+        return ", ".join(places.name(instruction) for instruction in found[:_MOST_QUOTED]) + more
 
     unaccounted = count.candidates.copy()
     unaccounted[: count.end] = False
     for other in (c for fit in verdict.pipelines for c in fit.counts if c.label == label):
-        if other.start >= count.end and other.asked == other.own:
+        if other.start >= count.end and other.asked == other.in_stretch:
             unaccounted[other.start : other.end] = False
     if below := [nodes[n] for n in np.flatnonzero(unaccounted).tolist()]:
         yield (
@@ -158,8 +158,8 @@ def _elsewhere(
             f"Outside the region: {len(beyond)} more {label} ({lines(beyond)}), {side} the "
             f"boundary on {places.name(boundary)}: {boundary_reason(boundary)}."
         )
-    own = [node for node, fits in zip(nodes, count.candidates, strict=True) if fits]
-    paired = [node for node in own if node.opcode.name.startswith(("DS_READ2", "DS_WRITE2"))]
+    candidates = [node for node, fits in zip(nodes, count.candidates, strict=True) if fits]
+    paired = [node for node in candidates if node.opcode.name.startswith(("DS_READ2", "DS_WRITE2"))]
     if paired:
         yield (
             f"{len(paired)} of them do two accesses each ({paired[0].opcode.name}): LLVM merges "
@@ -167,10 +167,11 @@ def _elsewhere(
         )
     for node in nodes:
         if inside := sum(matches(member.opcode, mask) for member in node.members):
-            rule = "counts as one" if node in own else "joins a group only if every member fits"
+            rule = (
+                "counts as one" if node in candidates else "joins a group only if every member fits"
+            )
             yield f"The bundle on {places.name(node)} holds {inside} {label}, and {rule}."
-    words = ("ds_",) * ("DS" in label) + ("buffer_", "global_") * ("VMEM" in label)
-    words += ("v_mfma",) * ("MFMA" in label)
+    words = [prefix for prefix, name in _ASM_CLASSES.items() if name in label]
     asm = [n for n in nodes if n.opcode.name == "INLINEASM" and any(w in n.text for w in words)]
     if asm:
         yield f"Inline asm matches no mask: {counted(len(asm), 'statement')} ({lines(asm)})."

@@ -8,7 +8,7 @@ import numpy as np
 
 from igl._base.jit import Ints
 from igl._dag.operands import VECTOR, VGPR
-from igl._dag.regions import is_boundary, is_debug
+from igl._dag.regions import is_boundary
 from igl._dag.values import pressure, region_values
 from igl._explain.letters import letter
 from igl._explain.summary import Json
@@ -42,11 +42,11 @@ def shown_blocks(verdict: Verdict, options: Options) -> list[BlockOrders]:
     by_block: dict[Block, list[RegionVerdict]] = {}
     for judged in verdict.regions:
         by_block.setdefault(judged.region.block, []).append(judged)
-    selected = [own for own in by_block.values() if is_selected(own[0].region, options)]
-    shown = [own for own in selected if any(r.met is not None or is_hot(r.region) for r in own)]
-    if selected and not shown:
-        shown = [max(selected, key=lambda own: sum(len(judged.base) for judged in own))]
-    return [_orders(own, options) for own in shown]
+    blocks = [regions for regions in by_block.values() if is_selected(regions[0].region, options)]
+    shown = [block for block in blocks if any(r.met is not None or is_hot(r.region) for r in block)]
+    if blocks and not shown:
+        shown = [max(blocks, key=lambda block: sum(len(judged.base) for judged in block))]
+    return [_orders(block, options) for block in shown]
 
 
 def block_data(block: BlockOrders) -> Json:
@@ -79,7 +79,7 @@ def _side_data(block: BlockOrders, side: OrderedBlock) -> Json:
 def _orders(regions: list[RegionVerdict], options: Options) -> BlockOrders:
     function, region = regions[0].function, regions[0].region
     table, block = function.plan.table, region.block
-    before = [node for node in block.instructions if not is_debug(node)]
+    before = block.without_debug()
     top = table.number[before[0]]
     after = list(before)
     # Outside the regions nothing moves, and what is live above the next instruction will do.

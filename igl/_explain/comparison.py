@@ -29,15 +29,9 @@ COLUMNS = (
 )
 _HEADINGS = {
     **{"simulated_clocks": "simulated", "shared_clocks": "shared", "modelled_clocks": "alone"},
-    **{
-        "bound": "bound",
-        "mfma_use": "MFMA",
-        "mca_cycles": "llvm-mca",
-        "vgprs": "VGPR",
-        "agprs": "AGPR",
-    },
-    **{"sgprs": "SGPR", "spills": "spills", "loop_copies": "copies", "occupancy": "waves"},
-    "met": "met",
+    **{"bound": "bound", "mfma_use": "MFMA", "mca_cycles": "llvm-mca"},
+    **{"vgprs": "VGPR", "agprs": "AGPR", "sgprs": "SGPR", "spills": "spills"},
+    **{"loop_copies": "copies", "occupancy": "waves", "met": "met"},
 }
 _KEY = (
     "simulated: modelled clocks for an iteration of the hot loop, with the compute unit full.\n"
@@ -60,8 +54,8 @@ def measure(
         **{"spills": used.vgpr_spills + used.sgpr_spills, "occupancy": used.occupancy},
     }
     module = read_compiled(code.assembly)
-    loops = (loop for own in module.functions for loop in asm_loops(own))
-    loop = hottest([own for own in loops if own.function == function] or [Loop("", {}, False, 0)])
+    loops = (loop for f in module.functions for loop in asm_loops(f) if loop.function == function)
+    loop = hottest(list(loops) or [Loop("", {}, False, 0)])
     estimate = estimate_loop(loop, subtarget(cpu).with_global_latency(launch.latency))
     row |= {"modelled_clocks": round(estimate.clocks, 1), "bound": estimate.bound}
     row |= {"mfma_use": round(estimate.mfma_use, 3), "timing": estimate.timing}
@@ -73,7 +67,7 @@ def measure(
     row["occupancy"] = used.occupancy and waves
     row["loop_copies"] = sum(bool(_COPY.match(line)) for line in loop.lines)
     blocks = len(loop.blocks)
-    notes = [f"the loop's {blocks} blocks are modelled end to end"] * (blocks > 1)
+    notes = [f"the loop's {blocks} blocks are modelled end to end"] if blocks > 1 else []
     try:
         row["mca_cycles"] = toolchain and mca_cycles(loop.lines, cpu, toolchain)
     except BackendError as error:
@@ -94,13 +88,13 @@ def _inert(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str):
-        return "'" * value.startswith(("=", "+", "-", "@")) + printable(value)
+        return printable(f"'{value}" if value.startswith(("=", "+", "-", "@")) else value)
     return value
 
 
 def as_text(rows: Sequence[Json]) -> str:
     by_function = itertools.groupby(rows, key=lambda row: (row["input"], row["function"]))
-    tables = [[f"{path}: {name}", *_table(list(own))] for (path, name), own in by_function]
+    tables = [[f"{path}: {name}", *_table(list(group))] for (path, name), group in by_function]
     timings = dict.fromkeys(row["timing"] for row in rows if row["timing"])
     key = "\n".join([_KEY, *(f"The model rests on {timing}." for timing in timings)])
     return "\n\n".join([*("\n".join(map(printable, table)) for table in tables), key]) + "\n"

@@ -1,4 +1,4 @@
-"""A true dependence in words. Each is said of the later instruction, about the earlier one."""
+"""Why one instruction depends on another, in words whose subject is the later of the two."""
 
 from __future__ import annotations
 
@@ -50,8 +50,8 @@ def _memory(earlier: Instruction, later: Instruction) -> str:
     ours, space = _access(later, store=not stores)
     theirs, other = _access(earlier, store=stores)
     if overlap := _same_base(earlier, later):
-        own, its = overlap
-        return f"{ours}s {space} bytes {own}, and {there} {theirs}s bytes {its} of the same base"
+        new, old = overlap
+        return f"{ours}s {space} bytes {new}, and {there} {theirs}s bytes {old} of the same base"
     said = f"{ours}s {space} that {there} may {theirs}"
     if _is_dma(earlier) or _is_dma(later):
         return f"{said}: an LDS DMA writes LDS at the address in $m0, though it defines no register"

@@ -118,7 +118,7 @@ class _RegionReport:
             "spare_groups": any(count.spare for count in fit.counts),
             "first_failing_group": min(states) + 1 if states else None,
             "counts": [
-                {"mask": c.label, "asked": c.asked, "filled": c.filled, "present": c.own}
+                {"mask": c.label, "asked": c.asked, "filled": c.filled, "present": c.in_stretch}
                 for c in fit.counts
             ],
             "groups": groups,

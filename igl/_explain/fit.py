@@ -25,9 +25,9 @@ class Count:
     candidates: Bools
     asked: int
     filled: int
-    start: int  # Its stretch: from the end of the pipeline written above it, to its last barrier.
-    end: int
-    spare: bool
+    start: int  # The last barrier of the pipeline that is written above it, or 0.
+    end: int  # Its own last barrier.
+    spare: bool  # Its sizes are upper bounds.
 
     @property
     def present(self) -> int:
@@ -35,8 +35,8 @@ class Count:
         return int(self.candidates[: self.end].sum())
 
     @property
-    def own(self) -> int:
-        """Those in its own stretch."""
+    def in_stretch(self) -> int:
+        """Those between `start` and `end`, which its author has probably counted."""
         return int(self.candidates[self.start : self.end].sum())
 
 
@@ -93,8 +93,8 @@ def fit_pipelines(mutation: Mutation, order: Ints) -> list[PipelineFit]:
         members = solution.members[number]
         exact = not any(group.rules or (spare and group.barrier is None) for group in groups)
         if exact and _late(members, position):
-            # Instructions of one class are alike, so the order may spell the pipeline all the same.
-            found = _spell(groups, order)
+            # The order may still fit the pipeline, with other members than the solver chose.
+            found = _fill_from_top(groups, order)
             members = found if sum(map(len, found)) >= sum(map(len, members)) else members
         refused = {
             left.node: left.refused_by
@@ -116,21 +116,17 @@ def _late(members: list[list[int]], position: Ints) -> list[int]:
     return [node for nodes in reversed(late) for node in nodes]
 
 
-def _spell(groups: list[SchedGroup], order: Ints) -> list[list[int]]:
+def _fill_from_top(groups: list[SchedGroup], order: Ints) -> list[list[int]]:
     """Fill the groups in turn from the top of an order. Taking the earliest is never worse."""
     members, rest = [], order
     for group in groups:
-        places = np.flatnonzero(group.candidates[rest] & (rest < _limit(group)))
+        places = np.flatnonzero(group.candidates[rest] & (rest < group.limit))
         places = places[: max(0, group.size)]
         members.append(rest[places].tolist())
         if len(places) < group.size:
             break
         rest = rest[places[-1] + 1 :] if len(places) else rest
     return members + [[] for _ in groups[len(members) :]]
-
-
-def _limit(group: SchedGroup) -> int:
-    return len(group.candidates) if group.barrier is None else group.barrier
 
 
 def _counts(
@@ -143,25 +139,18 @@ def _counts(
     counts = []
     for (label, from_strategy), numbers in by_label.items():
         candidates = groups[numbers[0]].candidates
-        end = max(_limit(groups[number]) for number in numbers)
+        end = max(groups[number].limit for number in numbers)
         start = 0 if from_strategy else _start(label, groups, every)
-        counts.append(
-            Count(
-                label,
-                numbers,
-                candidates,
-                sum(groups[number].size for number in numbers),
-                sum(len(members[number]) for number in numbers),
-                start if candidates[start:end].any() else 0,
-                end,
-                spare and from_strategy,
-            )
-        )
+        start = start if candidates[start:end].any() else 0
+        asked = sum(groups[number].size for number in numbers)
+        filled = sum(len(members[number]) for number in numbers)
+        is_spare = spare and from_strategy
+        counts.append(Count(label, numbers, candidates, asked, filled, start, end, is_spare))
     return counts
 
 
 def _start(label: str, groups: list[SchedGroup], every: list[list[SchedGroup]]) -> int:
     """Return where the last pipeline ends that is written wholly above and takes this class."""
-    top = min(map(_limit, groups))
-    ends = (max(map(_limit, other)) for other in every if any(g.label == label for g in other))
+    top = min(group.limit for group in groups)
+    ends = (max(g.limit for g in other) for other in every if any(g.label == label for g in other))
     return max((end for end in ends if end < top), default=0)

@@ -75,7 +75,10 @@ class Places:
             ]
             whole = [hint for hints in ours for hint in hints]
             everything = [call for block in theirs for call in block]
-            for hints, choices in ((whole, [everything]), *((own, theirs) for own in ours)):
+            for hints, choices in (
+                (whole, [everything]),
+                *((in_block, theirs) for in_block in ours),
+            ):
                 wanted = [immediates(hint) for hint in hints]
                 same = [run for run in choices if [call[0] for call in run] == wanted]
                 if len(same) == 1:

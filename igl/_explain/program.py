@@ -22,7 +22,7 @@ class Row(NamedTuple):
 def row(record: Record, name: str, link: str | None = None) -> Row:
     verdict = record.verdict
     figures = (verdict.default_clocks, verdict.clocks, verdict.bound)
-    cells = ["" if own is None else f"{own:.0f}" for own in figures]
+    cells = ["" if clocks is None else f"{clocks:.0f}" for clocks in figures]
     ratio = f"{found:.2f}" if (found := _ratio(record)) else ""
     return Row((name, record.cpu, str(verdict.route or ""), *cells, ratio), _note(record), link)
 
@@ -56,8 +56,8 @@ def totals(records: Sequence[Record]) -> str:
 
 
 def text_lines(rows: Sequence[Row]) -> list[str]:
-    lines = table_lines(HEADER, (own.cells for own in rows))
-    notes = ("note", *(own.note for own in rows))
+    lines = table_lines(HEADER, (row.cells for row in rows))
+    notes = ("note", *(row.note for row in rows))
     return [f"{line}  {note}".rstrip() for line, note in zip(lines, notes, strict=True)]
 
 

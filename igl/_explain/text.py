@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from igl._base.tables import table_lines
 from igl._base.words import counted
-from igl._explain.final.text import LoopText
+from igl._explain.final.text import LoopText, clock_unit
 from igl._explain.letters import LEGEND
 from igl._explain.summary import Json
 from igl._explain.terminal import Terminal
@@ -92,7 +92,7 @@ class TextReport(Terminal):
         by_reason: dict[str, list[Json]] = {}
         for left in instructions:
             by_reason.setdefault(left["reason"], []).append(left)
-        ranked = sorted(by_reason.items(), key=lambda item: -len(item[1]))
+        ranked = sorted(by_reason.items(), key=lambda pair: -len(pair[1]))
         for reason, alike in ranked[: None if self.full else reasons]:
             which = "" if self.full or len(alike) == 1 else ". The first"
             yield from self.say(f"{len(alike)} left out: {reason}{which}:", 4)
@@ -121,8 +121,8 @@ class TextReport(Terminal):
                 yield from self.say(text + "The solver gave it to another group, or none.", 4)
         if rest := len(blocked) - len(shown):
             knock_on = sum(late["cause"] == "pipeline" for late in blocked if late not in shown)
-            own = f", {knock_on} of them held by the pipeline's own edges" if knock_on else ""
-            yield from self.say(f"{rest} more{own}; --full lists them.", 4)
+            held = f", {knock_on} of them held by the pipeline's own edges" if knock_on else ""
+            yield from self.say(f"{rest} more{held}; --full lists them.", 4)
 
     def _path(self, steps: list[Json]) -> Iterator[str]:
         skipped = range(0) if self.full or len(steps) <= _STEPS else range(3, len(steps) - 3)
@@ -163,20 +163,19 @@ class TextReport(Terminal):
 
     def _block(self, block: Json) -> Iterator[str]:
         title = f"{block['function']} bb.{block['block']} at a glance"
-        title += ", as MIR and for one wave" * bool(self.data["final"])
+        if self.data["final"]:
+            title += ", as MIR and for one wave"
         yield self.paint(title, bold=True)
-        for name in ("before",) if self.data["as_is"] else ("before", "after"):
+        as_is = self.data["as_is"]
+        names = ("before",) if as_is else ("before", "after")
+        for name in names:
             letters, room = block[name]["letters"], max(20, min(self.width, 120) - 10)
             for start in range(0, len(letters), room):
                 runs = itertools.groupby(letters[start : start + room])
                 row = "".join(self.paint("".join(run), _COLOURS.get(key)) for key, run in runs)
-                label = "" if start else "as is" if self.data["as_is"] else name
+                label = "" if start else "as is" if as_is else name
                 yield f"  {label:8}{row}"
-        yield from self._figures(block)
-
-    def _figures(self, block: Json) -> Iterator[str]:
-        names = ("before",) if self.data["as_is"] else ("before", "after")
-        header = ("", *(("as is",) if self.data["as_is"] else names))
+        header = ("", "as is") if as_is else ("", *names)
         yield ""
         yield from (f"  {line}" for line in table_lines(header, figure_rows(block, names)))
 
@@ -200,7 +199,8 @@ class TextReport(Terminal):
         if self.data["final"] and blocks:
             order = "the input's order" if self.data["as_is"] else "igl's order"
             text = f"The final code is in {order}, and its lines count in what --asm FILE writes."
-            yield from self.say(text + " `igl simulate` has llc's own." * self.data["from_ir"], 0)
+            text += " `igl simulate` has llc's own." if self.data["from_ir"] else ""
+            yield from self.say(text, 0)
         if self.data["from_ir"]:
             yield from self.say(
                 "Line numbers count in the MIR that LLVM made of the IR; --mir FILE writes it.", 0
@@ -228,10 +228,11 @@ def figure_rows(block: Json, names: Sequence[str]) -> list[tuple[str, ...]]:
     def row(label: str, key: str, form: str = ".0f") -> tuple[str, ...]:
         return (label, *(format(model[key], form) for model in models))
 
-    rows = [row(f"modelled clocks {_unit(block)}, one wave", "clocks")]
+    rows = [row(f"modelled clocks {clock_unit(block)}, one wave", "clocks")]
     bound_by = ", then ".join(dict.fromkeys(model["bound_by"] for model in models))
     rows += [row(f"  lower bound ({bound_by})", "bound")]
-    rows += [row("  MFMA use", "mfma_use", ".0%")] * any(model["mfma_use"] for model in models)
+    if any(model["mfma_use"] for model in models):
+        rows.append(row("  MFMA use", "mfma_use", ".0%"))
     for cause in dict.fromkeys(cause for model in models for cause in model["stalls"]):
         stalls = (f"{model['stalls'].get(cause, 0):.0f}" for model in models)
         rows.append((f"  stalled: {cause}", *stalls))
@@ -244,10 +245,6 @@ def figure_rows(block: Json, names: Sequence[str]) -> list[tuple[str, ...]]:
     return rows
 
 
-def _unit(block: Json) -> str:
-    return "an iteration" if block["loop"] else "for one pass"
-
-
 def _cost(block: Json) -> str:
     before, after = block["before"]["modelled"], block["after"]["modelled"]
     if not after["mfma_use"]:
@@ -255,7 +252,7 @@ def _cost(block: Json) -> str:
     was = f" (input: {before['clocks']:.0f})" if before["clocks"] != after["clocks"] else ""
     return (
         f"{block['function']} bb.{block['block']}: {after['clocks']:.0f} modelled clocks "
-        f"{_unit(block)}{was}, bound {after['bound']}, MFMA use {after['mfma_use']:.0%}"
+        f"{clock_unit(block)}{was}, bound {after['bound']}, MFMA use {after['mfma_use']:.0%}"
     )
 
 

@@ -213,16 +213,17 @@ def _strays(mutation: Mutation, fits: list[PipelineFit], places: Places) -> Iter
 
 
 def _claimed(fit: PipelineFit) -> list[int]:
-    """Return a pipeline's members, less those that it took from above a stretch that it counted.
+    """Return the members that a pipeline was meant to have.
 
-    Those must not hide that the pipeline above asks for too few.
+    One that counts its own stretch rightly may still take instructions from above it. Those are
+    left out, or they would hide that the pipeline above asks for too few.
     """
     return [
         node
         for count in fit.counts
         for group in count.groups
         for node in fit.members[group]
-        if node >= count.start or count.asked != count.own
+        if node >= count.start or count.asked != count.in_stretch
     ]
 
 
@@ -262,10 +263,10 @@ def _miscount(
     last = max(reversed(alike), key=lambda count: count.end)
     if len(alike) > 1 and sum(count.asked for count in alike) == last.present:
         return Finding("shared", "", False, nodes=nodes) if count is last else None
-    if count.start and count.asked == count.own:
+    if count.start and count.asked == count.in_stretch:
         nodes = [node for node in nodes if node >= count.start]
         return Finding("shared", "", False, nodes=nodes) if nodes else None
-    found = f"there are {count.own}" if count.own != 1 else "there is 1"
+    found = f"there are {count.in_stretch}" if count.in_stretch != 1 else "there is 1"
     if count.start:
         message = f"{asks}, but {found} between it and the pipeline above"
         return Finding("miscount", message, True, fit, count)

@@ -124,7 +124,7 @@ class Config:
 
     @property
     def is_comfortable(self) -> bool:
-        """Whether it fits in LDS and, by the estimate, in SGPRs and VGPRs alone."""
+        """Whether it fits in LDS and, by the estimate, needs no AGPRs and no spills."""
         if max(copy.loads for copy in self.copies) > _MAX_MASKED_LOADS:
             return False
         limit = min(self.register_limit, self.target.addressable_vgprs)

@@ -82,7 +82,7 @@ def distribute(m: Axis, n: Axis, waves: int, tiles: int) -> tuple[Axis, Axis]:
     shares = dict.fromkeys(roomy[:1], root)
     for name in "nm":
         if name not in shares:
-            own_waves = gcd(totals[name], waves // prod(w for w, _ in shares.values()))
+            axis_waves = gcd(totals[name], waves // prod(w for w, _ in shares.values()))
             spare_tiles = tiles // prod(t for _, t in shares.values())
-            shares[name] = own_waves, gcd(totals[name] // own_waves, spare_tiles)
+            shares[name] = axis_waves, gcd(totals[name] // axis_waves, spare_tiles)
     return m.with_share(*shares["m"]), n.with_share(*shares["n"])

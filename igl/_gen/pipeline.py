@@ -52,7 +52,7 @@ def plan_pipeline(stages: int, tiles: int, ragged: bool) -> SoftwarePipeline:
                 steps.append(PipelineStep(action, tile))
         return tuple(steps)
 
-    loop = range(stages - 1, tiles - ragged)
+    loop = range(stages - 1, tiles - 1 if ragged else tiles)
     end = tiles + stages - 1
     if len(loop) < 2:
         loop = range(0)

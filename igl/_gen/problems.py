@@ -144,7 +144,9 @@ def _validate(problem: Problem) -> None:
         )
     for field in fields(problem):
         if field.type == "int":
-            require_count(field.name, getattr(problem, field.name), int(field.name != "padding"))
+            require_count(
+                field.name, getattr(problem, field.name), 0 if field.name == "padding" else 1
+            )
     # A buffer covers one matrix of a batch, but a convolution's tiles cross images.
     whole = isinstance(problem, Conv)
     for index, (name, shape) in enumerate(problem.shapes.items(), 1):

@@ -47,5 +47,7 @@ def _patches(conv: Conv, x: Floats, pixels: Indices) -> Floats:
     down, right = np.indices((conv.filter_height, conv.filter_width)) * conv.dilation - conv.padding
     row, column = row * conv.stride + down, column * conv.stride + right
     inside = (row >= 0) & (row < conv.height) & (column >= 0) & (column < conv.width)
-    patches: Floats = x[image, row * inside, column * inside] * inside[..., None]
+    patches: Floats = np.where(
+        inside[..., None], x[image, row % conv.height, column % conv.width], 0
+    )
     return patches.reshape(len(pixels), -1)

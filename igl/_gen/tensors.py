@@ -104,11 +104,11 @@ class Patches:
         conv, zero = self.conv, self.builder.index(0)
         # A tile that never crosses from one tap to the next is located by scalar instructions.
         uniform = conv.channels % self.builder.config.depth == 0
-        k, own = (start, moving) if uniform else (start + moving, zero)
+        k, within_tap = (start, moving) if uniform else (start + moving, zero)
         row, column, channel = k.digits((conv.filter_height, conv.filter_width, conv.channels))
         down, right = row * conv.dilation, column * conv.dilation
         tap = self._bytes(down, right, channel)
-        offset = line[0] + self._bytes(zero, zero, own)
+        offset = line[0] + self._bytes(zero, zero, within_tap)
         if conv.padding:
             inside = [(line[1] + down).below(conv.height), (line[2] + right).below(conv.width)]
             return (offset + tap).only_if(inside), zero

@@ -17,9 +17,9 @@ def fenced_nodes(dag: Dag, order: Ints) -> list[Instruction]:
     if not len(dag.asm_edges):
         return []
     nodes = [dag.nodes[node] for node in order]
-    # Gap g lies below position g. A SCHED_BARRIER 0 that was ignored closes both of its own.
-    own = [at for at, node in enumerate(nodes) if is_boundary(node, ignore_hints=False)]
-    closed, added = sorted({*own, *(at - 1 for at in own)}), []
+    # Gap g lies below position g. An ignored SCHED_BARRIER 0 closes the gaps on both its sides.
+    boundaries = [at for at, node in enumerate(nodes) if is_boundary(node, ignore_hints=False)]
+    closed, added = sorted({*boundaries, *(at - 1 for at in boundaries)}), []
     position = np.argsort(order).tolist()
     spans = [(position[succ], position[pred]) for pred, succ, *_ in dag.asm_edges.tolist()]
     for bottom, top in sorted(spans, key=lambda span: (span[0], -span[1])):

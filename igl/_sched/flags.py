@@ -20,7 +20,7 @@ from igl._dag.operands import (
     RegionOperands,
     Rows,
 )
-from igl._dag.regions import Region, is_debug
+from igl._dag.regions import Region
 from igl._formats.mir.writer import Writer
 
 _WORDS = ((UNDEF, "undef"), (KILLED, "killed"), (DEAD, "dead"))
@@ -59,10 +59,8 @@ def _rings(region: Region, table: OperandTable, part: RegionOperands) -> Ints:
     """Mark with 1 each slot whose value at the region's end comes round unchanged to its start."""
     rings, block = np.zeros(part.slots, np.int64), region.block
     if block.number in block.successors:
-        first, last = (
-            table.number[next(node for node in walk if not is_debug(node))]
-            for walk in (block.instructions, reversed(block.instructions))
-        )
+        nodes = block.without_debug()
+        first, last = table.number[nodes[0]], table.number[nodes[-1]]
         above = table.rows[table.start[first] : part.span.start]
         others = concatenate(above, table.rows[part.span.stop : table.start[last + 1]])
         written = others["register"][others["state"] & (PHYSICAL | DEF) == DEF]
@@ -115,7 +113,7 @@ def _move_undef(
                 if entering[slot[row]] < 0:
                     entering[slot[row]] = 1 if before[row] else 0
                 live[slot[row]], opener[row] = after[row], opening[slot[row]]
-    uncut = rings * entering * (live != 0) * (opening < 0)
+    uncut = (rings > 0) & (entering > 0) & (live != 0) & (opening < 0)  # Live all round a loop.
     alone = np.zeros(len(rows), np.bool_)
     for node in order[::-1]:
         for phase in range(4):
@@ -140,9 +138,9 @@ def _move_undef(
             newest[slot[row]] = max(newest[slot[row]], opener[row])
             # A range that a later one has overtaken carries on from that one.
             opens = first[opener[row]] == node and opener[row] == newest[slot[row]]
-            wanted = alone[row] and (opens or uncut[slot[row]] > 0)
+            wanted = alone[row] and (opens or uncut[slot[row]])
             if wanted:
-                uncut[slot[row]] = 0
+                uncut[slot[row]] = False
             had = start[node] <= opener[row] < start[node + 1]
             if rows[row].state & PARTIAL and wanted != had:
                 flags[row] = flags[row] | UNDEF if wanted else flags[row] & ~UNDEF

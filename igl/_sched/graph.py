@@ -12,9 +12,9 @@ import numpy as np
 from igl._base.jit import Ints, inlined
 from igl._base.records import Records, concatenate, records
 from igl._dag.edges import BARRIER, DATA
-from igl._dag.graph import GROUP_HINTS, Dag, group_by
+from igl._dag.graph import Dag, group_by
 from igl._formats.mir.effects import properties
-from igl._formats.mir.model import Function, Instruction
+from igl._formats.mir.model import PIPELINE_HINTS, Function, Instruction
 from igl._machine.timing.body import Body, Classes, Link, assemble, read_link
 from igl._machine.timing.emission import Emitter
 from igl._machine.timing.sched_class import LDS, META, MFMA, SchedClass, sched_classes
@@ -62,8 +62,8 @@ class SchedGraphBuilder:
         described = [self._describe(node) for node in dag.nodes]
         nodes = records(SchedNode, [node for node, _ in described])
         edges = concatenate(dag.edges(), dag.hint_edges())
-        numbers = np.array([number for _, own in described for number in own], np.int64)
-        op_start = np.cumsum([0, *(len(own) for _, own in described)], dtype=np.int64)
+        numbers = np.array([number for _, ops in described for number in ops], np.int64)
+        op_start = np.cumsum([0, *(len(ops) for _, ops in described)], dtype=np.int64)
         classes = records(SchedClass, [known.sched for known in self._classes])[numbers]
         last = op_start[1:] - 1
 
@@ -77,13 +77,11 @@ class SchedGraphBuilder:
         latency, latencies = classes["latency"][last], np.zeros(len(pred), np.int64)
         latencies[data] = np.maximum(latency[pred[data]], links["wait_states"] + 1)
         fenced = np.flatnonzero(edges["kind"] == BARRIER)  # A fence waits for LDS accesses.
-        latencies[fenced] = (latency * (classes["kind"][last] == LDS))[pred[fenced]]
+        latencies[fenced] = np.where(classes["kind"][last] == LDS, latency, 0)[pred[fenced]]
         filled = (classes["dma_group"][last[pred]] & classes["awaited_dma"][op_start[succ]]) != 0
         latencies[filled] = latency[pred[filled]]
-        (by_pred, succ_start), (by_succ, pred_start) = (
-            group_by(pred, len(dag)),
-            group_by(succ, len(dag)),
-        )
+        by_pred, succ_start = group_by(pred, len(dag))
+        by_succ, pred_start = group_by(succ, len(dag))
         succs = Adjacency(succ_start, succ[by_pred], np.diff(pred_start))
         preds = Adjacency(pred_start, pred[by_succ], np.diff(succ_start))
         return SchedGraph(nodes, succs, preds, latencies[by_pred], body)
@@ -92,18 +90,17 @@ class SchedGraphBuilder:
         key = self._emitter.key(node)
         if key not in self._known:
             code = self._emitter.emit([node])
-            own = sched_classes(code, self._in_step)
+            ops = sched_classes(code, self._in_step)
             flags = properties(node)
+            is_global_store = "store" in flags and "load" not in flags and "ds" not in flags
             summary = SchedNode(
-                sum(op.kind != META for op in own),
-                sum(op.busy for op in own if op.kind == MFMA),
-                0
-                if "store" in flags and "load" not in flags and "ds" not in flags
-                else own[-1].latency,
-                node.opcode.name in GROUP_HINTS,
+                sum(op.kind != META for op in ops),
+                sum(op.busy for op in ops if op.kind == MFMA),
+                0 if is_global_store else ops[-1].latency,
+                node.opcode.name in PIPELINE_HINTS,
             )
             hazards = (hazard_class(emitted.op, self._target.name) for emitted in code)
-            both = map(Classes, own, hazards)
+            both = map(Classes, ops, hazards)
             numbers = [self._classes.setdefault(op, len(self._classes)) for op in both]
             self._known[key] = summary, numbers
         return self._known[key]
@@ -129,8 +126,9 @@ def first_ready(waiting: Ints, ready: Ints) -> int:
     """Begin a ready list with the nodes that wait for nothing, and return its length."""
     count = 0
     for node in range(len(waiting)):
-        ready[count] = node
-        count += waiting[node] == 0
+        if waiting[node] == 0:
+            ready[count] = node
+            count += 1
     return count
 
 

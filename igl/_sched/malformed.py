@@ -10,7 +10,7 @@ from igl._sched.program import LoadedProgram
 _TIMEOUT = 60.0
 
 
-def require_well_formed(program: LoadedProgram, function: str) -> None:
+def require_well_formed(program: LoadedProgram, name: str) -> None:
     """Raise if llc's verifier refuses the input. Without an llc that can read it, nothing does."""
     if program.from_triton or program.from_ir:
         return
@@ -19,14 +19,14 @@ def require_well_formed(program: LoadedProgram, function: str) -> None:
     except IglError:
         return
     functions = program.module.functions
-    own = next((own for own in functions if own.name == function), functions[0])
-    passes = "none" if own.post_ra else "liveintervals"
-    flags = ["-mtriple=amdgcn-amd-amdhsa", f"-mcpu={program.cpu_of(own, modelled=False)}"]
+    function = next((f for f in functions if f.name == name), functions[0])
+    passes = "none" if function.post_ra else "liveintervals"
+    flags = ["-mtriple=amdgcn-amd-amdhsa", f"-mcpu={program.cpu_of(function, modelled=False)}"]
     flags += [f"-run-pass={passes}", "-verify-machineinstrs", "-x", "mir", "-o", "-"]
     outcome = run([str(llc), *flags], program.backend_mir().encode(), timeout=_TIMEOUT)
     if outcome.status:
         raise IglError(
             "this MIR is malformed, so igl can give it no right order",
-            program.module.source.span_of(own.line),
+            program.module.source.span_of(function.line),
             " ".join(outcome.describe("llc", _TIMEOUT).split()),
         )

@@ -24,7 +24,8 @@ _HIGHEST = 1 << 31  # No height is more.
 def min_latency_order(
     graph: SchedGraph, values: Values, fallback: Ints, limit: Ints, patience: int
 ) -> Ints:
-    """A node that needs an s_waitcnt lets others go first unless it is `patience` more urgent."""
+    """Return an order within `limit`. A node that needs an s_waitcnt lets others go first, unless
+    its path to the end of the region is `patience` passes longer than theirs."""
     trace, levels = new_trace(graph.body, 1), pressure(values, fallback)
     return _top_down(graph, trace, values, fallback, levels, limit, patience)
 
@@ -56,7 +57,9 @@ def _top_down(
     done = np.zeros(size + 1, np.bool_)  # By position in `fallback`. The last stands for "nowhere".
     done[size] = True
     blocker = np.full(size, size, np.int64)  # Where a node last failed to fit.
-    keys = np.empty((3, size), np.int64)  # Of each choice: its key in two words, and its index.
+    # For each node that may go next: its priority (stall, rank and urgency in one word), its
+    # position in `fallback`, which breaks ties, and its index in `ready`.
+    keys = np.empty((3, size), np.int64)
     change = np.zeros((size, BANKS), np.int64)
     level, waiting = values.entry.copy(), graph.succs.incoming.copy()
     window = _WINDOW if size > _LARGE else size
@@ -68,18 +71,17 @@ def _top_down(
             if front + window < size:
                 node = ready[count] = fallback[front + window]
                 waiting[node] -= 1
-                count += waiting[node] == 0
+                count += 1 if waiting[node] == 0 else 0
             front += 1
         state = state_before(body, order, trace, 1, step)
         choices = 0
         for index in range(count):
-            node, own = ready[index], graph.nodes[ready[index]]
-            if position[node] == front or (done[blocker[node]] and not own.is_hint):
+            node, info = ready[index], graph.nodes[ready[index]]
+            if position[node] == front or (done[blocker[node]] and not info.is_hint):
                 stall, needs_wait = preview(body, trace, state, body.op_start[node])
-                rank = 0 if own.slots == 0 else 1 if own.matrix else 2
-                keys[0, choices] = (
-                    stall << 2 | rank
-                ) << 32 | _HIGHEST + patience * needs_wait - height[node]
+                rank = 0 if info.slots == 0 else 1 if info.matrix else 2
+                urgency = height[node] - (patience if needs_wait else 0)
+                keys[0, choices] = (stall << 2 | rank) << 32 | (_HIGHEST - urgency)
                 keys[1, choices], keys[2, choices] = position[node], index
                 choices += 1
         while True:
@@ -114,14 +116,14 @@ def _fill_heights(graph: SchedGraph, order: Ints, height: Ints) -> None:
     """Find the time from each node to the end, if the MFMAs keep this order."""
     succs, matrix = graph.succs, 0
     for node in order[::-1]:
-        own = graph.nodes[node]
-        longest = own.tail
+        info = graph.nodes[node]
+        longest = info.tail
         for edge in range(succs.start[node], succs.start[node + 1]):
             longest = max(
-                longest, height[succs.nodes[edge]] + max(graph.latencies[edge], own.slots)
+                longest, height[succs.nodes[edge]] + max(graph.latencies[edge], info.slots)
             )
-        if own.matrix:
-            longest = matrix = max(longest, matrix + own.matrix)
+        if info.matrix:
+            longest = matrix = max(longest, matrix + info.matrix)
         height[node] = longest
 
 
@@ -139,36 +141,36 @@ def _advance(
 ) -> int:
     """Move a node to the front of the rest, and update `level` and `levels`, if they stay within
     the limit. Return the position at which they would not, or the region's size."""
-    own = position[node]
-    for index in range(front, own + 1):
+    origin = position[node]
+    for index in range(front, origin + 1):
         for bank in range(BANKS):
             change[index, bank] = 0
-    # change[own] is the step in pressure at the node itself; the others, at the nodes it passes.
+    # change[origin] is the step in pressure at the node itself; the others, at the nodes it passes.
     for bank in range(BANKS):
-        change[own, bank] = values.made[node, bank]
+        change[origin, bank] = values.made[node, bank]
     for read in range(values.read_start[node], values.read_start[node + 1]):
         value, last = values.reads[read], -1
         for index in range(values.reader_start[value], values.reader_start[value + 1]):
             other = position[values.readers[index]]
-            if other != own and not done[other]:
+            if other != origin and not done[other]:
                 last = max(last, other)
-        if last < own:
+        if last < origin:
             for bank in range(BANKS):
-                change[own if last < 0 else last, bank] -= values.size[value, bank]
+                change[origin if last < 0 else last, bank] -= values.size[value, bank]
     for bank in range(BANKS):
-        extra = change[own, bank]
-        if own != front and extra > 0 and level[bank] + extra > limit[bank]:
+        extra = change[origin, bank]
+        if origin != front and extra > 0 and level[bank] + extra > limit[bank]:
             return front
-        for index in range(front, own):
+        for index in range(front, origin):
             extra += change[index, bank]
             if extra <= 0:
                 break
             if not done[index] and levels[index, bank] + extra > limit[bank]:
                 return index
     for bank in range(BANKS):
-        extra = change[own, bank]
+        extra = change[origin, bank]
         level[bank] += extra
-        for index in range(front, own):
+        for index in range(front, origin):
             extra += change[index, bank]
             levels[index, bank] += extra
     return len(position)

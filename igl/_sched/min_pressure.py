@@ -32,8 +32,8 @@ def min_pressure_order(graph: SchedGraph, values: Values, near: Ints, safe_sgprs
 
 @kernel
 def _list_order(edges: Adjacency, values: Values, direction: int, greedy: bool) -> Ints:
-    """Follow the edges, down the region or up it, and take the ready node that the input has
-    first that way. A `greedy` walk up takes that of those which add the least pressure."""
+    """List-schedule from the top (`direction` 1) or the bottom (-1), keeping to the input's order
+    where there is a choice. A `greedy` walk first prefers the nodes that add the least pressure."""
     size, waiting = len(edges.incoming), edges.incoming.copy()
     live = np.zeros(len(values.size), np.bool_)
     order, ready = np.empty(size, np.int64), np.empty(size, np.int64)

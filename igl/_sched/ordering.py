@@ -35,9 +35,9 @@ class RegionSchedule:
 class _Draft:
     graph: SchedGraph
     values: Values
-    near: Ints
-    fallback: Ints
-    floor: Ints
+    near: Ints  # The legal order that is nearest to the input's.
+    fallback: Ints  # An order of low pressure.
+    floor: Ints  # Its peak pressure.
 
 
 def order_regions(

@@ -109,9 +109,8 @@ def _plan(
     module, cpu = program.module, program.cpu_of(function, modelled=False)
     check_hints(module, function)
     replays = strategy.orders if strategy else None
-    saved = (
-        (replays or {}).get(function.name) if options.function in (None, function.name) else None
-    )
+    is_chosen = options.function in (None, function.name)
+    saved = replays.get(function.name) if replays and is_chosen else None
     # Saved orders are of the regions as they were cut then, which depends on the hints.
     uncut = saved.ignore_hints if saved else options.ignore_hints
     regions = movable_regions(module, function, ignore_hints=uncut)

@@ -135,7 +135,7 @@ def rewrite(
 ) -> Rewritten:
     """Write the program with these orders of each function's regions, and check the text."""
     written = reordered(program, functions, orders)
-    after = parse_module(Source("<scheduled>", written.mir), program.module)
+    after = parse_module(Source("<scheduled>", written.mir))
     if found := violations(program.module, after, trusts_llvm=trusts_llvm):
         from igl._sched.malformed import require_well_formed
 
@@ -149,9 +149,9 @@ def reordered(
 ) -> Rewritten:
     """Like `rewrite`, without the check."""
     writer, repaired = Writer(program.module), 0
-    for function, own in zip(functions, orders, strict=True):
+    for function, region_orders in zip(functions, orders, strict=True):
         planned = function.plan
-        arranged = list(zip(planned.bases, own, strict=True))
+        arranged = list(zip(planned.bases, region_orders, strict=True))
         moved: dict[Instruction, Instruction] = {}  # What now stands in the place of each.
         for base, nodes in arranged:
             if (np.diff(nodes) < 0).any():

@@ -13,7 +13,6 @@ from igl._backend.build import Backend
 from igl._backend.route import llvm_order
 from igl._base.errors import IglError
 from igl._dag.order import Order, nearest_legal
-from igl._dag.regions import is_debug
 from igl._formats.mir.model import Block, Instruction
 from igl._igrouplp.solver.mutation import MutationRequest, mutate
 from igl._igrouplp.strategy.library import as_loaded, list_strategies, load_strategy
@@ -137,7 +136,7 @@ def nearest_to_llvm(workspace: Workspace, backend: Backend) -> Order:
 
 
 def _nodes(block: Block) -> list[Instruction]:
-    return [node for node in block.instructions if not is_debug(node)]
+    return block.without_debug()
 
 
 def _ranks(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from itertools import takewhile
 
-from igl._dag.regions import find_regions, is_debug
+from igl._dag.regions import find_regions
 from igl._formats.mir.model import Block, Function, Instruction, Module
 
 FENCE = "SCHED_BARRIER 0"
@@ -36,7 +36,7 @@ def _sinkable(function: Function) -> dict[Instruction, str]:
     mentions = Counter(
         (operand.register, operand.is_def)
         for instruction in function.instructions()
-        if not is_debug(instruction)
+        if not instruction.is_debug
         for operand in instruction.operands
     )
     found = {}

@@ -34,7 +34,7 @@ def llvm_reduce(
 ) -> str:
     """`words` is the test, in which {} stands for the file. It runs in the working directory."""
     with tempfile.TemporaryDirectory(prefix="igl-") as name:
-        given, made, test = (Path(name, own) for own in (f"in{suffix}", f"out{suffix}", "test"))
+        given, made, test = (Path(name, file) for file in (f"in{suffix}", f"out{suffix}", "test"))
         given.write_bytes(content)
         quoted = ('"$1"'.join(map(shlex.quote, word.split("{}"))) for word in words)
         test.write_text(f"#!/bin/sh\nexec {' '.join(quoted)}\n", encoding="utf-8")

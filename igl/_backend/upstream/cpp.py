@@ -7,7 +7,7 @@ import json
 import re
 import textwrap
 from collections.abc import Iterator, Mapping
-from dataclasses import MISSING, fields
+from dataclasses import replace
 from pathlib import Path
 
 from igl._base.errors import IglError, Span
@@ -33,6 +33,7 @@ _OPERATORS: dict[type, str] = {
     **{ast.And: "&&", ast.Or: "||"},
 }
 _FOLLOWS = "follows(Back({}), [&](SUnit &Member) {{{{ return {}; }}}})"
+_HAS_OPCODE = "SU.getInstr()->getOpcode() == AMDGPU::{}"
 _RULES = {
     "IsPipeExp": "enables(SU, 0, 1, DAG->SUnits.size())",
     "EnablesNthMFMA": "enables(SU, firstTrans() + 1, {number}, {number})",
@@ -45,19 +46,14 @@ _RULES = {
     "IsSuccOfPrevNthGroup": _FOLLOWS.format("{distance}", "hasEdge(Member, SU, true)"),
     "IsSuccOfPrevGroup": _FOLLOWS.format(1, "hasEdge(Member, SU, false)"),
     "IsReachableFromPrevNthGroup": _FOLLOWS.format("{distance}", "reaches(Member, SU)"),
-    **{
-        name: "(" + " || ".join(f"SU.getInstr()->getOpcode() == AMDGPU::{op}" for op in own) + ")"
-        for name, own in (
-            ("IsCvt", rules.CVT_OPCODES),
-            ("IsFMA", rules.FMA_OPCODES),
-            ("IsPipeAdd", rules.ADD_OPCODES),
-        )
-    },
+    "IsCvt": f"({' || '.join(map(_HAS_OPCODE.format, rules.CVT_OPCODES))})",
+    "IsFMA": f"({' || '.join(map(_HAS_OPCODE.format, rules.FMA_OPCODES))})",
+    "IsPipeAdd": f"({' || '.join(map(_HAS_OPCODE.format, rules.ADD_OPCODES))})",
 }
 
 
 def as_cpp(strategy: LoadedStrategy, number: int) -> str:
-    """`number` is its iglp_opt.
+    """Return the C++ of a strategy that `iglp_opt(number)` is to select.
 
     Raises:
         IglError: It names each part that cannot be expressed.
@@ -149,12 +145,12 @@ class _CppWriter:
             size = self._expression(keys["size"], names) if "size" in keys else "1"
             mask, tests = self._group(step, names)
             test = f", [=](SUnit &SU, const Members &Back) {{ return {' && '.join(tests)}; }}"
-            lines.append(f"Add({mask}, {_bare(size)}, {_bare(sync)}{test * bool(tests)});")
+            lines.append(f"Add({mask}, {_bare(size)}, {_bare(sync)}{test if tests else ''});")
         else:
             count = self._expression(keys["repeat"], names) if "repeat" in keys else "1"
             index = self._fresh(keys["index"].data if "index" in keys else "round")
             names |= {keys["index"].data: index} if "index" in keys else {}
-            inner = [line for own in keys["groups"].items for line in self._step(own, names, sync)]
+            inner = [line for sub in keys["groups"].items for line in self._step(sub, names, sync)]
             loop = f"for (int64_t {index} = 0; {index} < {count}; ++{index})"
             lines += _block(loop, inner) if "repeat" in keys or "index" in keys else inner
         when = "when" in keys and f"if ({_bare(self._expression(keys['when'], outer))})"
@@ -165,10 +161,8 @@ class _CppWriter:
         selector = self._compiler.selector(step)
         is_plain = selector.masks is not None and self._classes.keys().isdisjoint(selector.masks)
         mask = self._mask(selector.masks or (), step) if is_plain else "SchedGroupMask::ALL"
-        rest = Selector(
-            None if is_plain else selector.masks, selector.opcodes, selector.asm, selector.without
-        )
-        tests = [self._selects(rest, step, self._classes)] * (rest != Selector())
+        rest = replace(selector, masks=None) if is_plain else selector
+        tests = [] if rest == Selector() else [self._selects(rest, step, self._classes)]
         given = step.entries["rules"].items if "rules" in step.entries else ()
         return mask, tests + [self._rule(rule, names, "true") for rule in given]
 
@@ -183,10 +177,10 @@ class _CppWriter:
         if selector.asm:
             self._refuse("'asm', since LLVM puts inline asm in no group", place)
         tests = [] if selector.masks is None else [self._in_classes(selector.masks, place, classes)]
-        if any("[" in own for own in selector.opcodes):
+        if any("[" in pattern for pattern in selector.opcodes):
             self._refuse("a pattern with '[', which LLVM reads differently", place)
-        patterns = (f"hasOpcode(SU, {json.dumps(own.upper())})" for own in selector.opcodes)
-        tests += [_joined("||", list(patterns))] * bool(selector.opcodes)
+        if patterns := [f"hasOpcode(SU, {json.dumps(p.upper())})" for p in selector.opcodes]:
+            tests.append(_joined("||", patterns))
         if selector.without:
             tests.append(f"!{self._in_classes(selector.without, place, classes)}")
         return _joined("&&", tests)
@@ -202,7 +196,7 @@ class _CppWriter:
         return _joined("||", tests)
 
     def _rule(self, value: YamlValue, names: _Names, absent: str) -> str:
-        """`absent` stands for it where its `when` is false."""
+        """Return a rule as a C++ condition, which is `absent` where its `when` is false."""
         keys = [key for key in value.entries if key != "when"] or [value.data]
         name, given = keys[0], value.entries.get(keys[0], YamlValue(None, value.span))
         if name in SELECTOR_KEYS:
@@ -213,9 +207,8 @@ class _CppWriter:
             test = f"!({self._rule(given.one_or_many()[0], names, 'false')})"
         elif name in ("any", "all"):
             operator, neutral = ("||", "false") if name == "any" else ("&&", "true")
-            test = _joined(
-                operator, [self._rule(own, names, neutral) for own in given.one_or_many()]
-            )
+            parts = [self._rule(part, names, neutral) for part in given.one_or_many()]
+            test = _joined(operator, parts)
         elif name in self._extensions.rules:
             test = self._refuse(f"the rule {name}, which is Python", value)
         elif name not in _RULES:
@@ -223,12 +216,10 @@ class _CppWriter:
                 f"the rule {name}, which is private to one of LLVM's strategies", value
             )
         else:
-            own = fields(getattr(rules, name))
-            matched = match_arguments(
-                name, value.span, given, {f.name: f.default is MISSING for f in own}
-            )
+            parameters = getattr(rules, name).parameters()
+            matched = match_arguments(name, value.span, given, parameters)
             arguments = {key: self._expression(part, names) for key, part in matched.items()}
-            test = _RULES[name].format(**dict.fromkeys((f.name for f in own), "0") | arguments)
+            test = _RULES[name].format(**dict.fromkeys(parameters, "0") | arguments)
         if "when" in value.entries:
             return f"({self._expression(value.entries['when'], names)} ? {test} : {absent})"
         return test

@@ -28,19 +28,18 @@ def as_lit_test(
     printed = parse_module(from_text(made.printed, "<LLVM's output>"))
     checks: list[str] = []
     for planned, function in zip(plans, printed.functions, strict=True):
-        asked = {own.dag.region.block for own in planned.mutations if own.strategy or own.solution}
+        asked = {m.dag.region.block for m in planned.mutations if m.strategy or m.solution}
         blocks = [n for n, block in enumerate(planned.function.blocks) if block in asked]
         checks += _checks(function, blocks) if blocks else ()
     if not checks:
         raise IglError(
             "no region has a pipeline to test", hint="add -s, and --block if it has no loop"
         )
-    triple, name = (
-        program.module.ir.triple or "amdgcn",
-        "postmisched" if program.post_ra else "machine-scheduler",
-    )
+    triple = program.module.ir.triple or "amdgcn"
+    name = "postmisched" if program.post_ra else "machine-scheduler"
     flags = f"-mtriple={triple} -mcpu={plans[0].cpu} -run-pass={name}"
-    flags += " -enable-aa-sched-mi=0" * (options.alias == "none")
+    if options.alias == "none":
+        flags += " -enable-aa-sched-mi=0"
     if not re.fullmatch(r"[\w =.-]+", flags):  # lit hands the line to a shell.
         raise IglError(f"'{triple}' is no target triple")
     lines = [f"RUN: llc {flags} -o - %s | FileCheck %s", "", *checks]
@@ -56,7 +55,7 @@ def _checks(function: Function, blocks: list[int]) -> Iterator[str]:
             for at, part in enumerate(instruction.with_members()):
                 follows = (index and not block.instructions[index - 1].members) or at
                 text = re.split(r" ::|, debug-location", part.text)[0]
-                yield f"CHECK{'-NEXT' * bool(follows)}: {_literal(text)}"
+                yield f"{'CHECK-NEXT' if follows else 'CHECK'}: {_literal(text)}"
 
 
 def _literal(text: str) -> str:

@@ -72,8 +72,8 @@ class Aliasing:
         return apart | self._spills if operand.value or operand.pseudo else apart
 
     def _by_address_space(self, index: int) -> int:
-        own = _memory(self._operands[index])
-        return ~self._memories[""] & ~self._memories[own] if own else 0
+        memory = _memory(self._operands[index])
+        return ~self._memories[""] & ~self._memories[memory] if memory else 0
 
     def _by_object(self, index: int) -> int:
         value = self._operands[index].value
@@ -90,12 +90,12 @@ class Aliasing:
 
     def _in_scope(self, index: int, others: int) -> int:
         """Drop the accesses that `!alias.scope` and `!noalias` keep apart from this one."""
-        own = _tags(self._operands[index])
+        scopes, noalias = _tags(self._operands[index])
         nodes = self._function.scopes
-        untried = others if any(own) else 0
+        untried = others if scopes or noalias else 0
         while untried:
             other = _tags(self._operands[untried.bit_length() - 1])
-            if _excludes(nodes, own[0], other[1]) or _excludes(nodes, other[0], own[1]):
+            if _excludes(nodes, scopes, other[1]) or _excludes(nodes, other[0], noalias):
                 others &= ~self._tagged[other]
             untried &= ~self._tagged[other]
         return others
@@ -119,9 +119,8 @@ class Aliasing:
 
     @cached_property
     def _spills(self) -> int:
-        return _sets(operand.pseudo in self._function.spill_slots for operand in self._operands)[
-            True
-        ]
+        slots = self._function.spill_slots
+        return _sets(operand.pseudo in slots for operand in self._operands)[True]
 
     @cached_property
     def _named_offsets(self) -> _Extents:
@@ -182,6 +181,7 @@ def _prefixes(points: Iterable[tuple[int, int]]) -> tuple[list[int], list[int]]:
 
 
 def _sets(keys: Iterable[_Key]) -> defaultdict[_Key, int]:
+    """Given a key for each access, return the set of accesses with each key."""
     sets: defaultdict[_Key, int] = defaultdict(int)
     for index, key in enumerate(keys):
         sets[key] |= 1 << index

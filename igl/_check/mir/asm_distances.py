@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from igl._check.code.hazards.pairs import Issued, Profile, longest_count, worst_shortfall
 from igl._check.code.hazards.scan import wait_states_of
-from igl._check.mir.asm_waits import Orders
+from igl._check.mir.pairing import Orders
 from igl._formats.mir.model import Instruction
 from igl._formats.mir.ops import FunctionOps, is_unreadable, with_banks
 from igl._target.op import Op, Register

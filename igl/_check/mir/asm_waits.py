@@ -10,11 +10,12 @@ from operator import or_
 
 from igl._check.code.counters import counters_of
 from igl._check.mir.accesses import effects
-from igl._formats.mir.model import Block, Instruction
+from igl._check.mir.pairing import Orders
+from igl._formats.asm.flow import propagate
+from igl._formats.mir.model import Instruction
 from igl._formats.mir.ops import FunctionOps, is_unreadable
 from igl._target.op import Op, Register
 
-Orders = dict[Block, list[Instruction]]
 # An access, what meets it while it may be outstanding, and if that is a wait, the counter.
 Exposure = tuple[Instruction, Instruction, str]
 
@@ -23,7 +24,8 @@ _FENCES = ("ATOMIC_FENCE", "S_WAITCNT_soft", "S_BARRIER")
 
 @dataclass(frozen=True)
 class _Outstanding:
-    """Sets of accesses, as bits. `queue[n]` may have n younger ones; its last place, n or more."""
+    """The accesses that may be in flight, as bit sets. Those in `queue[n]` have had n others
+    issued after them, or in its last place at least n. The `unordered` complete in any order."""
 
     queue: tuple[int, ...] = ()
     unordered: int = 0
@@ -82,16 +84,13 @@ class _HandWrittenWaits:
     def run(self, orders: Orders) -> Iterator[Exposure]:
         if not self._limits or not (self._loading or self._depth > 1):
             return
-        entering = {block.number: _Outstanding() for block in orders}
-        stale = set(entering)
-        while stale:
-            for block in (block for block in orders if block.number in stale):
-                stale.remove(block.number)
-                leaving = self._walk(orders[block], entering[block.number], None)
-                for number in block.successors:
-                    if (merged := entering[number] | leaving) != entering[number]:
-                        entering[number] = merged
-                        stale.add(number)
+        blocks = {block.number: block for block in orders}
+        entering = propagate(
+            dict.fromkeys(blocks, _Outstanding()),
+            lambda number: blocks[number].successors,
+            lambda number, state: self._walk(orders[blocks[number]], state, None),
+            or_,
+        )
         for block, instructions in orders.items():
             found: list[Exposure] = []
             self._walk(instructions, entering[block.number], found)

@@ -11,8 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from igl._check.code.counters import counters_of
-from igl._check.mir.asm_waits import Orders
-from igl._check.mir.pairing import Pairing, ViolationReporter
+from igl._check.mir.pairing import Orders, Pairing, ViolationReporter, both_orders
 from igl._check.mir.violation import Violation
 from igl._formats.asm.flow import propagate
 from igl._formats.mir.fences import fences_cover_lds, releases
@@ -60,16 +59,15 @@ def lost_completions(function: Function, pairings: list[Pairing]) -> Iterator[Vi
     has_dma = any("lds_dma" in opcode.flags for _, opcode in every)
     hides_lds = any(part.asm and (part.asm.problem or "lgkm_cnt" in o.flags) for part, o in every)
     trusts_fences = fences_cover_lds(function) and not hides_lds
-    for counter in ("lgkmcnt", "vmcnt")[: 1 + (leaves_cu or has_dma)]:
+    for counter in ("lgkmcnt", "vmcnt") if leaves_cu or has_dma else ("lgkmcnt",):
         if _reaches_a_signal(lines, counter, trusts_fences):
             yield from _compare(function, pairings, counter, counter == "lgkmcnt" or leaves_cu)
 
 
 def _compare(
-    function: Function, pairings: list[Pairing], counter: str, all_show: bool
+    function: Function, pairings: list[Pairing], counter: str, all_are_visible: bool
 ) -> Iterator[Violation]:
-    before: Orders = {block: block.instructions for block in function.blocks}
-    after = before | {p.block: [p.old[number] for number in p.order] for p in pairings}
+    before, after = both_orders(function, pairings)
     given = {instruction: instruction.added_wait for instruction in function.instructions()}
     waits = dict(given)
     for pairing in pairings:
@@ -78,7 +76,7 @@ def _compare(
     for generous in (False, True):
         llc = _LlcWaits(function, counter, generous)
         old, new = llc.lines(before, given), llc.lines(after, waits)
-        for access, signal in _trace(function, old, new, MAX_COUNT[counter], all_show):
+        for access, signal in _trace(function, old, new, MAX_COUNT[counter], all_are_visible):
             yield ViolationReporter(pairings).of("completion", text, access, signal)
 
 
@@ -87,7 +85,8 @@ def _effects(whole: Instruction) -> Iterator[_Effect]:
     for part in whole.with_members():
         if part.asm:
             yield from ((part, op.opcode) for op in part.asm.ops)
-            yield from [(part, part.opcode)] * bool(part.asm.problem)
+            if part.asm.problem:
+                yield part, part.opcode
         elif part.memory or not part.opcode.flags.isdisjoint(("side_effects", "load", "store")):
             yield part, part.opcode
 
@@ -128,7 +127,8 @@ def _is_private(part: Instruction) -> bool:
 
 
 def _signals(part: Instruction, opcode: Opcode) -> bool:
-    """A release is none, since llc gives it the waits that its scope asks for."""
+    """Say whether an instruction may tell another wave to go on: a barrier, or a flag's store.
+    A release does not count, since llc gives it the waits that its scope asks for."""
     flags = opcode.flags
     writes = "store" in flags and ("vm_cnt" in flags or "lgkm_cnt" in flags)
     if not writes or "lds_dma" in flags or "gws" in flags:
@@ -174,7 +174,7 @@ class _LlcWaits:
         return found
 
     def _execute(self, whole: Instruction, op: Op, loading: _Loading) -> list[_CounterOp]:
-        """Update `loading`, and return the Op's line if it matters."""
+        """Update `loading`, and return the Op if it counts, waits or signals."""
         flags = op.opcode.flags
         part = next((member for member in whole.members if member.line == op.line), whole)
         raised = counters_of(op)
@@ -185,7 +185,8 @@ class _LlcWaits:
                 del loading[register]
         if op.opcode.name == "COPY" and not self._generous:
             for to, source in zip(op.defs, op.uses, strict=False):
-                loading.update({to: loading[source]} if source in loading else {})
+                if source in loading:
+                    loading[to] = loading[source]
         for register in loading if in_order else ():
             loading[register] = min(loading[register] + 1, MAX_COUNT[self._counter])
         if counted and not part.asm:
@@ -221,7 +222,8 @@ class _LlcWaits:
 
 
 class _BlockProgress:
-    """What one order of a block does to an access. Its depth is how many have followed in order."""
+    """How far one order of a block takes an access towards completion. The depth of an access is
+    the number of in-order accesses that have been issued after it."""
 
     def __init__(self, lines: list[_CounterOp], deepest: int) -> None:
         self._deepest = deepest
@@ -243,16 +245,18 @@ class _BlockProgress:
                 self._stops.append((issued, covered, drained))
             if "lds_dma" in line.op.opcode.flags and not line.counted:
                 self.dmas[line.op] = line, index, (issued, covered, drained)
-            issued += line.in_order
+            issued += 1 if line.in_order else 0
             self.issues[line.op] = len(self._stops), index, issued
         self._stops.append((issued, covered, drained))
 
     def depths(self, access: _CounterOp, entering: int | None) -> Iterator[int]:
-        """Yield its depth at each later signal and at the end. With None, it is issued here."""
+        """Yield an access's depth at each later signal, and at the end. `entering` is its depth at
+        the top of the block, or None if it is issued in the block."""
         first, line, place = self.issues[access.op] if entering is None else (0, -1, -entering)
         for issued, covered, drained in self._stops[first:]:
             is_done = entering == _DONE or drained > line or (access.in_order and covered >= place)
-            yield _DONE if is_done else min(issued - place, self._deepest) * access.in_order
+            depth = min(issued - place, self._deepest) if access.in_order else 0
+            yield _DONE if is_done else depth
 
     def later_dmas(self, access: _CounterOp, entering: int | None) -> dict[Op, bool]:
         """Say of each DMA below an access whether that is complete there."""
@@ -265,24 +269,26 @@ class _BlockProgress:
 
 
 def _trace(
-    function: Function, old: _CounterOps, new: _CounterOps, deepest: int, all_show: bool
+    function: Function, old: _CounterOps, new: _CounterOps, deepest: int, all_are_visible: bool
 ) -> Iterator[tuple[Instruction, Instruction]]:
     successors = {block.number: block.successors for block in function.blocks}
-    courses = {n: (_BlockProgress(old[n], deepest), _BlockProgress(new[n], deepest)) for n in new}
+    progress = {n: (_BlockProgress(old[n], deepest), _BlockProgress(new[n], deepest)) for n in new}
     seen: set[tuple[object, ...]] = set()
     overwrites = Overwrites(function)
-    dmas = {op: own[0] for course, _ in courses.values() for op, own in course.dmas.items()}
+    dmas = {op: dma for before, _ in progress.values() for op, (dma, *_) in before.dmas.items()}
     for home, access in ((number, line) for number in new for line in new[number]):
         flags = access.op.opcode.flags
-        shows = "lds_dma" in flags or (all_show and ("load" in flags or "store" in flags))
-        if not access.counted or not shows or _is_private(access.part):
+        is_visible = "lds_dma" in flags or (
+            all_are_visible and ("load" in flags or "store" in flags)
+        )
+        if not access.counted or not is_visible or _is_private(access.part):
             continue
         is_target = "smrd" not in flags and any(
             overwrites.may_meet(dma.part, access.part, is_old=True) for dma in dmas.values()
         )
         work: list[tuple[int, int | None, int | None, bool]] = [(home, None, None, False)]
         for number, depth_before, depth_after, is_old in work:
-            before, after = courses[number]
+            before, after = progress[number]
             complete = before.later_dmas(access, depth_before) if is_target else {}
             for op, is_done in after.later_dmas(access, depth_after).items() if complete else ():
                 is_lost = complete.get(op) and not is_done
@@ -290,10 +296,11 @@ def _trace(
                     yield access.whole, dmas[op].whole
             *olds, was = before.depths(access, depth_before)
             *news, now = after.depths(access, depth_after)
-            for signal, *depths in zip(after.signals[::-1], olds[::-1], news[::-1], strict=False):
+            at_signals = zip(after.signals[::-1], olds[::-1], news[::-1], strict=False)
+            for signal, old_depth, new_depth in at_signals:
                 # A wave's LDS accesses take effect in their order.
                 follows = access.in_order and signal.in_order and "ds" in signal.op.opcode.flags
-                if depths[0] == _DONE != depths[1] and not follows:
+                if old_depth == _DONE and new_depth != _DONE and not follows:
                     yield access.whole, signal.whole
             is_old = is_target and (is_old or number in overwrites.latches)
             for to in successors[number] if now != _DONE else ():

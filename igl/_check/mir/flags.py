@@ -17,7 +17,7 @@ from igl._formats.mir.model import Block, Operand
 
 @dataclass(slots=True, eq=False, repr=False)
 class _Promise:
-    """A flag's word that nothing reads some cells again."""
+    """What a `killed` or `dead` flag promises: that nothing reads some cells again."""
 
     flag: str
     number: int

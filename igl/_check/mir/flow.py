@@ -1,6 +1,6 @@
 """Which cells carry a value from one block of BEFORE to another.
 
-Few registers are ever asked about, so each is solved on demand.
+A cell is a lane or a unit of a register (see steps.py). Each register is solved on demand.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from functools import cached_property
 
 from igl._base.files import Source
 from igl._check.mir.steps import PHYSICAL, Stepper
+from igl._formats.asm.flow import reachable
 from igl._formats.mir.model import Block, Function
 
 _LIVE_IN = re.compile(r"(\$\w+)(?:\s*:\s*(0x[0-9a-fA-F]+|[0-9]{1,20}))?")
@@ -60,16 +61,10 @@ class RegisterDataflow:
     def always_defined(self, block: Block, register: str) -> bool:
         """Say whether every path from the entry to the block's start defines part of a register."""
         summaries = self._summaries[register]
-        seen, work = {block.number}, [block.number]
-        while work:
-            number = work.pop()
-            if number == self._blocks[0].number or not self._predecessors[number]:
-                return False
-            for earlier in self._predecessors[number]:
-                if earlier not in seen and not (earlier in summaries and summaries[earlier].ends):
-                    seen.add(earlier)
-                    work.append(earlier)
-        return True
+        defining = {number for number, summary in summaries.items() if summary.ends}
+        undefined = reachable([block.number], lambda at: set(self._predecessors[at]) - defining)
+        entry = self._blocks[0].number
+        return all(number != entry and self._predecessors[number] for number in undefined)
 
     def _spread(
         self, register: str, seeds: dict[int, int], edges: dict[int, list[int]]

@@ -41,8 +41,7 @@ def changed_classes(before: Function, after: Function, module: Module) -> Iterat
         if was.name != now.name:
             line = next(
                 part.line
-                for instruction in after.instructions()
-                for part in instruction.with_members()
+                for part in after.instrs()
                 if any(operand.register == register for operand in part.operands)
             )
             message = f"{register} has the class {now.name}, but had {was.name}"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from igl._check.mir.accesses import effects
-from igl._check.mir.asm_waits import Orders, exposures
-from igl._check.mir.pairing import Pairing, ViolationReporter
+from igl._check.mir.asm_waits import exposures
+from igl._check.mir.pairing import Pairing, ViolationReporter, both_orders
 from igl._check.mir.violation import Violation
 from igl._formats.mir.model import Function, Instruction
 from igl._formats.mir.ops import FunctionOps, hand_written_ops, is_unreadable
@@ -20,18 +20,17 @@ def broken_asm(function: Function, pairings: list[Pairing]) -> Iterator[Violatio
         return
     for pairing in pairings if code.in_asm else ():
         yield from _swapped_statements(code, pairing)
-    before: Orders = {block: block.instructions for block in function.blocks}
-    after = before | {p.block: [p.old[number] for number in p.order] for p in pairings}
+    before, after = both_orders(function, pairings)
     report = ViolationReporter(pairings)
-    for mays in (False, True):
-        known = exposures(code, before, fences_wait=mays)
-        for (access, other, counter), count in exposures(code, after, fences_wait=mays).items():
+    for fences_wait in (False, True):
+        known = exposures(code, before, fences_wait=fences_wait)
+        for (access, other, counter), count in exposures(
+            code, after, fences_wait=fences_wait
+        ).items():
             if count <= known.get((access, other, counter), 0):
                 continue
             if counter:
-                text = (
-                    "{1} may now leave {0} outstanding: its " + counter + " counts other accesses"
-                )
+                text = f"{{1}} may now leave {{0}} outstanding: its {counter} counts other accesses"
             else:
                 text = "{1} touches the result of the asm load {0} before a wait covers it"
             yield report.of("asm-wait", text, access, other)

@@ -8,6 +8,7 @@ from itertools import accumulate
 from igl._check.mir.accesses import Effects, MemoryAccess, effects
 from igl._check.mir.aliasing import Aliasing
 from igl._check.mir.pairing import Pairing
+from igl._check.mir.steps import runs
 from igl._check.mir.violation import Violation
 from igl._formats.mir.effects import footprints
 from igl._formats.mir.model import Instruction
@@ -31,12 +32,12 @@ def _out_of_order(order: list[int]) -> list[int]:
 
 def _across_side_effects(pairing: Pairing, found: dict[int, Effects]) -> Iterator[Violation]:
     latest = latest_ordered = -1
-    for number, own in found.items():
-        if not (own.ordered or own.may_trap or own.accesses):
+    for number, effect in found.items():
+        if not (effect.ordered or effect.may_trap or effect.accesses):
             continue
-        other = latest if own.ordered else latest_ordered
+        other = latest if effect.ordered else latest_ordered
         if other > number:
-            ordered, plain = (number, other) if own.ordered else (other, number)
+            ordered, plain = (number, other) if effect.ordered else (other, number)
             message = (
                 f"{pairing.name(other)} moved above {pairing.name(number)}, but "
                 f"{pairing.old[ordered].opcode.name} has side effects or is an ordered access"
@@ -45,7 +46,7 @@ def _across_side_effects(pairing: Pairing, found: dict[int, Effects]) -> Iterato
                 message += f", and {pairing.old[plain].opcode.name} can raise an FP exception"
             yield pairing.violation("side-effect", message, other)
         latest = max(latest, number)
-        if own.ordered:
+        if effect.ordered:
             latest_ordered = max(latest_ordered, number)
 
 
@@ -54,13 +55,17 @@ def _only_the_ir_can_tell(one: Instruction, other: Instruction) -> bool:
     other test, of offsets from one base, has faults, and so has its idea of what an LDS DMA
     touches."""
     bases = []
-    for own in (one, other):
-        if footprints(own) != own.memory:
+    for instruction in (one, other):
+        if footprints(instruction) != instruction.memory:
             return False
-        if own.members or not own.memory or not all(access.value for access in own.memory):
+        if (
+            instruction.members
+            or not instruction.memory
+            or not all(access.value for access in instruction.memory)
+        ):
             return False
-        addressing = own.opcode.addressing if len(own.memory) == 1 else None
-        named = (own.operands[at] for at in addressing.base) if addressing else ()
+        addressing = instruction.opcode.addressing if len(instruction.memory) == 1 else None
+        named = (instruction.operands[at] for at in addressing.base) if addressing else ()
         bases.append([operand.identity for operand in named if operand.register])
     return not bases[0] or bases[0] != bases[1]
 
@@ -72,27 +77,25 @@ def _between_accesses(
     owners: list[int] = []
     indices: dict[int, range] = {}
     for number in sorted(found):
-        own = found[number].accesses
-        indices[number] = range(len(accesses), len(accesses) + len(own))
-        accesses += own
-        owners += [number] * len(own)
+        accesses += found[number].accesses
+        indices[number] = range(len(owners), len(accesses))
+        owners += [number] * len(indices[number])
     # LLVM takes two names of dynamic LDS for two objects.
     variables = pairing.function.ir.variables
     trusts_llvm = trusts_llvm and len(set(variables.values())) == len(variables)
     aliasing = Aliasing(accesses, pairing.function, pointers)
+
+    def is_trusted(one: int, other: int) -> bool:
+        return trusts_llvm and _only_the_ir_can_tell(pairing.old[one], pairing.old[other])
+
     passed = 0
     for number in found:
         start, stop = indices[number].start, indices[number].stop
         risen = passed >> stop << stop
         for index in indices[number]:
-            conflicts = aliasing.conflicts(index, risen)
-            while trusts_llvm and conflicts:
-                other = owners[(conflicts & -conflicts).bit_length() - 1]
-                if not _only_the_ir_can_tell(pairing.old[number], pairing.old[other]):
-                    break
-                conflicts &= conflicts - 1
-            if conflicts:
-                other = owners[(conflicts & -conflicts).bit_length() - 1]
+            conflicts = runs(aliasing.conflicts(index, risen))
+            others = (other for run in conflicts for other in owners[run])
+            if (other := next((o for o in others if not is_trusted(number, o)), None)) is not None:
                 message = (
                     f"{pairing.name(other)} moved above {pairing.name(number)}, "
                     "but they may touch the same memory, and one of them writes it"

@@ -11,6 +11,8 @@ from igl._check.mir.violation import Violation
 from igl._formats.mir.model import Block, Function, Instruction, Module
 from igl._formats.mir.syntax import blank_strings
 
+Orders = dict[Block, list[Instruction]]
+
 _LIVENESS_FLAG = re.compile(r"(?<!\S)(?:killed|dead)\s+")
 _DEF_FLAG = re.compile(r"(?<!\S)(?:killed|dead|undef)\s+")
 _MMRA = re.compile(r"(?<=[\s,])mmra\s+(!\d+)")
@@ -44,6 +46,12 @@ class Pairing:
         return Violation(kind, self.function.name, self.block.number, message, span)
 
 
+def both_orders(function: Function, pairings: list[Pairing]) -> tuple[Orders, Orders]:
+    """Return BEFORE's instructions in their own order and in AFTER's, given the changed blocks."""
+    before = {block: block.instructions for block in function.blocks}
+    return before, before | {p.block: [p.old[number] for number in p.order] for p in pairings}
+
+
 class ViolationReporter:
     """Names instructions of BEFORE by their place in AFTER, where their block has changed."""
 
@@ -62,14 +70,8 @@ class ViolationReporter:
         return f"{instruction.opcode.name} (line {instruction.line + 1} of the input)"
 
 
-def is_debug(instruction: Instruction) -> bool:
-    return "debug" in instruction.opcode.flags and not instruction.members
-
-
 def spelling(instruction: Instruction) -> str:
     """Return the text of an instruction and its members."""
-    if not instruction.members:
-        return instruction.text
     return "\n".join(part.text for part in instruction.with_members())
 
 
@@ -81,13 +83,9 @@ def pair(
     Equal instructions pair k-th with k-th. Where two of them can swap at all, they read the same
     values and nothing tells their results apart, so leaving them unswapped is as legal.
     """
-    keys: dict[str, str] = {}
 
     def key(instruction: Instruction) -> str:
-        text = spelling(instruction)
-        if text not in keys:
-            keys[text] = "\n".join(map(_essence, instruction.with_members()))
-        return keys[text]
+        return "\n".join(map(_essence, instruction.with_members()))
 
     waiting: defaultdict[str, list[Instruction]] = defaultdict(list)
     for instruction in reversed(old.instructions):
@@ -103,9 +101,8 @@ def pair(
         else:
             complaint = f"is new or changed: bb.{old.number} of {before.source.path} lacks it"
             faults.append((after, instruction, complaint))
-    if len(partners) < len(old.instructions):
-        complaint = f"is missing from bb.{old.number} of {after.source.path}"
-        faults += [(before, lost, complaint) for lost in old.instructions if lost not in partners]
+    complaint = f"is missing from bb.{old.number} of {after.source.path}"
+    faults += [(before, lost, complaint) for lost in old.instructions if lost not in partners]
     if faults:
         return [
             Violation(
@@ -117,7 +114,7 @@ def pair(
             )
             for module, instruction, complaint in faults
         ]
-    real = [instruction for instruction in old.instructions if not is_debug(instruction)]
+    real = old.without_debug()
     numbers = {instruction: number for number, instruction in enumerate(real)}
     order = [numbers[instruction] for instruction in partners if instruction in numbers]
     return Pairing(
@@ -127,10 +124,8 @@ def pair(
 
 def _essence(instruction: Instruction) -> str:
     """Return the words of one line, without those that a reordering may change."""
-    text = instruction.text
-    if "undef" in text or "killed" in text or "dead" in text:
-        text = _without_flags(instruction)
-    if "mmra" in text and (tag := _MMRA.search(blank_strings(text))):
+    text = _without_flags(instruction)
+    if tag := _MMRA.search(blank_strings(text)):
         text = text[: tag.start()] + text[tag.end() :]
     return " ".join(_WORD.findall(text) if '"' in text else text.replace(",", " ").split())
 
@@ -148,8 +143,7 @@ def _without_flags(instruction: Instruction) -> str:
 
 
 def _new_tags(old: Instruction, new: Instruction) -> Iterator[Instruction]:
-    if new.members or "mmra" in new.text:
-        for was, now in zip(old.with_members(), new.with_members(), strict=True):
-            tags = _MMRA.findall(blank_strings(now.text))
-            if tags and tags != _MMRA.findall(blank_strings(was.text)):
-                yield now
+    for was, now in zip(old.with_members(), new.with_members(), strict=True):
+        tags = _MMRA.findall(blank_strings(now.text))
+        if tags and tags != _MMRA.findall(blank_strings(was.text)):
+            yield now

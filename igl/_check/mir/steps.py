@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from igl._check.mir.pairing import Pairing, is_debug, spelling
+from igl._check.mir.pairing import Pairing, spelling
 from igl._formats.mir.model import Block, Function, Instruction, Operand
 from igl._target.registers import ALL_LANES
 
@@ -65,8 +65,7 @@ class Stepper:
 
     def before(self, block: Block) -> BlockSteps:
         if block not in self._programs:
-            real = (instruction for instruction in block.instructions if not is_debug(instruction))
-            self._programs[block] = [self._steps(instruction) for instruction in real]
+            self._programs[block] = list(map(self._steps, block.without_debug()))
         return self._programs[block]
 
     def after(self, pairing: Pairing) -> BlockSteps:
@@ -84,7 +83,7 @@ class Stepper:
                 return RegisterStep(0, cuts=early), step  # These take effect before the reads.
             return (step,)
         lines = enumerate(instruction.with_members())
-        steps = [self._step(line, member) for member, line in lines if not is_debug(line)]
+        steps = [self._step(line, member) for member, line in lines if not line.is_debug]
         header = steps.pop(0) if instruction.opcode.name == "BUNDLE" else RegisterStep(0)
         written: list[LaneSet] = []
         for step in steps:
@@ -117,10 +116,8 @@ class Stepper:
                 reads += parts
                 if operand.killed and not operand.undef:
                     # `killed` ends a virtual register as a whole, whichever lanes it stands on.
-                    step.killed = [
-                        *step.killed,
-                        *(self._whole(operand) if operand.lanes else parts),
-                    ]
+                    ended = self._whole(operand) if operand.lanes else parts
+                    step.killed = [*step.killed, *ended]
         if step.dead and len(writes) > 1:
             step.dead = _without(step.dead, [part for part in writes if not part.operand.dead])
         return step
@@ -141,8 +138,6 @@ class Stepper:
 
 
 def _split(register: str, mask: int, operand: Operand) -> list[LaneSet]:
-    if mask and not mask & (mask + 1):  # The usual case, a whole register.
-        return [LaneSet(register, mask, slice(0, mask.bit_length()), operand)]
     return [
         LaneSet(register, (1 << run.stop) - (1 << run.start), run, operand) for run in runs(mask)
     ]

@@ -15,12 +15,12 @@ from igl._target.op import Op, Wait
 def awaited(code: list[Emitted]) -> dict[int, list[int]]:
     """Map each wait on vmcnt to the accesses before it, the latest first, up to and including the
     one that it waits for."""
-    accesses = [at for at, item in enumerate(code) if "vm_cnt" in item.op.opcode.flags]
+    accesses = [at for at, emitted in enumerate(code) if "vm_cnt" in emitted.op.opcode.flags]
     found = {}
-    for at, item in enumerate(code):
-        if accesses and item.op.wait and item.op.wait.vmcnt is not None:
+    for at, emitted in enumerate(code):
+        if accesses and emitted.op.wait and emitted.op.wait.vmcnt is not None:
             above = sum(access < at for access in accesses)
-            counts = range(1, item.op.wait.vmcnt + 2)
+            counts = range(1, emitted.op.wait.vmcnt + 2)
             found[at] = [accesses[(above - back) % len(accesses)] for back in counts]
     return found
 
@@ -50,13 +50,13 @@ def dma_drains(code: list[Emitted]) -> list[int]:
 
 def without_dma_drains(workload: Workload) -> Workload:
     """Let each of `dma_drains` wait for the DMAs of the iteration before."""
-    accesses = sum("vm_cnt" in item.op.opcode.flags for item in workload.code)
+    accesses = sum("vm_cnt" in emitted.op.opcode.flags for emitted in workload.code)
     counts: dict[int, int | None] = dict.fromkeys(dma_drains(workload.code), accesses)
     return replace(workload, code=_with_counts(workload.code, counts))
 
 
-def _is_barrier(item: Emitted) -> bool:
-    return item.op.opcode.name == "S_BARRIER"
+def _is_barrier(emitted: Emitted) -> bool:
+    return emitted.op.opcode.name == "S_BARRIER"
 
 
 def _fills_registers(op: Op) -> bool:
@@ -65,12 +65,14 @@ def _fills_registers(op: Op) -> bool:
 
 def _with_counts(code: list[Emitted], counts: dict[int, int | None]) -> list[Emitted]:
     changed = []
-    for at, item in enumerate(code):
-        wait = Wait(counts[at], item.op.wait.lgkmcnt) if at in counts and item.op.wait else None
+    for at, emitted in enumerate(code):
+        wait = (
+            Wait(counts[at], emitted.op.wait.lgkmcnt) if at in counts and emitted.op.wait else None
+        )
         if wait is None:
-            changed.append(item)
+            changed.append(emitted)
         elif wait.counts():
-            changed.append(item._replace(op=replace(item.op, wait=wait)))
+            changed.append(emitted._replace(op=replace(emitted.op, wait=wait)))
     return changed
 
 
@@ -84,9 +86,9 @@ def _rewaited(workload: Workload, keeps: Callable[[Op], bool]) -> Workload:
         for at, accesses in awaited(workload.code).items()
         if _fills_registers(last := workload.code[accesses[-1]].op) or not keeps(last)
     }
-    kept = (item for item in _with_counts(workload.code, dropped) if keeps(item.op))
+    kept = (emitted for emitted in _with_counts(workload.code, dropped) if keeps(emitted.op))
     code = [
-        item._replace(place=place, verbatim=not _fills_registers(item.op))
-        for place, item in enumerate(kept)
+        emitted._replace(place=place, verbatim=not _fills_registers(emitted.op))
+        for place, emitted in enumerate(kept)
     ]
     return replace(workload, code=finish(code, workload.target, loop=workload.repeats))

@@ -80,7 +80,9 @@ def _occupancy(found: KernelLoop) -> Iterator[Remedy]:
 
 def _spills(workload: Workload) -> Iterator[Remedy]:
     code = workload.code
-    if spills := tuple(at for at, item in enumerate(code) if is_scratch(item.op, workload.target)):
+    if spills := tuple(
+        at for at, emitted in enumerate(code) if is_scratch(emitted.op, workload.target)
+    ):
         message = (
             f"The loop has {counted(len(spills), 'scratch access', 'scratch accesses')}, for "
             "spills or a stack array. Keep those values in registers."
@@ -91,7 +93,7 @@ def _spills(workload: Workload) -> Iterator[Remedy]:
 
 def _bank_conflicts(found: KernelLoop) -> Iterator[Remedy]:
     workload = found.workload
-    extra = {at: workload.conflicts.get(item.op, 0) for at, item in enumerate(workload.code)}
+    extra = {at: workload.conflicts.get(emitted.op, 0) for at, emitted in enumerate(workload.code)}
     if worst := sorted(filter(extra.get, extra), key=lambda at: -extra[at]):
         ways = max(found.lds.ways.values())
         message = (
@@ -125,7 +127,7 @@ def _is_early(workload: Workload, wait: int) -> bool:
     """Say whether the instruction after a wait leaves alone the registers that it waits for."""
     code = workload.code
     load = code[changes.awaited(code)[wait][-1]].op
-    following = (item.op for item in (*code[wait:], *code[:wait]))
+    following = (emitted.op for emitted in (*code[wait:], *code[:wait]))
     user = next((op for op in following if not op.wait and op.opcode.name != "S_NOP"), load)
     return bool(load.defs) and set(load.defs).isdisjoint(user.uses + user.defs)
 
@@ -140,7 +142,7 @@ def _prefetch(workload: Workload, timeline: Timeline) -> Iterator[Remedy]:
             or is_scratch(code[load].op, workload.target)
         ):
             continue
-        above = sum("vm_cnt" in item.op.opcode.flags for item in code[: delay.issue])
+        above = sum("vm_cnt" in emitted.op.opcode.flags for emitted in code[: delay.issue])
         when = "its own" if len(changes.awaited(code)[delay.issue]) <= above else "a later"
         cover = max(0, issues[load].latency - round(delay.clocks))
         message = (

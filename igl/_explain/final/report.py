@@ -31,7 +31,7 @@ def loop_report(found: KernelLoop, trace: TracedLoop | None = None) -> Json:
     latencies = list(target.latency_range)
     rows = _instructions(found, timeline, trace)
     stalls = [delay for delay in timeline.delays if delay.cause != "MFMA busy"]
-    others = [workload.with_latency(own).run().clocks for own in latencies]
+    others = [workload.with_latency(clocks).run().clocks for clocks in latencies]
     return {
         "function": found.loop.function,
         "cpu": target.name,

@@ -61,7 +61,7 @@ class LoopText(Terminal):
             yield from map(self._quote, advice["instructions"][:shown])
 
     def _table(self) -> Iterator[str]:
-        rows, measured = self.data["instructions"], ["measured"] * bool(self.data["measured"])
+        rows, measured = self.data["instructions"], ["measured"] if self.data["measured"] else []
         cells = (
             [
                 f"{row['line']}: {row['text'][: max(30, self.width - 50)]}",
@@ -74,10 +74,14 @@ class LoopText(Terminal):
         yield from (f"  {line}".rstrip() for line in table_lines(header, cells))
 
 
+def clock_unit(code: Json) -> str:
+    """Say what the clocks of a loop or a block are counted for."""
+    return "an iteration" if code["loop"] else "for one pass"
+
+
 def headline(data: Json) -> str:
     clocks, bound = data["clocks"], data["bound"]
-    unit = "an iteration" if data["loop"] else "for one pass"
-    text = f"{clocks:.0f} modelled clocks {unit} of the final code, on {data['cpu']}. "
+    text = f"{clocks:.0f} modelled clocks {clock_unit(data)} of the final code, on {data['cpu']}. "
     text += f"Its bound is {bound:.0f} ({data['bound_by']})"
     if clocks < bound * 1.01:
         return f"{text}, and it is there."
@@ -91,7 +95,7 @@ def circumstances(data: Json) -> Iterator[str]:
         text = f"The loop is lines {min(lines)} to {max(lines)}"
         text += f", with MFMA use {data['mfma_use']:.0%}. " if data["mfma_use"] else ". "
         text += f"A SIMD holds {counted(data['waves'], 'wave')}, in workgroups of "
-        text += f"{data['workgroup_waves']}{' that play ping-pong' * data['ping_pong']}"
+        text += f"{data['workgroup_waves']}{' that play ping-pong' if data['ping_pong'] else ''}"
         sizes = {
             "VGPRs": f"{data['vgprs']} vector registers",
             "LDS": f"{data['lds_bytes']} bytes of LDS",

@@ -51,10 +51,8 @@ def render(template: str, **values: object) -> str:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    helpers = (brief, circumstances, counted, examples, figure_rows)
-    environment.globals |= {
-        own.__name__: own for own in (*helpers, group_anchor, headline, largest)
-    }
+    helpers = brief, circumstances, counted, examples, figure_rows, group_anchor, headline, largest
+    environment.globals |= {helper.__name__: helper for helper in helpers}
     return environment.get_template(template).render(style=_read("report.css"), **values)
 
 

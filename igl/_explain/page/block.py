@@ -38,8 +38,7 @@ def block_view(block: BlockOrders, regions: list[Json], places: Places) -> Json:
         elif node.opcode.name in HINT_OPCODES:
             row["why"].append("It is a hint, and makes no code.")
     for verdict in block.regions:
-        own = [rows[number[node]] for node in verdict.base.nodes]
-        _add_groups(verdict, own, places)
+        _add_groups(verdict, [rows[number[node]] for node in verdict.base.nodes], places)
     lines = {row["line"]: row for row in rows}
     for finding in (finding for region in regions for finding in region["findings"]):
         for late in (blocked for blocked in finding["blocked"] if blocked["line"] in lines):
@@ -74,7 +73,7 @@ def _side(side: OrderedBlock, number: dict[Instruction, int]) -> Json:
             ]
             for issue in timeline.issues
         ],
-        "stalls": [_stall(own, timeline, order) for own in timeline.delays if round(own.clocks)],
+        "stalls": [_stall(d, timeline, order) for d in timeline.delays if round(d.clocks)],
     }
 
 

@@ -20,10 +20,10 @@ def edge_views(block: BlockOrders) -> list[Json]:
     edges that each leaves out."""
     number = {node: index for index, node in enumerate(block.before.instructions)}
     rows: list[Json] = [{"preds": [], "succs": [], "more": {}} for _ in number]
-    region_of = {number[node]: own for own in block.regions for node in own.base.nodes}
+    region_of = {number[node]: region for region in block.regions for node in region.base.nodes}
     for writer, reader, register, carried in _flows(block):
         if carried or reader not in region_of or region_of[reader] is not region_of.get(writer):
-            when = " in the iteration before" * carried
+            when = " in the iteration before" if carried else ""
             line = block.before.instructions[writer].line + 1
             words = f"reads {register}, which line {line} writes{when}"
             rows[reader]["preds"].append([writer, "flow", words])
@@ -62,15 +62,14 @@ def _flows(block: BlockOrders) -> Iterator[tuple[int, int, str, bool]]:
     No region's graph has those that cross a boundary or the back edge."""
     function, code = block.regions[0].region.function, block.before.instructions
     writers: dict[str | int, list[tuple[int, int]]] = {}
-    for lap in range(1 + block.loop):
+    # In a loop, a first lap only finds what the iteration before has written.
+    for is_last_lap in (False, True) if block.loop else (True,):
         for at, node in enumerate(code):
-            operands = [
-                own for part in node.with_members() for own in part.operands if own.register
-            ]
+            operands = [o for part in node.with_members() for o in part.operands if o.register]
             read = {
                 writer: operand.identity
                 for operand in operands
-                if lap == block.loop and not operand.is_def and not operand.undef
+                if is_last_lap and not operand.is_def and not operand.undef
                 for cell, lanes in _cells(function, operand)
                 for written, writer in writers.get(cell, ())
                 if written & lanes

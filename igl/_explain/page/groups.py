@@ -20,7 +20,7 @@ def group_anchor(region: Json, sync: int, number: int) -> str:
 
 def marked_regions(regions: list[Json], blocks: list[BlockOrders]) -> list[Json]:
     """Give each group its `fault`, and each finding the group to `blame`. Failures come first."""
-    verdicts = {own.region.nodes[0].line + 1: own for block in blocks for own in block.regions}
+    verdicts = {v.region.nodes[0].line + 1: v for block in blocks for v in block.regions}
     marked = [_marked(region, verdicts.get(region["line"])) for region in regions]
     return sorted(marked, key=lambda region: region["met"] is not False)
 
@@ -28,11 +28,11 @@ def marked_regions(regions: list[Json], blocks: list[BlockOrders]) -> list[Json]
 def _marked(region: Json, verdict: RegionVerdict | None) -> Json:
     findings = [finding | {"blame": None} for finding in region["findings"]]
     missized = set()
-    for finding, own in zip(findings, verdict.findings if verdict else (), strict=False):
-        if (odd := missized_group(own)) is not None:
+    for finding, original in zip(findings, verdict.findings if verdict else (), strict=False):
+        if (odd := missized_group(original)) is not None:
             finding["blame"] = odd + 1
             missized.add((finding["sync"], odd + 1))
-        elif own.fails:
+        elif original.fails:
             finding["blame"] = finding["group"]
 
     def marked(pipeline: Json, group: Json) -> Json:

@@ -11,5 +11,5 @@ _ADDITION = re.compile(rf"^.*{ADDED}[ \t]*$|\d+{RAISED}(\d+)", re.M)
 
 
 def without_additions(mir: str) -> str:
-    """Each line keeps its place."""
+    """Return the MIR as it was before, with the same line numbers."""
     return _ADDITION.sub(lambda found: found[1] or "", mir) if " by igl" in mir else mir

@@ -1,4 +1,4 @@
-"""Trailing blanks: an editor's go, since llc cannot read some of them, and llc's own stay."""
+"""Removing the trailing blanks that an editor adds, some of which llc cannot read."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from igl._base.files import Source
 def without_trailing_blanks(source: Source) -> Source:
     """Return the source with the same lines, ending as llc would end them."""
     lines = source.lines
-    # llc never ends a marker in a blank, so what all lines have in common was added to each.
+    # llc never ends `---` in a blank, so blanks that all lines end in are an editor's.
     padded = all(line[-1:].isspace() for line in lines[:-1])
     tails = (line[len(line.rstrip()) :] for line in lines[:-1]) if padded else ()
     padding = min(tails, key=len, default="")

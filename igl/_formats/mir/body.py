@@ -131,7 +131,7 @@ def _connect(source: Source, reader: _BodyReader) -> None:
 
 
 def _guess_successors(block: Block, following: Block | None) -> list[int]:
-    real = [i for i in block.instructions if "debug" not in i.opcode.flags]
+    real = block.without_debug()
     targets = [
         int(found[1])
         for instruction in real

@@ -1,4 +1,4 @@
-"""MIR that reads well and can be reordered, but of which any compiler would make wrong code."""
+"""MIR that parses and can be reordered, but of which any compiler would make wrong code."""
 
 from __future__ import annotations
 
@@ -77,8 +77,7 @@ def _folded_dma_offset(function: Function) -> Iterator[_Defect]:
     the offset of an LDS DMA is added to the LDS address too."""
     offsets = Counter(
         part.operands[part.opcode.operand_names.index("offset")].value or 0
-        for whole in function.instructions()
-        for part in whole.with_members()
+        for part in function.instrs()
         if part.opcode.name.startswith("GLOBAL_LOAD_LDS") and "offset" in part.opcode.operand_names
     )
     calls = map(_DMA_CALL.search, function.ir.body if offsets else ())

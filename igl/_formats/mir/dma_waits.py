@@ -52,7 +52,7 @@ def with_dma_waits(module: Module) -> tuple[Source, list[Instruction]]:
 
     Where it is enough, an access loses only its size, and so waits for its scope alone.
     """
-    if not any("lds_dma" in part.opcode.flags for part, _ in module.parsed.lines.values()):
+    if not any("lds_dma" in part.opcode.flags for f in module.functions for part in f.instrs()):
         return module.source, []
     lines, untagged = list(module.source.lines), []
     for function in module.functions:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from igl._formats.mir.memory import MemOperand
+from igl._formats.mir.memory import FLAT, LDS, MemOperand
 from igl._formats.mir.model import Instruction
 from igl._target.opcodes import Opcode
 
-_FLAT, _LDS = 0, 3
 _LANES = 64
 _ASM_FLAGS = ((1, "side_effects"), (8, "load"), (16, "store"))
 
@@ -40,15 +39,15 @@ def footprints(instruction: Instruction) -> tuple[MemOperand, ...]:
         offset = instruction.operands[instruction.opcode.operand_names.index("offset")].value
         written = _LANES * (16 if "DWORDX" in name else 4) + abs(offset or 0)
     return tuple(
-        replace(operand, size=written if operand.address_space == _LDS else None)
+        replace(operand, size=written if operand.address_space == LDS else None)
         for operand in instruction.memory
     )
 
 
 def may_access_lds(instruction: Instruction) -> bool:
-    """Say so of a load or a store. One without a memory operand may access anything."""
+    """Say whether a load or a store may access LDS. With no memory operand, it may."""
     spaces = [access.address_space for access in instruction.memory]
-    return not spaces or _FLAT in spaces or _LDS in spaces
+    return not spaces or FLAT in spaces or LDS in spaces
 
 
 def opcodes(instruction: Instruction) -> tuple[Opcode, ...]:

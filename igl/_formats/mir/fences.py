@@ -34,6 +34,7 @@ def fences_cover_lds(function: Function) -> bool:
 
 
 def releases(fence: Instruction) -> bool:
+    """Say whether an ATOMIC_FENCE orders the accesses above it: all but an acquire do."""
     return fence.operands[0].value != _ACQUIRE
 
 

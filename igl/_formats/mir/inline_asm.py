@@ -11,7 +11,6 @@ from igl._formats.mir.ir import unescaped
 from igl._formats.mir.model import Function, InlineAsm, Instruction, Module, Operand
 from igl._formats.mir.registers import registers_of
 from igl._target.op import Op, Registers
-from igl._target.opcodes import Opcodes
 from igl._target.subtarget import CPUS
 
 if TYPE_CHECKING:
@@ -24,19 +23,14 @@ _CONTROL_FLOW = frozenset({"terminator", "call"})
 _MAX_WARNINGS = 5  # For one function.
 
 
-def read_inline_asm(module: Module, function: Function, opcodes: Opcodes) -> None:
+def read_inline_asm(module: Module, function: Function) -> None:
     """Give each INLINEASM of a function its `asm`, and warn of those that cannot be read."""
-    statements = [
-        part
-        for instruction in function.instructions()
-        for part in instruction.with_members()
-        if part.opcode.name.startswith("INLINEASM")
-    ]
+    statements = [part for part in function.instrs() if part.opcode.name.startswith("INLINEASM")]
     if not statements:
         return
     from igl._formats.asm.decode import Decoder
 
-    decoders = [Decoder(cpu, opcodes) for cpu in possible_cpus(function)]
+    decoders = [Decoder(cpu, module.opcodes) for cpu in possible_cpus(function)]
     problems: dict[str, Instruction] = {}
     for statement in statements:
         statement.asm = _read(function, statement, decoders)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 from typing import NamedTuple
 
 from igl._base.errors import suggest
-from igl._formats.mir.memory import MemOperand, parse_memory_operands
-from igl._formats.mir.model import Instruction, Operand, ParsedLines
+from igl._formats.mir.memory import parse_memory_operands
+from igl._formats.mir.model import Instruction, Operand
 from igl._formats.mir.syntax import BadSyntax, blank_strings, split_commas
 from igl._target.opcodes import Opcode, Opcodes
 from igl._target.registers import Registers
@@ -70,15 +71,8 @@ def lay_out(line: str) -> LineLayout:
         raise BadSyntax("a bracket, quote or comment is left open", "", "was the line cut short?")
     memory = (len(head) + 2, len(plain)) if colons else None
     defs = found.span("defs") if found["defs"] else (0, 0)
-    return LineLayout(
-        defs,
-        found.span("flags"),
-        found.span("opcode"),
-        found.span("uses"),
-        memory,
-        end,
-        opens_bundle,
-    )
+    flags, opcode, uses = map(found.span, ("flags", "opcode", "uses"))
+    return LineLayout(defs, flags, opcode, uses, memory, end, opens_bundle)
 
 
 def _ends_in_comment(text: str, plain: str) -> bool:
@@ -86,51 +80,35 @@ def _ends_in_comment(text: str, plain: str) -> bool:
 
 
 class InstructionParser:
-    """Parses the instructions of one function, and collects the register classes they name."""
+    """Parses the instructions of one function.
 
-    def __init__(self, opcodes: Opcodes, registers: Registers, known: ParsedLines) -> None:
-        self._known = known
-        self.classes: dict[str, str] = {}
+    `classes` begins with the register classes that the function declares, and gains those that its
+    operands name.
+    """
+
+    def __init__(self, opcodes: Opcodes, registers: Registers, classes: dict[str, str]) -> None:
+        self.classes = classes
         self._opcodes = opcodes
         self._registers = registers
         self._defs: dict[str, Operand | None] = {}
         self._uses: dict[str, Operand | None] = {}
-        self._memory: dict[str, tuple[MemOperand, ...]] = {}
+        self._memory = cache(parse_memory_operands)
 
     def parse(self, line: str, index: int) -> tuple[Instruction, bool]:
         """Return the instruction, and whether its line opens a bundle."""
-        if line not in self._known.lines:
-            self._known.lines[line] = self._parse(line)
-        like, opens_bundle = self._known.lines[line]
-        named = self._known.classes
-        for operand in like.operands:
-            if (own := named.get(operand)) and own != self.classes.setdefault(
-                operand.register, own
-            ):
-                message = f"{operand.register} has the class {self.classes[operand.register]} above"
-                raise BadSyntax(message, own, "give it one class")
-        parts = like.opcode, like.operands, like.flags, like.memory, like.text
-        return Instruction(*parts, index, index, index + 1), opens_bundle
-
-    def _parse(self, line: str) -> tuple[Instruction, bool]:
         at = lay_out(line)
         opcode = self._opcodes[line[slice(*at.opcode)]]
         operands = self._operands(line[slice(*at.defs)], is_def=True)
-        if (
-            opcode.name == "CFI_INSTRUCTION"
-        ):  # One directive, which reads no register that it names.
+        if opcode.name == "CFI_INSTRUCTION":  # It reads none of the registers that it names.
             operands.append(Operand(line[slice(*at.uses)].strip()))
         else:
             operands += self._operands(line[slice(*at.uses)], is_def=False)
-        memory: tuple[MemOperand, ...] = ()
-        if at.memory:
-            text = line[slice(*at.memory)]
-            memory = self._memory.get(text) or parse_memory_operands(text)
-            self._memory[text] = memory
+        memory = self._memory(line[slice(*at.memory)]) if at.memory else ()
         _require_operands(opcode, operands)
         flags = tuple(line[slice(*at.flags)].split())
         text = line[: at.end].strip()
-        return Instruction(opcode, tuple(operands), flags, memory, text, 0, 0, 0), at.opens_bundle
+        parsed = Instruction(opcode, tuple(operands), flags, memory, text, index, index, index + 1)
+        return parsed, at.opens_bundle
 
     def _operands(self, text: str, *, is_def: bool) -> list[Operand]:
         if not text.strip():
@@ -194,8 +172,9 @@ class InstructionParser:
                 if not hint.startswith("did"):
                     hint = "igl reads MIR for AMDGPU (amdgcn) only"
                 raise BadSyntax(f"'{name}' is no AMDGPU register", name, hint)
-        elif found["class"]:
-            self._known.classes[operand] = found["class"]
+        elif (stated := found["class"]) and stated != self.classes.setdefault(name, stated):
+            message = f"{name} has the class {self.classes[name]} above"
+            raise BadSyntax(message, stated, "give it one class")
         if operand.subregister:
             operand.lanes = self._lanes(operand)
         return operand
@@ -225,10 +204,7 @@ def _require_operands(opcode: Opcode, operands: list[Operand]) -> None:
         return
     for names, is_def in ((opcode.implicit_uses, False), (opcode.implicit_defs, True)):
         for name in names:
-            for operand in operands:
-                # A wave32 function has $vcc_lo where the opcode says $vcc.
-                if operand.is_def == is_def and operand.register.startswith(name):
-                    break
-            else:
+            # A wave32 function has $vcc_lo where the opcode says $vcc.
+            if not any(o.is_def == is_def and o.register.startswith(name) for o in operands):
                 wanted = f"implicit-def {name}" if is_def else f"implicit {name}"
                 raise BadSyntax(f"{opcode.name} lacks '{wanted}'", opcode.name, f"add ', {wanted}'")

@@ -38,10 +38,9 @@ class IRFunction:
 
     @property
     def is_unoptimised(self) -> bool:
-        """clang gives each variable a stack slot, and the optimiser leaves none that holds just
-        one pointer unless its address escapes."""
+        """Whether each pointer argument has a stack slot, as clang gives it before optimising."""
         slots = sum(value.startswith("alloca ptr") for value in self.values.values())
-        return slots >= max(1, sum(own.startswith("ptr") for own in self.arguments.values()))
+        return slots >= max(1, sum(type_.startswith("ptr") for type_ in self.arguments.values()))
 
 
 @dataclass(eq=False, repr=False)
@@ -49,7 +48,6 @@ class EmbeddedIR:
     triple: str = ""
     functions: dict[str, IRFunction] = field(default_factory=dict)
     nodes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Metadata tuples.
-    lines: list[str] = field(default_factory=list)
 
 
 def metadata_nodes(lines: list[str]) -> dict[str, tuple[str, ...]]:
@@ -58,7 +56,7 @@ def metadata_nodes(lines: list[str]) -> dict[str, tuple[str, ...]]:
 
 
 def parse_ir(lines: list[str]) -> EmbeddedIR:
-    ir, lines = EmbeddedIR(lines=lines), [line.strip() for line in lines]
+    ir, lines = EmbeddedIR(), [line.strip() for line in lines]
     ir.nodes = metadata_nodes([line for line in lines if line.startswith("!")])
     groups: dict[str, str] = {}
     variables: dict[str, str] = {}

@@ -16,8 +16,8 @@ _INDENT = "\n  "
 def with_readable_labels(source: Source) -> Source:
     """Turn `bb.1.my loop (align 4):` into `bb.1 (%ir-block."my loop", align 4):`."""
     found = _QUOTED_BLOCK.findall(source.text) if '":' in source.text else ()
-    names = ((unescaped(own[1:-1]).replace("\n", _INDENT), own) for own in found)
-    quoted = {name: own for name, own in names if not _PLAIN.fullmatch(name)}
+    names = ((unescaped(spelling[1:-1]).replace("\n", _INDENT), spelling) for spelling in found)
+    quoted = {name: spelling for name, spelling in names if not _PLAIN.fullmatch(name)}
     if not quoted:
         return source
 

@@ -15,6 +15,8 @@ _ACCESS = re.compile(
     re.VERBOSE,
 )
 _TYPE = re.compile(r"(?:<(\d{1,9}) x )?(p|[a-z]+)(\d{1,9})>?")
+FLAT, LDS = 0, 3  # Address spaces.
+UNSHARED_SPACES = (4, 5, 6)  # Constant memory and scratch, which no other wave writes.
 _POINTER_BITS = {2: 32, 3: 32, 5: 32, 6: 32, 7: 160, 8: 128, 9: 192}
 _ORDERED = frozenset({"volatile", "monotonic", "acquire", "release", "acq_rel", "seq_cst"})
 

@@ -18,7 +18,8 @@ from igl._target.registers import PhysicalRegister, RegisterClass
 if TYPE_CHECKING:
     from igl._formats.mir.ops import FunctionOps
 
-HINT_OPCODES = frozenset({"SCHED_BARRIER", "SCHED_GROUP_BARRIER", "IGLP_OPT"})
+PIPELINE_HINTS = frozenset({"SCHED_GROUP_BARRIER", "IGLP_OPT"})
+HINT_OPCODES = PIPELINE_HINTS | {"SCHED_BARRIER"}
 # The barrier that igl writes next to inline asm. The flag means nothing here to LLVM, which keeps
 # it. It tells the reader that this is no instruction of the program's own.
 ASM_FENCE = "unpredictable SCHED_BARRIER 0"
@@ -76,6 +77,10 @@ class Instruction:
     asm: InlineAsm | None = None  # Of an INLINEASM or INLINEASM_BR.
     added_wait: Instruction | None = None  # The ADDED_WAIT just above it, which moves with it.
 
+    @property
+    def is_debug(self) -> bool:
+        return "debug" in self.opcode.flags and not self.members
+
     def with_members(self) -> tuple[Instruction, ...]:
         return (self, *self.members)
 
@@ -92,6 +97,9 @@ class Block:
     successors: list[int] = field(default_factory=list)  # Block numbers, stated or inferred.
     liveins: list[Operand] = field(default_factory=list)
     asm_fences: list[int] = field(default_factory=list)  # The lines that hold an ASM_FENCE.
+
+    def without_debug(self) -> list[Instruction]:
+        return [instruction for instruction in self.instructions if not instruction.is_debug]
 
 
 class Stage(Enum):
@@ -122,18 +130,14 @@ class Function:
         return operand.lanes or self.classes[operand.register].lanes
 
     def instructions(self) -> Iterator[Instruction]:
+        """Yield the instructions, with each bundle as one."""
         for block in self.blocks:
             yield from block.instructions
 
-
-class ParsedLines:
-    """What each line of instruction text has been read as, wherever it stood."""
-
-    def __init__(self) -> None:
-        self.opcodes = Opcodes()
-        self.lines: dict[str, tuple[Instruction, bool]] = {}  # With whether it opens a bundle.
-        self.classes: dict[Operand, str] = {}  # Of the operands that name one.
-        self.declared: dict[str, dict[str, str]] = {}  # The classes of each `registers:` section.
+    def instrs(self) -> Iterator[Instruction]:
+        """Yield the members of bundles too, each after its header, as LLVM's `instrs` does."""
+        for instruction in self.instructions():
+            yield from instruction.with_members()
 
 
 @dataclass(eq=False, repr=False)
@@ -144,7 +148,7 @@ class Module:
     warnings: list[str]
     # The lines of settings that llc prints and cannot read back. The writer comments them out.
     unreadable: list[int] = field(default_factory=list)
-    parsed: ParsedLines = field(default_factory=ParsedLines)
+    opcodes: Opcodes = field(default_factory=Opcodes)
 
     @property
     def from_triton(self) -> bool:

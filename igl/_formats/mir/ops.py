@@ -31,8 +31,7 @@ class FunctionOps:
 
 
 def has_inline_asm(function: Function) -> bool:
-    parts = (part for whole in function.instructions() for part in whole.with_members())
-    return any(part.asm for part in parts)
+    return any(part.asm for part in function.instrs())
 
 
 def hand_written_ops(function: Function) -> FunctionOps | None:
@@ -44,28 +43,27 @@ def hand_written_ops(function: Function) -> FunctionOps | None:
 def decode_function(function: Function) -> FunctionOps:
     if function.decoded:
         return function.decoded
-    instructions = list(function.instructions())
     ops: dict[Instruction, tuple[Op, ...]] = {}
     in_asm: set[Op] = set()
-    numbered = _numbered_registers(instructions)
-    for instruction in instructions:
+    numbered = _numbered_registers(function)
+    for instruction in function.instructions():
         ops[instruction] = ()
         for part in instruction.with_members():
             if part.asm:
-                own = part.asm.ops
+                asm_ops = part.asm.ops
                 if part.asm.problem:
                     declared = decode_instruction(function, part)
-                    own = (replace(declared, defs=declared.defs + numbered),)
-                in_asm.update(own)
-                ops[instruction] += own
+                    asm_ops = (replace(declared, defs=declared.defs + numbered),)
+                in_asm.update(asm_ops)
+                ops[instruction] += asm_ops
             elif "meta" not in part.opcode.flags and part.opcode.name != "BUNDLE":
                 ops[instruction] += (decode_instruction(function, part),)
     function.decoded = FunctionOps(function, possible_cpus(function), ops, frozenset(in_asm))
     return function.decoded
 
 
-def _numbered_registers(instructions: list[Instruction]) -> Registers:
-    statements = (part.asm for whole in instructions for part in whole.with_members() if part.asm)
+def _numbered_registers(function: Function) -> Registers:
+    statements = (part.asm for part in function.instrs() if part.asm)
     named = {register for asm in statements for op in asm.ops for register in op.uses + op.defs}
     return tuple(sorted(name for name in named if name[0] in "va" and name[1].isdigit()))
 
@@ -80,11 +78,9 @@ class NamedInText(NamedTuple):
 
 
 def named_in_text(function: Function, statement: Instruction) -> NamedInText:
-    """The reads and writes lack what is restored, and EXEC and the mode, which hold no values."""
-    declared, ops = (
-        decode_instruction(function, statement),
-        statement.asm.ops if statement.asm else (),
-    )
+    """`reads` and `writes` leave out the `restored` registers, EXEC and the mode register."""
+    declared = decode_instruction(function, statement)
+    ops = statement.asm.ops if statement.asm else ()
     dead = (operand for operand in statement.operands if operand.dead)
     clobbers = frozenset(name for operand in dead for name in registers_of(function, operand))
     reads: set[Register] = set()
@@ -136,8 +132,8 @@ def decode_instruction(function: Function, instruction: Instruction) -> Op:
     for position, operand in enumerate(instruction.operands):
         name = opcode.operand_names[position] if position < len(opcode.operand_names) else ""
         if operand.register and (operand.is_def or not operand.undef):
-            registers[name] = own = registers_of(function, operand)
-            defs, uses = (defs + own, uses) if operand.is_def else (defs, uses + own)
+            registers[name] = dwords = registers_of(function, operand)
+            defs, uses = (defs + dwords, uses) if operand.is_def else (defs, uses + dwords)
         elif operand.value is not None:
             immediates[name] = operand.value
     registers.pop("", None)

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from igl._formats.mir.effects import footprints
-from igl._formats.mir.memory import MemOperand
+from igl._formats.mir.memory import FLAT, LDS, MemOperand
 from igl._formats.mir.model import Function, Instruction
 from igl._formats.mir.pointers import Pointers
 from igl._formats.mir.ranges import PointerRange, Ranges
 
-_LDS_SPACES = (0, 3)
-
 
 class Overwrites:
-    """`latches` has the numbers of the blocks after which a value may be computed anew."""
+    """Answers for one function. `latches` has the numbers of the blocks that end in a back edge."""
 
     def __init__(self, function: Function) -> None:
         self._nodes, self._pointers = function.scopes, Pointers(function.ir)
@@ -26,9 +24,10 @@ class Overwrites:
         }
 
     def may_meet(self, dma: Instruction, access: Instruction, *, is_old: bool = False) -> bool:
-        """`is_old` says that a latch lies between the two."""
+        """Say whether a DMA may write bytes that an access touches. `is_old` says that a back edge
+        lies between the two, so that one IR value may stand for two numbers."""
         if (key := (dma, access, is_old)) not in self._known:
-            written = [own for own in footprints(dma) if own.store]
+            written = [operand for operand in footprints(dma) if operand.store]
             self._known[key] = not (written and access.memory) or not all(
                 self._are_apart(one, other, is_old)
                 for one in written
@@ -37,19 +36,18 @@ class Overwrites:
         return self._known[key]
 
     def _are_apart(self, written: MemOperand, other: MemOperand, is_old: bool) -> bool:
-        if other.address_space not in _LDS_SPACES:
+        if other.address_space not in (FLAT, LDS):
             return True
         if not (written.value and other.value):
             return False
         if self._excludes(written, other) or self._excludes(other, written):
             return True
-        ours, theirs = (self._pointers.objects(own.value) for own in (written, other))
+        ours, theirs = map(self._pointers.objects, (written.value, other.value))
         if ours and theirs and set(ours).isdisjoint(theirs):
             return True
-        first, second = (
-            PointerRange(own.value, own.offset, own.size or 0) for own in (written, other)
-        )
-        start, place = (self._pointers.address(own.value) for own in (written, other))
+        first = PointerRange(written.value, written.offset, written.size or 0)
+        second = PointerRange(other.value, other.offset, other.size or 0)
+        start, place = map(self._pointers.address, (written.value, other.value))
         if not is_old and start and place and start.origin == place.origin:
             gap = place.offset + second.offset - start.offset - first.offset
             if 0 < first.size <= gap or 0 < second.size <= -gap:
@@ -60,5 +58,7 @@ class Overwrites:
         """Say whether `!noalias` holds all the scopes that an access has in one domain."""
         scopes = self._nodes.get(scoped.scopes, ())
         domains = {scope: self._nodes.get(scope, ())[1:2] for scope in scopes}
-        left = {domains[own] for own in scopes if own not in self._nodes.get(other.noalias, ())}
+        left = {
+            domains[scope] for scope in scopes if scope not in self._nodes.get(other.noalias, ())
+        }
         return all(domains.values()) and left != set(domains.values())

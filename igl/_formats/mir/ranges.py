@@ -35,6 +35,10 @@ class KnownBits(NamedTuple):
     ones: int
     unknown: int = 0
 
+    @property
+    def highest(self) -> int:
+        return self.ones + self.unknown
+
     def __or__(self, other: KnownBits) -> KnownBits:
         """Return what holds of both."""
         unknown = self.unknown | other.unknown | self.ones ^ other.ones
@@ -71,9 +75,10 @@ class Ranges:
         self, first: PointerRange, second: PointerRange, sources: dict[str, KnownBits]
     ) -> bool:
         one, other = self._bounds(first, sources), self._bounds(second, sources)
-        if not one or not other or one[0] != other[0]:
+        if not one or not other:
             return False
-        return one[2] <= other[1] or other[2] <= one[1]
+        (variable, start, end), (other_variable, other_start, other_end) = one, other
+        return variable == other_variable and (end <= other_start or other_end <= start)
 
     def _bounds(
         self, extent: PointerRange, sources: dict[str, KnownBits]
@@ -85,11 +90,12 @@ class Ranges:
         low = high = address.offset + extent.offset
         for index, stride in address.origin[1]:
             bits = self._bits(index.removeprefix("i32 "), sources, _MAX_DEPTH)
-            low, high = low + bits.ones * stride, high + sum(bits) * stride
+            low, high = low + bits.ones * stride, high + bits.highest * stride
         return (address.origin[0], low, high + extent.size) if high < 1 << 31 else None
 
     def _bits(self, value: str, sources: dict[str, KnownBits], depth: int) -> KnownBits:
-        """`sources` gains each phi, and each value whose making is not understood."""
+        """Each phi and each value that is not understood is added to `sources`. A caller can put
+        a value there to fix some of its bits."""
         text = self._values.get(value, "")
         if re.fullmatch(r"-?\d{1,19}", value):
             return KnownBits(int(value) & _WORD)
@@ -102,7 +108,7 @@ class Ranges:
         if narrow := _NARROW.match(text):
             return sources.setdefault(value, KnownBits(0, (1 << int(narrow[1])) - 1))
         if binary := _BINARY.match(text):
-            left, right = (self._bits(own, sources, depth - 1) for own in binary.groups()[1:])
+            left, right = (self._bits(side, sources, depth - 1) for side in binary.groups()[1:])
             return apply(binary[1], left, right)
         sources[value] = self._phi(value, text, depth) if text.startswith("phi i32 ") else _ANY
         return sources[value]
@@ -110,12 +116,12 @@ class Ranges:
     def _phi(self, value: str, text: str, depth: int) -> KnownBits:
         """Widen what a constant start gives until it holds of every later value."""
         incoming = _INCOMING.findall(text)
-        starts = [own for own in incoming if not own.startswith("%")]
+        starts = [operand for operand in incoming if not operand.startswith("%")]
         bits, known = self._bits(starts[0], {}, 0) if starts else _ANY, None
         while bits != known:
             known = bits
-            for own in incoming:
-                bits |= self._bits(own, {value: known}, min(depth - 1, 3) if depth > 3 else 0)
+            for operand in incoming:
+                bits |= self._bits(operand, {value: known}, min(depth - 1, 3) if depth > 3 else 0)
         return bits
 
 
@@ -125,19 +131,24 @@ def _cases(bits: KnownBits) -> Iterator[KnownBits]:
 
 
 def apply(opcode: str, left: KnownBits, right: KnownBits) -> KnownBits:
-    unknown = left.unknown | right.unknown
+    """Return what is known of the result of a binary IR instruction."""
+    unknown, may_be_negative = left.unknown | right.unknown, left.highest >> 31
     if opcode == "add":
         ones = left.ones + right.ones
-        unknown |= ones ^ sum(left) + sum(right)  # The carries that may differ.
+        unknown |= ones ^ (left.highest + right.highest)  # The carries that may differ.
     elif opcode == "and":
         ones = left.ones & right.ones
-        unknown = sum(left) & sum(right) & ~ones
+        unknown = left.highest & right.highest & ~ones
     elif opcode == "or":
         ones = left.ones | right.ones
         unknown &= ~ones
     elif opcode == "xor":
         ones = left.ones ^ right.ones
-    elif right.unknown or {"mul": left.unknown, "ashr": sum(left) >> 31}.get(opcode):
+    elif (
+        right.unknown
+        or (opcode == "mul" and left.unknown)
+        or (opcode == "ashr" and may_be_negative)
+    ):
         return _ANY
     elif opcode == "mul":
         ones = left.ones * right.ones

@@ -20,7 +20,7 @@ from igl._formats.mir.instructions import InstructionParser
 from igl._formats.mir.ir import EmbeddedIR, IRFunction, metadata_nodes, parse_ir
 from igl._formats.mir.labels import with_readable_labels
 from igl._formats.mir.limits import check_limits
-from igl._formats.mir.model import Block, Function, Module, ParsedLines
+from igl._formats.mir.model import Block, Function, Module
 from igl._formats.mir.syntax import scalar
 from igl._formats.mir.validate import GET_MIR, validate, validate_names
 from igl._target.registers import ALL_LANES, RegisterClass, Registers
@@ -49,26 +49,21 @@ class _YamlEntry:
     nested: range
 
 
-def parse_module(source: Source, like: Module | None = None) -> Module:
-    """Read MIR, or raise an `IglError` that points at what is wrong with it.
-
-    The lines that it has in common with `like` are not parsed again.
-    """
+def parse_module(source: Source) -> Module:
+    """Read MIR, or raise an `IglError` that points at what is wrong with it."""
     _refuse_other_formats(source)
     source = with_readable_labels(without_trailing_blanks(source))
-    module = Module(source, EmbeddedIR(), [], [], [], like.parsed if like else ParsedLines())
-    opcodes, registers = module.parsed.opcodes, Registers()
+    module = Module(source, EmbeddedIR(), [], [])
+    registers = Registers()
     for document in _documents(source):
         if document.is_ir:
-            lines = source.lines[document.lines.start : document.lines.stop]
-            module.ir = like.ir if like and like.ir.lines == lines else parse_ir(lines)
+            module.ir = parse_ir(source.lines[document.lines.start : document.lines.stop])
             _require_amdgpu(module)
         elif entries := _entries(source, document.lines):
-            parser = InstructionParser(opcodes, registers, module.parsed)
-            function = _function(module, entries, parser, registers)
+            function = _function(module, entries, registers)
             validate(module, function, closed=document.closed)
             check_limits(module, function)
-            read_inline_asm(module, function, opcodes)
+            read_inline_asm(module, function)
             _note_stale_scavenge_slot(module, function, entries)
             module.functions.append(function)
     if not module.functions:
@@ -156,9 +151,7 @@ def _section(source: Source, entries: dict[str, _YamlEntry], key: str) -> list[s
     return source.lines[entries[key].line : entries[key].nested.stop] if key in entries else []
 
 
-def _function(
-    module: Module, entries: dict[str, _YamlEntry], parser: InstructionParser, registers: Registers
-) -> Function:
+def _function(module: Module, entries: dict[str, _YamlEntry], registers: Registers) -> Function:
     source = module.source
     for key in ("name", "body"):
         if key not in entries:
@@ -173,10 +166,8 @@ def _function(
         if len(source.lines[index]) > MAX_LINE_LENGTH:
             message = f"this line is longer than the limit of {MAX_LINE_LENGTH} characters"
             raise IglError(message, source.span(index), "is this the right file?")
-    declarations, known = "\n".join(section("registers")), module.parsed.declared
-    if declarations not in known:
-        known[declarations] = {f"%{n}": own for n, own in _REGISTER_ENTRY.findall(declarations)}
-    parser.classes.update(known[declarations])
+    declared = _REGISTER_ENTRY.findall("\n".join(section("registers")))
+    parser = InstructionParser(module.opcodes, registers, {f"%{n}": name for n, name in declared})
     blocks = parse_body(source, body.nested, parser)
     classes = _classes(module, blocks, parser.classes, registers)
     settings = {key: entry.value for key, entry in entries.items()}

@@ -1,7 +1,8 @@
 """Whether two ranges of LDS lie apart in given iterations of a loop, as the stages of a ring do.
 
-The loop is followed for one period, with each number as a line in the count of periods so far. If
-the phis come back one step further along their lines, that period stands for all.
+The loop's IR is evaluated for one period of the ring. Each number is held as an affine function
+of the count of periods so far: a line. If each phi then has the value that its line predicts for
+the next period, the lines hold for all periods, by induction.
 """
 
 from __future__ import annotations
@@ -54,7 +55,8 @@ class _Affine(NamedTuple):
         return _Affine(start % _WRAP, step % _WRAP, spread, may_wrap and step != 0, self.base)
 
     def covers(self, other: _Affine) -> bool:
-        return self[:3] == other[:3] and self.base == other.base and self.may_wrap >= other.may_wrap
+        """Say whether this is the same line, and promises no more about wrapping."""
+        return self in (other, other._replace(may_wrap=True))
 
 
 _ZERO, _ANY = _Affine(0), _Affine(0, spread=_WRAP)
@@ -62,7 +64,7 @@ _Values = dict[str, _Affine]
 
 
 class Ring:
-    """The loop of the IR that begins at the block `header`."""
+    """The loop of the IR that begins at the block `header`, as the values of its phis."""
 
     def __init__(self, function: IRFunction, header: str) -> None:
         self._values, self._pointers = function.values, Pointers(function)
@@ -100,7 +102,7 @@ class Ring:
     ) -> bool:
         one, other = self._line(first.pointer, earlier), self._line(second.pointer, later)
         gap = (other.start + second.offset - one.start - first.offset) % _WRAP
-        is_known = all((first.size, second.size, one.base == other.base != ""))
+        is_known = bool(first.size and second.size and one.base) and one.base == other.base
         is_clear = one.spread + first.size <= gap <= _WRAP - other.spread - second.size
         return is_known and one.step == other.step and is_clear
 
@@ -172,7 +174,7 @@ def _combine(opcode: str, flags: list[str], left: _Affine, right: _Affine) -> _A
     if opcode in ("mul", "shl"):
         return _ZERO.plus(left, second if opcode == "mul" else 1 << second % 32, may_wrap=may_wrap)
     if first is not None and opcode == "icmp" and (test := "".join(flags[-1:]))[-2:] in _ORDERS:
-        bias = _SIGN * test.startswith("s")
+        bias = _SIGN if test.startswith("s") else 0  # It turns a signed order into the unsigned.
         return _Affine(int(_ORDERS[test[-2:]](first ^ bias, second ^ bias)))
     if left.spread or opcode == "icmp":
         return None

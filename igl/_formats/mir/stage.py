@@ -10,6 +10,7 @@ from collections import Counter
 from functools import reduce
 
 from igl._base.errors import IglError
+from igl._formats.asm.flow import propagate
 from igl._formats.mir.model import Function, Instruction, Module, Stage
 from igl._target.counters import opcode_counters
 from igl._target.op import Wait
@@ -29,7 +30,7 @@ def stage_of(function: Function) -> Stage:
 def _find_stage(function: Function) -> Stage:
     if not function.post_ra:
         return Stage.EARLY
-    parts = [part for whole in function.instructions() for part in whole.with_members()]
+    parts = list(function.instrs())
     names = {part.opcode.name for part in parts}
     if not names.isdisjoint(_FROM_LAST_PASSES):
         return Stage.FINISHED
@@ -51,7 +52,8 @@ def _find_stage(function: Function) -> Stage:
 
 
 def undecided_functions(module: Module) -> list[Function]:
-    """Return those that must keep their order. One early function speaks for the whole file."""
+    """Return the functions that llc may have finished, which must keep their order. If any
+    function is known to be early, the whole file is."""
     if all(stage_of(function) is Stage.UNKNOWN for function in module.functions):
         return module.functions
     return []
@@ -87,8 +89,6 @@ def _added_by_llc(function: Function, parts: list[Instruction]) -> Counter[str]:
 
 def _missing_waits(function: Function) -> int:
     """Count the reads of a loaded register that some path reaches with no wait on its counter."""
-    from igl._formats.asm.flow import propagate
-
     blocks = {block.number: block for block in function.blocks}
     missing: set[Instruction] = set()
 

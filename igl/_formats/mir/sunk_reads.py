@@ -12,13 +12,15 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from itertools import takewhile
 
+from igl._formats.asm.flow import reachable
 from igl._formats.mir.effects import opcodes, properties
+from igl._formats.mir.fences import releases
 from igl._formats.mir.ir import IR_LABEL, MIR_LABEL, NAME, unescaped
-from igl._formats.mir.memory import MemOperand
+from igl._formats.mir.memory import FLAT, LDS, UNSHARED_SPACES, MemOperand
 from igl._formats.mir.model import Block, Function, Instruction, Module
 from igl._formats.mir.pointers import Pointers
 
@@ -43,8 +45,6 @@ _CALL = re.compile(r"\bcall (?!.*(?:@llvm\.| asm ))")
 _DEFINITION = re.compile(rf"^define\b[^@\n]*@({NAME})\((?s:.*?)^\}}", re.M)
 _LAST_JUMP = re.compile(rf"\n *br label %({NAME}).*\s*\Z")
 _STORE = 'call void asm sideeffect "", "~{memory}"()'
-_FLAT, _LDS, _UNSHARED = 0, 3, (4, 5, 6)  # Those are constant memory and scratch.
-_ACQUIRE = 4
 
 
 def sunk_reads(module: Module, function: Function) -> Iterator[Instruction]:
@@ -56,9 +56,11 @@ def sunk_reads(module: Module, function: Function) -> Iterator[Instruction]:
     for block, index in code.last_barriers.items():
         if any(map(_stops_loads, block.instructions[index:])):
             continue
-        below = [own for own in code.dominated(block) if any(_shared_loads(own.instructions))]
+        below = [b for b in code.dominated(block) if any(_shared_loads(b.instructions))]
         missing = code.missing_above(block) if below else Counter()
-        for other in below if +missing else ():
+        if not any(size > 0 for size in missing.values()):
+            continue
+        for other in below:
             extra = _bytes_loaded(other.instructions)
             extra.subtract(_bytes_read(code.texts[other]))
             # A load that is merged with another takes its pointer, so only the totals show it.
@@ -72,7 +74,7 @@ def sunk_reads(module: Module, function: Function) -> Iterator[Instruction]:
 def may_have_sunk_in_ir(module: Module, function: Function) -> bool:
     """Say whether a load below a barrier, of memory that may be written, is of the kind that LLVM
     sinks in the IR. Only `sunk_in_ir` can tell whether it was written there."""
-    arguments = {name: own for name, own in function.ir.arguments.items() if "noalias" in own}
+    arguments = {name: text for name, text in function.ir.arguments.items() if "noalias" in text}
     has_scopes = any(_may_synchronise(line) for line in function.ir.body if _is_scoped_call(line))
     if len(function.blocks) < 2 or not (arguments or has_scopes):
         return False
@@ -84,7 +86,7 @@ def may_have_sunk_in_ir(module: Module, function: Function) -> bool:
                 roots = code.pointers.objects(access.value) or ()
                 promises = [arguments[root] for root in roots if root in arguments]
                 passes_call = promises or (has_scopes and (access.scopes or access.noalias))
-                passes_fence = any("readonly" in own for own in promises)
+                passes_fence = any("readonly" in attributes for attributes in promises)
                 may_pass = passes_fence if has_fence else passes_call
                 if may_pass and code.may_overwrite(block, access):
                     return True
@@ -101,8 +103,8 @@ def sunk_in_ir(dumps: str) -> set[str]:
 
 
 def with_loads_held(ir: str, functions: Collection[str], aliased: Collection[str]) -> str:
-    """Put what LLVM takes for a store above each barrier of some functions. It emits no code.
-    Those that are `aliased` too lose `noalias`, with which a load would pass that store."""
+    """Put an empty asm that clobbers memory above each barrier of `functions`, so that no load
+    sinks past it. The `aliased` ones also lose `noalias`, which would let a load pass the asm."""
 
     def hold(definition: re.Match[str]) -> str:
         if _name(definition) not in functions:
@@ -110,14 +112,14 @@ def with_loads_held(ir: str, functions: Collection[str], aliased: Collection[str
         header, *lines = definition[0].split("\n")
         if _name(definition) in aliased:
             header = header.replace(" noalias ", " ")
-        held = (f"  {_STORE}\n{own}" if _may_synchronise(own) else own for own in lines)
+        held = (f"  {_STORE}\n{line}" if _may_synchronise(line) else line for line in lines)
         return "\n".join([header, *held])
 
     return _DEFINITION.sub(hold, ir)
 
 
 class _BlocksWithIr:
-    """A function's blocks, each with the IR that it was made of."""
+    """A function's blocks, with the IR that each was made of in `texts`."""
 
     def __init__(self, module: Module, function: Function) -> None:
         self._module, self._function, self._blocks = module, function, function.blocks
@@ -128,8 +130,7 @@ class _BlocksWithIr:
             for index, op in enumerate(block.instructions)
             if _is_barrier(op)
         }
-        by_number = {block.number: block for block in function.blocks}
-        self._successors = {b: [by_number[n] for n in b.successors] for b in function.blocks}
+        self._successors = {block.number: block.successors for block in function.blocks}
         self._dominated: dict[Block, list[Block]] = {}
         self._later: dict[Block, list[Instruction]] = {}
 
@@ -144,7 +145,7 @@ class _BlocksWithIr:
             names[block] = (label and (label[1] or label[2])) or ""
         texts, gone = {}, bodies.keys() - names.values()
         for block, name in names.items():
-            text = bodies.get(name, entry * (block is self._blocks[0]))
+            text = bodies.get(name, entry if block is self._blocks[0] else "")
             copied = set(gone)  # llc may copy a small block into its predecessors.
             while (jump := _LAST_JUMP.search(text)) and jump[1] in copied:
                 copied.remove(jump[1])
@@ -164,10 +165,10 @@ class _BlocksWithIr:
     def dominated(self, block: Block) -> list[Block]:
         """Return the other blocks to which every way leads through this one."""
         if block not in self._dominated:
-            first = self._blocks[0]
-            around = {first} | self._after([first] * (block is not first), block)
-            inside = self._after([block]) - around - {block}
-            self._dominated[block] = [own for own in self._blocks if own in inside]
+            not_through = {**self._successors, block.number: []}
+            around = reachable([self._blocks[0].number], not_through.__getitem__)
+            below = reachable(block.successors, not_through.__getitem__) - around - {block.number}
+            self._dominated[block] = [other for other in self._blocks if other.number in below]
         return self._dominated[block]
 
     def missing_above(self, block: Block) -> Counter[str]:
@@ -176,49 +177,42 @@ class _BlocksWithIr:
         named, text = self._ir_above(block)
         ops = block.instructions[: self.last_barriers[block]]
         _, clobber, unheld = text.rpartition("~{memory}")
-        own_reads = _bytes_read(unheld)
+        reads_here = _bytes_read(unheld)
         is_closed = clobber or any(map(_stops_loads, ops))  # No load from another block passes it.
-        if is_closed and not own_reads:
+        if is_closed and not reads_here:
             return Counter()
         missing = _bytes_read(text)
         missing.subtract(_bytes_loaded(ops))
-        for home in (own for own in self._blocks if block in self.dominated(own)):
-            missing.update(_bytes_read(self.texts[home] * (home is not named)))
-            missing.subtract(_bytes_loaded(home.instructions))
-        return Counter({key: missing[key] for key in own_reads}) if is_closed else missing
+        for dominator in (other for other in self._blocks if block in self.dominated(other)):
+            if dominator is not named:
+                missing.update(_bytes_read(self.texts[dominator]))
+            missing.subtract(_bytes_loaded(dominator.instructions))
+        return Counter({key: missing[key] for key in reads_here}) if is_closed else missing
 
     def may_overwrite(self, block: Block, load: MemOperand) -> bool:
         """Say whether a load's memory may be written once this block's barrier has been passed."""
         if block not in self._later:
             # Other waves may meet it with a barrier of their own, unless all have passed that one.
-            others = [own for own in self.meeting_places if block not in self.dominated(own)]
-            blocks = self._after([block, *others]) | (set(others) - {block})
+            others = {b.number for b in self.meeting_places if block not in self.dominated(b)}
+            starts = [*block.successors, *(others - {block.number})]
+            later = reachable(starts, self._successors.__getitem__)
             stops = [index for index, op in enumerate(block.instructions) if _stops_loads(op)]
             barrier = self.last_barriers.get(block, 0)
             start = max((index + 1 for index in stops if index < barrier), default=0)
-            ops = [*block.instructions[start:], *(op for own in blocks for op in own.instructions)]
+            ops = block.instructions[start:]
+            ops += (op for b in self._blocks if b.number in later for op in b.instructions)
             self._later[block] = list(filter(_may_write, ops))
         return any(_may_overwrite(op, load, self.pointers) for op in self._later[block])
 
     def _ir_above(self, block: Block) -> tuple[Block, str]:
-        """Return the block that names this one's IR, and that IR up to this one's last barrier.
-        They differ where a loop over the lanes has cut a block in four."""
+        """Return the block whose label names this one's IR, and that IR up to this one's last
+        barrier. Where LLVM has split a block for a waterfall loop, only the first has the name."""
         index = self._blocks.index(block)
         named = next(filter(self.texts.get, self._blocks[index::-1]), block)
-        rest = takewhile(lambda own: not self.texts[own], self._blocks[index + 1 :])
-        further = sum(_is_barrier(op) for own in rest for op in own.instructions)
+        rest = takewhile(lambda other: not self.texts[other], self._blocks[index + 1 :])
+        further = sum(_is_barrier(op) for other in rest for op in other.instructions)
         ends = [found.end() for found in _BARRIER.finditer(self.texts[named])]
         return named, self.texts[named][: ends[-1 - further] if len(ends) > further else None]
-
-    def _after(self, starts: Iterable[Block], stop: Block | None = None) -> set[Block]:
-        """The stop is reached, but not passed."""
-        seen: set[Block] = set()
-        work = list(starts)
-        while work:
-            new = set(self._successors[work.pop()]) - seen
-            seen |= new
-            work += new - {stop}
-        return seen
 
 
 def _name(definition: re.Match[str]) -> str:
@@ -237,7 +231,7 @@ def _is_scoped_call(line: str) -> bool:
 def _bytes_read(text: str) -> Counter[str]:
     """Count by pointer what IR reads. A buffer resource that is a vector is no pointer."""
     counts: Counter[str] = Counter()
-    for line in (own for own in text.split("\n") if "load" in own or "amdgcn." in own):
+    for line in (line for line in text.split("\n") if "load" in line or "amdgcn." in line):
         read = _LOAD.search(line) or _READING_CALL.search(line)
         if not read or read[1].endswith("void") or "!invariant.load" in line:
             continue
@@ -268,14 +262,16 @@ def _shared_loads(ops: Sequence[Instruction]) -> Iterator[tuple[Instruction, Mem
     for op in ops:
         if op.memory and "store" not in op.opcode.flags:
             for access in op.memory:
-                if not (access.store or access.invariant or access.address_space in _UNSHARED):
+                if not (
+                    access.store or access.invariant or access.address_space in UNSHARED_SPACES
+                ):
                     yield op, access
 
 
 def _is_barrier(op: Instruction) -> bool:
     name = op.opcode.name
     if name == "ATOMIC_FENCE":
-        return op.operands[0].value != _ACQUIRE
+        return releases(op)
     return name in ("S_BARRIER", "WAVE_BARRIER") or bool(op.asm and "s_barrier" in op.text.lower())
 
 
@@ -296,14 +292,15 @@ def _may_write(op: Instruction) -> bool:
 
 
 def _may_overwrite(op: Instruction, load: MemOperand, pointers: Pointers) -> bool:
-    if op.asm and not op.asm.problem and load.address_space not in (_FLAT, _LDS):
-        return any("store" in own.flags and not own.name.startswith("DS_") for own in opcodes(op))
+    if op.asm and not op.asm.problem and load.address_space not in (FLAT, LDS):
+        return any("store" in opcode.flags and "ds" not in opcode.flags for opcode in opcodes(op))
     stores = [access for access in op.memory if access.store]
     for store in stores:
         spaces = store.address_space, load.address_space
-        if store.ordered and (spaces[1] != _LDS or spaces[0] in (_FLAT, _LDS)):
+        if store.ordered and (load.address_space != LDS or store.address_space in (FLAT, LDS)):
             return True  # It may tell another wave, or the host, that the memory is free.
-        if spaces[0] in _UNSHARED or (_FLAT not in spaces and spaces.count(_LDS) == 1):
+        only_one_is_in_lds = FLAT not in spaces and spaces.count(LDS) == 1
+        if store.address_space in UNSHARED_SPACES or only_one_is_in_lds:
             continue
         written = pointers.objects(store.value) if store.value else None
         read = pointers.objects(load.value) if load.value else None

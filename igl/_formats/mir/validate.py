@@ -1,4 +1,4 @@
-"""Refusing functions that read well and still cannot be scheduled."""
+"""Refusing functions that parse and still cannot be scheduled."""
 
 from __future__ import annotations
 
@@ -14,20 +14,19 @@ _TOO_EARLY = "this MIR is still in SSA form, from before the machine scheduler's
 def validate(module: Module, function: Function, *, closed: bool) -> None:
     """Raise for what is fatal, and add a warning to the module for each unknown opcode."""
     unknown: set[str] = set()
-    for instruction in function.instructions():
-        for part in instruction.with_members():
-            name = part.opcode.name
-            if name in _SSA_ONLY or name.startswith("G_"):
-                raise IglError(_TOO_EARLY, module.span(part, name), GET_MIR)
-            if name in HINT_OPCODES:
-                _require_integers(module, part, range(part.opcode.operands))
-            elif name.startswith("INLINEASM"):
-                _require_integers(module, part, range(1, 2))
-            elif "unknown" in part.opcode.flags and name not in unknown:
-                unknown.add(name)
-                module.warnings.append(
-                    f"{module.span(part, name)}: unknown opcode {name}; nothing moves across it"
-                )
+    for part in function.instrs():
+        name = part.opcode.name
+        if name in _SSA_ONLY or name.startswith("G_"):
+            raise IglError(_TOO_EARLY, module.span(part, name), GET_MIR)
+        if name in HINT_OPCODES:
+            _require_integers(module, part, range(part.opcode.operands))
+        elif name.startswith("INLINEASM"):
+            _require_integers(module, part, range(1, 2))
+        elif "unknown" in part.opcode.flags and name not in unknown:
+            unknown.add(name)
+            module.warnings.append(
+                f"{module.span(part, name)}: unknown opcode {name}; nothing moves across it"
+            )
     if function.settings.get("isSSA") == "true" and function.settings.get("noPhis") == "false":
         raise IglError(_TOO_EARLY, module.source.span_of(function.line), GET_MIR)
     if not closed:

@@ -69,17 +69,18 @@ class Writer:
             self._lines[part.line] = head + mark + memory
 
     def insert_after(self, instruction: Instruction, text: str) -> None:
-        own = self._lines[instruction.line]
-        self._suffixes[instruction.end - 1] = f"\n{own.removesuffix(own.lstrip())}{text}"
+        self._suffixes[instruction.end - 1] = f"\n{self._indent(instruction)}{text}"
 
     def insert_before(self, instruction: Instruction, text: str) -> None:
-        own = self._lines[instruction.line]
-        self._prefixes[instruction.line] = f"{own.removesuffix(own.lstrip())}{text}\n"
+        self._prefixes[instruction.line] = f"{self._indent(instruction)}{text}\n"
+
+    def _indent(self, instruction: Instruction) -> str:
+        line = self._lines[instruction.line]
+        return line.removesuffix(line.lstrip())
 
     def remove(self, instruction: Instruction) -> None:
-        self._lines[instruction.line : instruction.end] = [""] * (
-            instruction.end - instruction.line
-        )
+        for index in range(instruction.line, instruction.end):
+            self._lines[index] = ""
 
     def for_backend(self) -> tuple[str, int]:
         """Return the MIR as its back end can read it, and how many `mmra` tags that cost."""
@@ -92,21 +93,18 @@ class Writer:
         A tag only narrows a fence, so doing without it is safe.
         """
         dropped = 0
-        for function in self._module.functions if "mmra" in self._module.source.text else ():
-            for instruction in function.instructions():
-                for part in instruction.with_members():
-                    line = self._lines[part.line]
-                    if "mmra" in part.text and (tag := _MMRA.search(blank_strings(line))):
-                        # As the first item after the opcode, it owns the comma that follows.
-                        rest = line[tag.end() :]
-                        rest = rest if tag[0][0] == "," else rest.removeprefix(",")
-                        self._lines[part.line] = line[: tag.start()] + rest
-                        dropped += 1
+        for function in self._module.functions:
+            for part in function.instrs():
+                line = self._lines[part.line]
+                if "mmra" in part.text and (tag := _MMRA.search(blank_strings(line))):
+                    # As the first item after the opcode, it owns the comma that follows.
+                    rest = line[tag.end() :]
+                    rest = rest if tag[0][0] == "," else rest.removeprefix(",")
+                    self._lines[part.line] = line[: tag.start()] + rest
+                    dropped += 1
         return dropped
 
     def text(self) -> str:
-        if not (self._removed or self._prefixes or self._suffixes):
-            return "\n".join([self._lines[index] for index in self._order])
         kept = (index for index in self._order if index not in self._removed)
         above, below = self._prefixes.get, self._suffixes.get
         return "\n".join([above(at, "") + self._lines[at] + below(at, "") for at in kept])

@@ -146,8 +146,8 @@ def _is_beside(wave: _TracedWave, other: _TracedWave) -> bool:
 def _workgroup(
     code: dict[int, tuple[str, str]], waves: list[_TracedWave], resident: int
 ) -> tuple[int | None, bool | None]:
-    """Return its size, and whether it plays ping-pong. Its waves leave each barrier together, but
-    in ping-pong they stand at different ones."""
+    """Return the waves of a workgroup, and whether they play ping-pong. They leave each barrier
+    at the same time, but in ping-pong they stand at different barriers of the code."""
 
     def releases(wave: _TracedWave) -> list[tuple[int, int]]:
         steps = zip(wave.times[1:], wave.lines, strict=False)
@@ -155,7 +155,7 @@ def _workgroup(
 
     for wave in waves:
         beside = [releases(other) for other in waves if _is_beside(wave, other) and other.times]
-        if len(beside) == resident and (own := releases(wave)):
+        if len(beside) == resident and (ours := releases(wave)):
             mates = []
             for theirs in beside:
                 at = {
@@ -163,8 +163,9 @@ def _workgroup(
                     for time, line in theirs
                     for off in range(-_TOGETHER, _TOGETHER)
                 }
-                met = [at[time] != line for time, line in own if time in at]
-                mates += [fmean(met) > 0.5] if 2 * len(met) > len(own) else []
+                elsewhere = [at[time] != line for time, line in ours if time in at]
+                if len(elsewhere) > len(ours) / 2:  # It leaves most barriers when this wave does.
+                    mates.append(fmean(elsewhere) > 0.5)
             return len(mates) * _SIMDS, any(mates)
     return None, None
 
@@ -185,13 +186,12 @@ def _read_stats(path: str) -> TracedLoop:
     except (ValueError, AttributeError, csv.Error):
         span = source.span_of(max(0, reader.line_num - 1))
         raise IglError("this is not a row of a thread trace's statistics", span, _HINT) from None
-    _, laps = max((("mfma" in own.text, own.hits) for own in rows if own.hits), default=(0, 0))
-    hot = [at for at, own in enumerate(rows) if laps / 2 < own.hits < laps * 2]
+    _, laps = max((("mfma" in sums.text, sums.hits) for sums in rows if sums.hits), default=(0, 0))
+    hot = [at for at, sums in enumerate(rows) if laps / 2 < sums.hits < laps * 2]
     if not any("branch" in rows[at].text for at in hot):
         raise IglError("this trace shows no loop", Span(path), _HINT)
-    steps = tuple(
-        TracedStep(own.text, own.source, (own.busy + rows[after].idle) / laps, after != at + 1)
-        for at, after in pairwise([*hot, hot[0]])
-        for own in [rows[at]]
-    )
-    return TracedLoop(path, "", steps, sum(step.clocks for step in steps), laps)
+    steps = []
+    for at, after in pairwise([*hot, hot[0]]):
+        clocks = (rows[at].busy + rows[after].idle) / laps
+        steps.append(TracedStep(rows[at].text, rows[at].source, clocks, jumps=after != at + 1))
+    return TracedLoop(path, "", tuple(steps), sum(step.clocks for step in steps), laps)

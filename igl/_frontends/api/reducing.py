@@ -20,7 +20,7 @@ from igl._base.errors import IglError
 from igl._base.files import write_atomically
 from igl._base.process import command_words, run
 from igl._base.toolchain import find_toolchain
-from igl._dag.regions import blocks_in_loops, is_debug
+from igl._dag.regions import blocks_in_loops
 from igl._explain.verdict import judge
 from igl._formats.mir.model import Block, Function, Instruction
 from igl._frontends.api.scheduling import StrategyInput, as_strategy
@@ -130,7 +130,7 @@ class _Reducer:
     bare: bool
 
     def reduce(self) -> Reduced | None:
-        ops = (op for op in self.block.instructions if not is_debug(op))
+        ops = self.block.without_debug()
         whole = [op for op in ops if "terminator" not in op.opcode.flags]
         if not whole or not self._finding(whole):
             return None

@@ -11,6 +11,7 @@ from igl._base.jit import Bools
 
 if TYPE_CHECKING:
     from igl._igrouplp.groups.predicates import Rule
+
 MAX_GROUPS = 50_000  # In one region.
 
 
@@ -25,6 +26,11 @@ class SchedGroup:
     span: Span  # Where it was asked for.
     rules: tuple[Rule, ...] = ()
     barrier: int | None = None  # Its SCHED_GROUP_BARRIER's node: it takes only nodes above that.
+
+    @property
+    def limit(self) -> int:
+        """It takes only the nodes whose numbers are below this."""
+        return len(self.candidates) if self.barrier is None else self.barrier
 
 
 def pipelines(groups: list[SchedGroup], created: Iterable[int]) -> list[list[SchedGroup]]:

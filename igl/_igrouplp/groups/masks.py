@@ -18,7 +18,8 @@ ALU, VALU, SALU, MFMA, VMEM, VMEM_READ, VMEM_WRITE, DS, DS_READ, DS_WRITE, TRANS
 LDSDMA = 1 << 11  # Loads that write straight to LDS. LLVM 22 has no such class.
 ALL = (1 << 12) - 1
 
-# Whose reading of a hint applies. "ldsdma" is LLVM 22's, until a mask asks for LDSDMA.
+# Which LLVM's reading of a mask applies. "ldsdma" is as LLVM 22, but knows the class LDSDMA in the
+# masks that name it.
 Dialect = Literal["llvm22", "ldsdma", "newer"]
 
 MASKS = {
@@ -40,7 +41,7 @@ def mask_name(mask: int) -> str:
 
 
 def dialect_of(module: Module, cpu: str) -> Dialect:
-    if module.ir.triple.startswith("amdgpu"):
+    if module.from_triton:
         return "newer"
     return "ldsdma" if "ldsdma-mask" in subtarget(cpu).features else "llvm22"
 
@@ -65,17 +66,22 @@ def matches(opcode: Opcode, mask: int, *, newer: bool = False) -> bool:
             return not mask & ALU and bool(mask & (VMEM | VMEM_READ | VMEM_WRITE | DS | LDSDMA))
         if mask & LDSDMA:
             return True
-    alu = ALU * bool(flags & {"valu", "salu", "mfma", "trans"}) | SALU * ("salu" in flags)
-    alu |= VALU * ("valu" in flags and not flags & {"mfma", "trans"})
-    if mask & alu:
+    if mask & _alu_classes(flags):
         # This settles it, as in LLVM: an LDS DMA, which is flagged VALU, fails VALU|VMEM.
         return not flags & {"load", "store"}
-    own = MFMA * ("mfma" in flags) | TRANS * ("trans" in flags)
+    classes = (MFMA if "mfma" in flags else 0) | (TRANS if "trans" in flags else 0)
+    reads, writes = "load" in flags, "store" in flags
     if flags & _VMEM_KINDS:
-        own |= VMEM | VMEM_READ * ("load" in flags) | VMEM_WRITE * ("store" in flags)
+        classes |= VMEM | (VMEM_READ if reads else 0) | (VMEM_WRITE if writes else 0)
     if "ds" in flags:
-        own |= DS | DS_READ * ("load" in flags) | DS_WRITE * ("store" in flags)
-    return bool(mask & own)
+        classes |= DS | (DS_READ if reads else 0) | (DS_WRITE if writes else 0)
+    return bool(mask & classes)
+
+
+def _alu_classes(flags: frozenset[str]) -> int:
+    if flags & {"mfma", "trans"}:
+        return ALU
+    return ALU | VALU if "valu" in flags else ALU | SALU if "salu" in flags else 0
 
 
 class Classifier:

@@ -7,7 +7,7 @@ and the row to go to on either answer. `any`, `all` and `not` are only a matter 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass, field, fields
 from typing import TYPE_CHECKING
 
 from igl._base.jit import Bools
@@ -34,6 +34,11 @@ IS_NODE = 11  # It is node `number`.
 @dataclass(frozen=True, eq=False)
 class Rule:
     """A condition on the instructions that may join a group: LLVM's InstructionRule."""
+
+    @classmethod
+    def parameters(cls) -> dict[str, bool]:
+        """Return the names of its parameters, and which of them are required."""
+        return {parameter.name: parameter.default is MISSING for parameter in fields(cls)}
 
     def lower(self, dag: Dag) -> Rule:
         """Return an equal rule that is closer to `Test`, `Any`, `All`, `Not` and `Callback`."""

@@ -78,8 +78,8 @@ class GreaterThanOrEqualToNSuccs(Rule):
 
     def lower(self, dag: Dag) -> Rule:
         busy = dag.succ_counts(data_only=True) >= self.size
-        own = Test(p.IN_SET, busy)
-        return p.Any((own, Test(p.HAS_SUCC_IN_SET, busy))) if self.intermediary else own
+        is_busy = Test(p.IN_SET, busy)
+        return p.Any((is_busy, Test(p.HAS_SUCC_IN_SET, busy))) if self.intermediary else is_busy
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, cast
@@ -19,9 +20,10 @@ from igl._dag.operands import SGPR, VECTOR, tabulate
 from igl._dag.regions import Region
 from igl._dag.shared_registers import shared_registers
 from igl._dag.values import Values, peak, region_values
+from igl._formats.mir.model import PIPELINE_HINTS
 from igl._igrouplp.groups.masks import MASKS, Classifier
 
-_Row = tuple[int, ...]  # As `_dag.edges.Edge`.
+_Row = tuple[int, ...]  # As `_dag.edges.EdgeRow`.
 _Kind = Literal["Data", "Anti", "Output", "Memory", "Barrier", "Asm", "Artificial", "Cluster"]
 _MAX_LATENCY = 1 << 20
 
@@ -36,7 +38,7 @@ class CycleError(Exception):
     def __init__(self, pred: Node, succ: Node, path: list[Edge]) -> None:
         steps = "".join(f"\n  {edge}" for edge in path)
         super().__init__(
-            f"an edge from {pred} to {succ} would close a cycle{':' * bool(path)}{steps}"
+            f"an edge from {pred} to {succ} would close a cycle{':' if path else ''}{steps}"
         )
         self.path: list[Edge] = path
 
@@ -123,7 +125,7 @@ class Graph:
         """Return a shortest path of edges from one node to another, or [] if there is none."""
         first, last = self._number(start), self._number(end)
         onward: dict[int, _Row] = {}
-        queue = deque([last] * start.reaches(end))
+        queue = deque([last] if start.reaches(end) else [])
         while queue and first not in onward:
             for row in self._rows[1][queue.popleft()]:
                 if row[0] not in onward:
@@ -235,7 +237,7 @@ class Node:
 
     def _registers(self, *, is_def: bool) -> tuple[str, ...]:
         operands = self.graph._dag.nodes[self.number].operands
-        return tuple(own.identity for own in operands if own.register and own.is_def == is_def)
+        return tuple(o.identity for o in operands if o.register and o.is_def == is_def)
 
     def _distinct(self, edges: list[tuple[int, int]], data: bool) -> list[Node]:
         numbers = dict.fromkeys(node for node, kind in edges if kind == DATA or not data)
@@ -280,6 +282,22 @@ class Fit:
     def members(self, distance: int = 0) -> list[Node]:
         """Return the nodes in this group, or in the one `distance` back. None there: empty."""
         return [self._graph._all[number] for number in self._members(distance)]
+
+
+def dag_of(graph: Graph) -> Dag:
+    """Return what a graph shows, for igl's own analyses."""
+    return graph._dag
+
+
+@contextmanager
+def open_for_edges(graph: Graph) -> Iterator[list[_Row]]:
+    """Let a mutation add edges, and give the list that collects them."""
+    graph._hidden = frozenset(np.flatnonzero(graph._dag.having(PIPELINE_HINTS)).tolist())
+    graph._added = []
+    try:
+        yield graph._added
+    finally:
+        graph._added = None
 
 
 def _mask(text: str) -> int:

@@ -17,13 +17,13 @@ def link(problem: FitProblem, state: PartialFit, reach: Bits, bottom_up: bool) -
     sequence matters: members to their own barriers first, then each group to all later ones."""
     size = reach.shape[1]
     scratch = np.empty(size + 1, np.int64)
-    own = np.empty(size, np.int64)
+    nodes = np.empty(size, np.int64)
     for pipeline in range(len(problem.bounds) - 1):
         first, end = problem.bounds[pipeline], problem.bounds[pipeline + 1]
         for step in range(end - first):
             group = end - 1 - step if bottom_up else first + step
             if problem.groups[group].barrier != NONE:
-                for node in own[: list_members(problem, state, group, group + 1, own)]:
+                for node in nodes[: list_members(problem, state, group, group + 1, nodes)]:
                     add_edge(reach, node, problem.groups[group].barrier, scratch)
     for pipeline in range(len(problem.bounds) - 1):
         first, end = problem.bounds[pipeline], problem.bounds[pipeline + 1]
@@ -33,16 +33,16 @@ def link(problem: FitProblem, state: PartialFit, reach: Bits, bottom_up: bool) -
         for group in range(first, end):
             at = starts[group - first]
             if problem.groups[group].barrier != NONE:
-                own[at] = problem.groups[group].barrier
+                nodes[at] = problem.groups[group].barrier
                 at += 1
             starts[group - first + 1] = at + list_members(
-                problem, state, group, group + 1, own[at:]
+                problem, state, group, group + 1, nodes[at:]
             )
         for group in range(first, end):
-            top = starts[group - first] + (problem.groups[group].barrier != NONE)
+            top = starts[group - first] + (0 if problem.groups[group].barrier == NONE else 1)
             split = starts[group - first + 1]
             if top < split:
-                _link_group(reach, own[top:split], own[split : starts[-1]], scratch)
+                _link_group(reach, nodes[top:split], nodes[split : starts[-1]], scratch)
 
 
 @kernel

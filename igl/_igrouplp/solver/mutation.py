@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from igl._base.errors import IglError
 from igl._base.jit import Ints
 from igl._base.records import records
@@ -15,7 +13,7 @@ from igl._dag.clustering import cluster_loads, fuse_conditions
 from igl._dag.edges import EdgeRow, Edges
 from igl._dag.graph import Dag
 from igl._dag.regions import Region
-from igl._formats.mir.model import HINT_OPCODES, Function, Instruction, Module
+from igl._formats.mir.model import HINT_OPCODES, PIPELINE_HINTS, Function, Instruction, Module
 from igl._formats.mir.pointers import Pointers
 from igl._igrouplp.groups.group import SchedGroup, pipelines
 from igl._igrouplp.groups.hints import (
@@ -25,18 +23,18 @@ from igl._igrouplp.groups.hints import (
     keep_guarding_barriers,
 )
 from igl._igrouplp.groups.masks import Classifier, dialect_of
+from igl._igrouplp.groups.view import Graph, open_for_edges
 from igl._igrouplp.solver.options import SolverOptions
+from igl._igrouplp.solver.solve import Solution, solve
+from igl._igrouplp.strategy.library import as_loaded
 from igl._igrouplp.strategy.strategy import Expansion, LoadedStrategy
 
 if TYPE_CHECKING:
-    from igl._igrouplp.groups.view import Graph
-    from igl._igrouplp.solver.solve import Solution
     from igl._igrouplp.strategy.orders import SavedOrder
 
 IGLP_STRATEGIES = ("iglp0", "iglp1", "iglp2", "iglp3")
 # LLVM builds these two from the top down, and all other pipelines from the bottom up.
 _TOP_DOWN = (1, 2)
-_REPLACED = ("SCHED_GROUP_BARRIER", "IGLP_OPT")  # By a strategy.
 
 
 @dataclass(eq=False, repr=False)
@@ -66,19 +64,18 @@ class MutationRequest:
 
 
 def has_pipeline_hints(nodes: list[Instruction]) -> bool:
-    return any(node.opcode.name in _REPLACED for node in nodes)
+    return any(node.opcode.name in PIPELINE_HINTS for node in nodes)
 
 
 def check_hints(module: Module, function: Function) -> None:
-    for instruction in function.instructions():
-        for hint in instruction.with_members():
-            number = hint.operands[0] if hint.opcode.name == "IGLP_OPT" else None
-            if number and number.value not in range(len(IGLP_STRATEGIES)):
-                raise IglError(
-                    f"unknown IGLP_OPT strategy {number.text}",
-                    module.span(hint, f"IGLP_OPT {number.text}"),
-                    "LLVM 22 has 0, 1, 2 and 3",
-                )
+    for hint in function.instrs():
+        number = hint.operands[0] if hint.opcode.name == "IGLP_OPT" else None
+        if number and number.value not in range(len(IGLP_STRATEGIES)):
+            raise IglError(
+                f"unknown IGLP_OPT strategy {number.text}",
+                module.span(hint, f"IGLP_OPT {number.text}"),
+                "LLVM 22 has 0, 1, 2 and 3",
+            )
 
 
 def mutate(
@@ -113,14 +110,12 @@ def mutate(
 def _igrouplp(
     module: Module, mutation: Mutation, hints: list[Instruction], cpu: str, request: MutationRequest
 ) -> None:
-    from igl._igrouplp.groups.view import Graph
-    from igl._igrouplp.solver.solve import solve
-
     dag = mutation.dag
     classifier = Classifier(dag.nodes, dialect_of(module, cpu))
-    # Hints mean what they mean to LLVM, which puts no asm in any class.
-    own = Classifier(dag.nodes, dialect_of(module, cpu), asm_mfmas=True)
-    graph = Graph(dag, own if request.strategy else classifier, cpu, request.origin)
+    # A strategy sees the MFMAs in inline asm. Hints mean what they mean to LLVM, which does not.
+    with_asm = Classifier(dag.nodes, dialect_of(module, cpu), asm_mfmas=True)
+    graph_classifier = with_asm if request.strategy else classifier
+    graph = Graph(dag, graph_classifier, cpu, request.origin)
     if request.strategy and request.strategy.mutation:
         if hints:
             enforce_sched_barriers(dag, classifier)
@@ -135,7 +130,7 @@ def _igrouplp(
     groups: list[SchedGroup] = []
     bottom_up = True
     if mutation.strategy:
-        mutation.expansion = mutation.strategy.expand(graph)
+        mutation.expansion = mutation.strategy.expand(graph, graph_classifier)
         groups = mutation.expansion.groups
         # The direction holds even if the strategy then declines, unless its analysis does so
         # before register allocation.
@@ -153,13 +148,9 @@ def _igrouplp(
 def _run_python(mutation: Mutation, strategy: LoadedStrategy, graph: Graph) -> None:
     dag, mutation.strategy = mutation.dag, strategy
     dag.add_edges(dag.hint_edges())
-    untouched, rows = dag.copy(), list[tuple[int, ...]]()
-    graph._added = rows
-    graph._hidden = frozenset(np.flatnonzero(dag.having(_REPLACED)).tolist())
-    try:
+    untouched = dag.copy()
+    with open_for_edges(graph) as rows:
         mutation.expansion = strategy.mutate(graph)
-    finally:
-        graph._added = None
     if mutation.expansion.declined:
         mutation.dag = untouched
     else:
@@ -170,8 +161,6 @@ def _run_python(mutation: Mutation, strategy: LoadedStrategy, graph: Graph) -> N
 @cache
 def _iglp_strategy(number: int) -> LoadedStrategy:
     """A strategy never changes, so all regions can share one."""
-    from igl._igrouplp.strategy.library import as_loaded
-
     return as_loaded(IGLP_STRATEGIES[number])
 
 

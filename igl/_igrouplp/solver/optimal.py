@@ -59,9 +59,7 @@ def solve_optimally(
         model.cp.add_hint(joins, groups[item] == group)
     solver = cp_model.CpSolver()
     solver.parameters.max_time_in_seconds = seconds or math.inf
-    solver.parameters.num_workers = (
-        8  # With fewer, it leaves out the searches that raise the bound.
-    )
+    solver.parameters.num_workers = 8  # Fewer leave out the searches that raise the bound.
     status = solver.solve(model.cp)
     least = min(bound, max(0, math.ceil(solver.best_objective_bound - 1e-6)))
     if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE) or solver.objective_value >= bound:
@@ -72,7 +70,7 @@ def solve_optimally(
 def _require_fixed_rules(problem: FitProblem, program: RuleProgram) -> None:
     tests = problem.rules["test"].tolist()
     rules = [program.owners[row] for row, test in enumerate(tests) if test not in _FIXED]
-    rules += [rule for own in program.callbacks.values() for rule, _ in own]
+    rules += [rule for asked in program.callbacks.values() for rule, _ in asked]
     if rules:
         message = f"the optimal solver cannot take {rules[0]}, which depends on the fit so far"
         raise IglError(message, hint="use --solver exact")
@@ -87,14 +85,16 @@ class _CpSatModel:
             [group for group in open_groups(problem, item) if admits(problem, empty, item, group)]
             for item in range(len(self._items))
         ]
-        self.joins = {(i, g): cp.new_bool_var("") for i, own in enumerate(options) for g in own}
+        self.joins = {
+            (i, g): cp.new_bool_var("") for i, groups in enumerate(options) for g in groups
+        }
         for group, pairs in itertools.groupby(sorted(self.joins, key=_group), _group):
             cp.add(sum(self.joins[pair] for pair in pairs) <= int(rows[group].capacity))
         self._left_out = [cp.new_bool_var("") for _ in options]
         self._group = [cp.new_int_var(0, len(rows), "") for _ in options]
-        for item, own in enumerate(options):
-            cp.add_exactly_one([self._left_out[item], *(self.joins[item, g] for g in own)])
-            cp.add(self._group[item] == sum(g * self.joins[item, g] for g in own))
+        for item, groups in enumerate(options):
+            cp.add_exactly_one([self._left_out[item], *(self.joins[item, g] for g in groups)])
+            cp.add(self._group[item] == sum(g * self.joins[item, g] for g in groups))
         nodes = sorted({node for node, _ in self._items})
         self._place = {node: cp.new_int_var(0, len(nodes) - 1, "") for node in nodes}
         for first, second in itertools.permutations(nodes, 2):
@@ -122,8 +122,8 @@ class _CpSatModel:
 
     def fit(self, solver: Any) -> PartialFit:
         fit, ordered = empty_fit(self._dag, self._problem), self._dag.copy()
-        chosen = {item: group for (item, group), own in self.joins.items() if solver.value(own)}
-        place = {node: (solver.value(own), node) for node, own in self._place.items()}
+        chosen = {item: group for (item, group), var in self.joins.items() if solver.value(var)}
+        place = {node: (solver.value(var), node) for node, var in self._place.items()}
         for item, group in chosen.items():
             assign(self._problem, fit, item, group)
         fit.assignments["cost"][:] = 0
@@ -131,7 +131,7 @@ class _CpSatModel:
             (first, pipeline), (second, its) = self._items[one], self._items[other]
             if pipeline == its and chosen[one] < chosen[other]:
                 is_kept = place[first] < place[second] and ordered.try_order(first, second)
-                fit.assignments["cost"][one] += not is_kept
+                fit.assignments["cost"][one] += 0 if is_kept else 1
         fit.reach[:] = ordered.reach
         return fit
 

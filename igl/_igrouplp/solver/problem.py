@@ -96,9 +96,8 @@ def make_problem(dag: Dag, pipelines: list[list[SchedGroup]], program: RuleProgr
         for group in pipeline:
             key = id(group.candidates)
             class_, _ = classes.setdefault(key, (len(classes), group.candidates))
-            limit = len(dag) if group.barrier is None else group.barrier
             barrier = NONE if group.barrier is None else group.barrier
-            limit = limit if group.size else 0
+            limit = group.limit if group.size else 0
             rows.append((group.size, class_, limit, barrier, program.add(len(rows), group.rules)))
             limits[key] = max(limits.get(key, 0), limit)
         wanted = np.zeros(len(dag), np.bool_)

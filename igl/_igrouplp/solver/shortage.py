@@ -13,7 +13,7 @@ _MOST_PAIRS = 1_000_000  # Of items and groups. A larger problem gets no bound.
 
 
 def shortages(problem: FitProblem) -> Ints:
-    """Return for each item the least number that is left out of it and those after it."""
+    """Return, for each item, how many of the items from it onwards any fit must leave out."""
     items = len(problem.items)
     least = np.zeros(items + 1, np.int64)
     if items * len(problem.groups) > _MOST_PAIRS:
@@ -22,7 +22,7 @@ def shortages(problem: FitProblem) -> Ints:
     room = problem.groups["capacity"].tolist()
     members: list[list[int]] = [[] for _ in room]
     for item in reversed(range(items)):
-        least[item] = least[item + 1] + (not _make_room(item, options, members, room))
+        least[item] = least[item + 1] + (0 if _make_room(item, options, members, room) else 1)
     return least
 
 
@@ -41,7 +41,7 @@ def _make_room(
                     members[left].remove(moved)
             return True
         for member in members[group]:
-            for other in (own for own in options[member] if own not in entering):
+            for other in (option for option in options[member] if option not in entering):
                 entering[other] = member, group
                 queue.append(other)
     return False

@@ -112,15 +112,15 @@ def _ask_callbacks(
 ) -> None:
     """Put the answers of the rules written in Python where the compiled rules will read them."""
     node, pipeline = problem.items[item].node, problem.items[item].pipeline
-    own = range(problem.bounds[pipeline], problem.bounds[pipeline + 1])
+    groups = range(problem.bounds[pipeline], problem.bounds[pipeline + 1])
 
     def members(group: int, distance: int) -> list[int]:
-        return members_of(problem, state, group - distance) if group - distance in own else []
+        return members_of(problem, state, group - distance) if group - distance in groups else []
 
     for group, callbacks in program.callbacks.items():
         row = problem.groups[group]
-        open_ = group in own and state.members[group].count < row.capacity
-        if open_ and node < row.limit and problem.classes[row.node_class, node]:
+        has_room = group in groups and state.members[group].count < row.capacity
+        if has_room and node < row.limit and problem.classes[row.node_class, node]:
             for callback, number in callbacks:
                 admitted = callback.admits(graph.nodes[node], Fit(graph, partial(members, group)))
                 (insert if admitted else remove)(problem.sets[number], node)

@@ -36,8 +36,9 @@ def list_candidates(
 ) -> int:
     """List (group, cost) in `candidates` for the groups that have room for an item, and count them.
 
-    Unless ALL are `wanted`, leave out those whose rules refuse, and stop at cost 0. Others that are
-    not wanted may be left out too.
+    `wanted` is ALL for the exact solver, which asks the rules itself. For the greedy one, groups
+    whose rules refuse are left out, the list ends at the first of cost 0, and it may lack those
+    that are neither the CHEAPEST nor, with CHEAPEST_AND_LAST, the last.
     """
     greedy = wanted != ALL
     node, pipeline = problem.items[item].node, problem.items[item].pipeline
@@ -46,11 +47,8 @@ def list_candidates(
         end -= 1
     items = problem.items
     members, assignments = state.members, state.assignments
-    below, ancestors, later = (
-        state.reach[BELOW, node],
-        problem.spare_sets[0, 0],
-        problem.spare_sets[0, 1],
-    )
+    below = state.reach[BELOW, node]
+    ancestors, later = problem.spare_sets[0, 0], problem.spare_sets[0, 1]
     overwrite(ancestors, state.reach[ABOVE, node])
     overwrite(later, state.placed[pipeline])
     waiting = problem.spare_nodes  # Earlier members not yet in `ancestors`.
@@ -129,7 +127,7 @@ def assign(problem: FitProblem, state: PartialFit, item: int, group: int) -> int
                 missed += 1
             elif _absorb(sides[side], state.reach, side, other):
                 linked[links] = other
-                links, tops = links + 1, tops + (side == ABOVE)
+                links, tops = links + 1, tops + (1 if side == ABOVE else 0)
                 if not recorded:
                     continue
                 pred, succ = (other, node) if side == ABOVE else (node, other)

@@ -16,9 +16,8 @@ from igl._dag.edges import DATA
 from igl._dag.graph import Dag
 from igl._dag.reach import closure
 from igl._formats.mir.model import Instruction
-from igl._igrouplp.groups.masks import VMEM_READ
 from igl._igrouplp.groups.rules import ADD_OPCODES, CVT_OPCODES, PERM_OPCODES
-from igl._igrouplp.groups.view import Graph
+from igl._igrouplp.groups.view import Graph, dag_of
 from igl._igrouplp.strategy.extensions import Analysis, Decline, Quantities
 
 _PACK_OPCODES = ("V_PACK_B32_F16_e64", *PERM_OPCODES)
@@ -44,8 +43,9 @@ def _uses(reader: Instruction, writer: Instruction) -> bool:
     written, operands = _units(writer, defs=True), reader.operands
     for modifiers, source in itertools.pairwise(operands):
         if source.physical and not source.is_def and modifiers.value is not None:
-            halves = {bool(modifiers.value & bit) for bit in (_OP_SEL, _OP_SEL_HI)}
-            if any(source.physical.units[-half] in written for half in halves):
+            units = source.physical.units
+            read = (units[-1 if modifiers.value & bit else 0] for bit in (_OP_SEL, _OP_SEL_HI))
+            if any(unit in written for unit in read):
                 return True
     return False
 
@@ -55,12 +55,9 @@ def _among(edges: list[tuple[int, int]], wanted: Bools) -> list[int]:
 
 
 def _exp_interleave(graph: Graph) -> Quantities:
-    dag = _data_flow(graph._dag) if graph.post_ra else graph._dag
-    is_mfma, is_pack, is_cvt = (
-        dag.flagged("mfma"),
-        dag.having(_PACK_OPCODES),
-        dag.having(CVT_OPCODES),
-    )
+    dag = _data_flow(dag_of(graph)) if graph.post_ra else dag_of(graph)
+    is_mfma = dag.flagged("mfma")
+    is_pack, is_cvt = dag.having(_PACK_OPCODES), dag.having(CVT_OPCODES)
     is_exp = dag.flagged("trans") & (dag.succ_counts() < _RESCALING_SUCCS)
     fed = {exp: dag.descendants(exp) & is_mfma for exp in np.flatnonzero(is_exp).tolist()}
     first_fed = {exp: int(mfmas.argmax()) for exp, mfmas in fed.items() if mfmas.any()}
@@ -97,10 +94,11 @@ def _exp_interleave(graph: Graph) -> Quantities:
 
 
 def _single_wave_gemm(graph: Graph) -> Quantities:
-    dag = graph._dag
+    dag = dag_of(graph)
     is_ds, loads, is_perm = dag.flagged("ds"), dag.flagged("load"), dag.having(PERM_OPCODES)
     writes = np.flatnonzero(is_ds & dag.flagged("store") & ~loads).tolist()
-    is_reload = graph._classifier.matching(VMEM_READ) & ~dag.having(["BUNDLE"])
+    is_reload = np.isin(range(len(dag)), [node.number for node in graph.matching("VMEM_READ")])
+    is_reload &= ~dag.having(["BUNDLE"])
     last_writer = {
         unit: node for node, writer in enumerate(dag.nodes) for unit in _units(writer, defs=True)
     }
@@ -150,7 +148,7 @@ def _count_pairs(refills: dict[int, list[int]]) -> int:
 
 
 def _exp_demand(graph: Graph) -> Quantities:
-    dag = graph._dag
+    dag = dag_of(graph)
     exps, mfmas = np.flatnonzero(dag.flagged("trans")), np.flatnonzero(dag.flagged("mfma"))
     if not len(exps) or not len(mfmas):
         raise Decline(f"{len(exps)} exps and {len(mfmas)} MFMAs; needs some of each")

@@ -43,9 +43,9 @@ class Classes:
         self._classifier = classifier
         self._cpu = cpu
         self._selected: dict[Selector, Bools] = {}
-        self._own: dict[str, Bools] = {}
+        self._defined: dict[str, Bools] = {}
         for name, selectors in definitions.items():  # Each sees only those above it.
-            self._own[name] = np.logical_or.reduce(
+            self._defined[name] = np.logical_or.reduce(
                 [self.select(selector) for selector in selectors]
             )
             self._selected.clear()
@@ -79,8 +79,8 @@ class Classes:
     def _named(self, names: tuple[str, ...]) -> Bools:
         nodes = self._classifier.matching(sum({MASKS.get(name, 0) for name in names})).copy()
         for name in names:
-            if name in self._own:
-                nodes |= self._own[name]
+            if name in self._defined:
+                nodes |= self._defined[name]
         return nodes
 
     def _matching(self, patterns: tuple[str, ...], *, asm: bool) -> Bools:

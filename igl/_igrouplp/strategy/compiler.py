@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import MISSING, dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from igl._base.errors import IglError, Span, suggest
 from igl._dag.graph import Dag
 from igl._igrouplp.groups.masks import ALL, MASKS
 from igl._igrouplp.groups.predicates import IN_SET, All, Any, Callback, Not, Rule, Test
+from igl._igrouplp.groups.rules import RULES
 from igl._igrouplp.strategy.classes import Classes, Selector
 from igl._igrouplp.strategy.document import YamlValue
 from igl._igrouplp.strategy.expressions import Expression, Scope, compile_expression
@@ -149,8 +150,6 @@ class Compiler:
         return lambda scope, classes: make(scope, classes) if when(scope) else None
 
     def _named_rule(self, name: str, span: Span, given: YamlValue, names: Names) -> RuleMaker:
-        from igl._igrouplp.groups.rules import RULES
-
         built_in = {rule.__name__: rule for rule in RULES}
         build: Callable[..., Rule]
         if name in self._extensions.rules:
@@ -159,7 +158,7 @@ class Compiler:
             build = lambda **arguments: Callback(name, partial(function, **arguments))  # noqa: E731
         elif name in built_in:
             build = built_in[name]
-            parameters = {field.name: field.default is MISSING for field in fields(built_in[name])}
+            parameters = built_in[name].parameters()
         else:
             hint = suggest(name, [*built_in, *self._extensions.rules, "any", "all", "not"])
             raise IglError(f"unknown rule '{name}'", span, f"{hint} Load your own with --plugin.")

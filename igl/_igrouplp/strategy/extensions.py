@@ -10,12 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from igl._base.errors import IglError, Span, suggest
-
-if TYPE_CHECKING:
-    from igl._igrouplp.groups.view import Graph
+from igl._igrouplp.groups.view import Graph
 
 ENTRY_POINT_GROUP = "igl.plugins"
 
@@ -41,12 +38,12 @@ class PythonRule:
 
     def parameters(self) -> dict[str, bool]:
         """Return the names of the parameters after `node` and `fit`, and which are required."""
-        return {own.name: own.default is own.empty for own in _named(self.function, 2)}
+        return {p.name: p.default is p.empty for p in _named(self.function, 2)}
 
 
 def _named(function: Callable[..., object], skipped: int) -> list[inspect.Parameter]:
     found = list(inspect.signature(function).parameters.values())[skipped:]
-    return [own for own in found if own.kind not in (own.VAR_POSITIONAL, own.VAR_KEYWORD)]
+    return [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
 @dataclass(frozen=True)
@@ -62,7 +59,7 @@ class PythonMutation:
 
 def parameter_defaults(mutation: PythonMutation) -> dict[str, int]:
     function = mutation.function
-    defaults = {own.name: own.default for own in _named(function, 1)}
+    defaults = {p.name: p.default for p in _named(function, 1)}
     for name in (name for name, value in defaults.items() if not isinstance(value, int)):
         code = function.__code__
         message = f"the parameter '{name}' of {function.__name__} needs an integer default"

@@ -10,7 +10,6 @@ import hashlib
 import re
 from collections.abc import Iterable
 
-from igl._dag.regions import is_debug
 from igl._formats.mir.model import Block, Function, Instruction, Operand
 
 _INCIDENTAL = re.compile(r"/\*.*?\*/|!\d+|<0x\w+>|\s+|(?:(?<=%bb\.)|(?<=%stack\.))(\d+)\.\S+")
@@ -26,7 +25,7 @@ class Fingerprints:
         self._texts = {
             instruction: ";".join(map(self._text, instruction.with_members()))
             for instruction in function.instructions()
-            if not is_debug(instruction)
+            if not instruction.is_debug
         }
 
     def instruction(self, instruction: Instruction) -> str:
@@ -49,7 +48,7 @@ class Fingerprints:
         if name in self._function.classes:
             number = self._numbers.setdefault(name, len(self._numbers))
             name = f"%{number}:{self._function.classes[name].name}"
-        return f"{'=' * operand.is_def}{name}.{operand.subregister}"
+        return f"{'=' if operand.is_def else ''}{name}.{operand.subregister}"
 
 
 def _digest(texts: Iterable[str], digits: int) -> str:

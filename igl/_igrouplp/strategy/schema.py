@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import MISSING, fields
 from typing import Any
 
 from igl._base.errors import IglError, suggest
 from igl._igrouplp.groups.masks import MASKS
+from igl._igrouplp.groups.predicates import Rule
 from igl._igrouplp.groups.rules import RULES
 from igl._igrouplp.strategy.analyses import ANALYSES
 from igl._igrouplp.strategy.document import VERSION, YamlValue
@@ -31,9 +31,9 @@ def _list(item: str, description: str) -> dict[str, Any]:
     return {"type": "array", "items": {"$ref": f"#/$defs/{item}"}, "description": description}
 
 
-def _rule_arguments(rule: type) -> dict[str, Any]:
-    properties = {field.name: {"$ref": "#/$defs/expression"} for field in fields(rule)}
-    required = [field.name for field in fields(rule) if field.default is MISSING]
+def _rule_arguments(rule: type[Rule]) -> dict[str, Any]:
+    properties = {name: {"$ref": "#/$defs/expression"} for name in rule.parameters()}
+    required = [name for name, is_required in rule.parameters().items() if is_required]
     return _mapping(properties, *required) | {
         "type": ["object", "integer", "string", "null"],
         "description": " ".join((rule.__doc__ or "").split()),
@@ -145,7 +145,7 @@ def strategy_schema() -> dict[str, Any]:
         },
         "rule": {
             "type": ["string", "object"],
-            "examples": [rule.__name__ for rule in RULES if not fields(rule)],
+            "examples": [rule.__name__ for rule in RULES if not rule.parameters()],
             "properties": when | selector | combinators | rules,
             # A rule from a plugin.
             "additionalProperties": {"additionalProperties": {"$ref": "#/$defs/expression"}},

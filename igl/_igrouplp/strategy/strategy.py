@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from typing import TYPE_CHECKING
 from igl._base.errors import IglError, suggest
 from igl._base.files import Source, from_text
 from igl._igrouplp.groups.group import SchedGroup
+from igl._igrouplp.groups.masks import Classifier
+from igl._igrouplp.groups.view import Graph, dag_of
 from igl._igrouplp.strategy.extensions import (
     Analysis,
     Decline,
@@ -20,7 +23,6 @@ from igl._igrouplp.strategy.extensions import (
 
 # The language is imported where it is used, since a run with no strategy needs none of it.
 if TYPE_CHECKING:
-    from igl._igrouplp.groups.view import Graph
     from igl._igrouplp.strategy.compiler import Compiler, Names
     from igl._igrouplp.strategy.document import YamlValue
     from igl._igrouplp.strategy.expressions import Expression, Quantity, Scope
@@ -110,15 +112,10 @@ class LoadedStrategy(Strategy):
             supplied = self._analysis.quantities
             names = None if supplied is None else _BUILT_IN.union(supplied)
         defaults, names = compiler.bindings(keys.get("params"), names)
-        self._params = tuple(
-            (
-                key,
-                compiler.expression(YamlValue(settings[key], document.span), names)
-                if key in settings
-                else default,
-            )
-            for key, default in defaults
-        )
+        given = {
+            k: compiler.expression(YamlValue(v, document.span), names) for k, v in settings.items()
+        }
+        self._params = tuple((dict(defaults) | given).items())
         requirements = keys["require"].items if "require" in keys else ()
         self._require = [_requirement(compiler, condition, names) for condition in requirements]
         self._let, names = compiler.bindings(keys.get("let"), names)
@@ -133,12 +130,14 @@ class LoadedStrategy(Strategy):
         return LoadedStrategy, (self.source, self.name, self.settings, self.extensions)
 
     def key(self) -> str:
-        """Python code can depend on anything, so what it has made is never used again."""
+        """Return what identifies the strategy in a cache. Python code can depend on anything, so
+        a strategy with plugins has a new key each time."""
         plugins = self.extensions
         has_code = plugins.rules or plugins.analyses or plugins.mutations
         return repr((self.text, sorted(self.settings.items()), has_code and os.urandom(16)))
 
     def mutate(self, graph: Graph) -> Expansion:
+        """Run the mutation that is written in Python."""
         assert self.mutation
         parameters = {name: int(value) for name, value in self.parameters.items()}
         try:
@@ -147,13 +146,13 @@ class LoadedStrategy(Strategy):
             return Expansion([], parameters, str(reason) or "it gives no reason")
         return Expansion([], parameters)
 
-    def expand(self, graph: Graph) -> Expansion:
+    def expand(self, graph: Graph, classifier: Classifier) -> Expansion:
         from igl._igrouplp.strategy.classes import Classes
         from igl._igrouplp.strategy.expressions import Scope
         from igl._igrouplp.strategy.steps import Expander, bind
 
-        nodes = graph._dag.nodes
-        classes = Classes(nodes, graph._classifier, self.classes, graph.cpu)
+        nodes = dag_of(graph).nodes
+        classes = Classes(nodes, classifier, self.classes, graph.cpu)
         names: dict[str, Quantity] = {"nodes": len(nodes)}
         names |= {"pre_ra": int(not graph.post_ra), "post_ra": int(graph.post_ra)}
         try:
@@ -174,8 +173,6 @@ class MutationStrategy(LoadedStrategy):
     """A mutation written in Python, in a strategy's place. It has no groups, and no text."""
 
     def __init__(self, mutation: PythonMutation, settings: Mapping[str, int]) -> None:
-        import json
-
         name, description = mutation.function.__name__, mutation.function.__doc__ or ""
         outline = json.dumps({"description": description, "params": parameter_defaults(mutation)})
         extensions = Extensions(mutations={name: mutation})

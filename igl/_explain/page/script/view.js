@@ -128,14 +128,14 @@ class View {
   stallDetails() {
     const { stalls, stallsAt } = this.sides[this.side];
     const cost = ({ clocks, cause }) => `${plural(clocks, "modelled clock")}: ${cause}`;
-    const own = stallsAt[this.selected].map((stall) => html("div", { class: "waits" },
+    const waits = stallsAt[this.selected].map((stall) => html("div", { class: "waits" },
       html("p", {}, cost(stall), stall.added && `, in a predicted ${stall.added} before it`),
       stall.relation ? because(this.quote(stall.waits_for, stall.relation)) : []));
     const held = stalls.filter((stall) => stall.waits_for === this.selected)
       .toSorted((a, b) => b.clocks - a.clocks);
     const others = held.map((stall) => (
       html("div", { class: "holds" }, this.quote(stall.at), because(cost(stall)))));
-    const sections = [titled("It stalls", own), titled("It holds up", others)];
+    const sections = [titled("It stalls", waits), titled("It holds up", others)];
     return held[0]?.clocks > stallsAt[this.selected][0]?.clocks ? sections.toReversed() : sections;
   }
 }

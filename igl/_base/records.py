@@ -8,8 +8,7 @@ such class. The rows of an array are views of it, so `rows[3].time = 0` changes 
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from copy import copy
-from functools import cache, cached_property, reduce
+from functools import cache, reduce
 from operator import getitem
 from typing import Annotated, Any, Protocol, SupportsIndex, TypeVar, cast, get_type_hints, overload
 
@@ -80,36 +79,3 @@ def _dtype(row: type) -> np.dtype[Any]:
     kinds = get_type_hints(row, include_extras=True)
     fields = [(name, plain.get(kind) or _dtype(kind)) for name, kind in kinds.items()]
     return np.dtype((_PythonRow, np.dtype(fields, align=True)))
-
-
-class _RowCopy:
-    """A copy of a row, as one memcpy. numba's own assignment of a row goes byte by byte."""
-
-    def __call__(self, row: Row, to: Row | None) -> Row:
-        """Copy a row to another; for None, to a local one that can stay in registers."""
-        if to is None:
-            return copy(row)
-        cast(Any, to).setfield(row, cast(Any, row).dtype)
-        return to
-
-    @cached_property
-    def _numba_type_(self) -> Any:
-        """What numba sees when a kernel names it."""
-        from numba.core import cgutils, registry
-        from numba.extending import intrinsic
-
-        def typed(_: Any, row: Any, to: Any) -> Any:
-            def lowered(context: Any, builder: Any, signature: Any, rows: Any) -> Any:
-                local = to != row
-                target = cgutils.alloca_once(builder, rows[0].type.pointee) if local else rows[1]
-                cgutils.raw_memcpy(builder, target, rows[0], cgutils.intp_t(row.size), 1)
-                return target
-
-            return row(row, to), lowered
-
-        function, context = intrinsic(typed), registry.cpu_target.typing_context
-        context.refresh()
-        return context.resolve_value_type(function)
-
-
-copy_row = _RowCopy()

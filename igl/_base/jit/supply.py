@@ -6,7 +6,6 @@ import fcntl
 import logging
 import os
 import pickle
-import subprocess
 import sys
 import tempfile
 import threading
@@ -69,9 +68,9 @@ def _layout(dtype: Any) -> str:
 
 @cache
 def _platform() -> int:
-    """What decides the code besides a kernel's own source. `records` lowers the copy of a row."""
+    """What decides the code besides a kernel's own source."""
     here = Path(__file__).parent
-    sources = (here / "compiler.py", here / "marshalling.py", here.parent / "records.py")
+    sources = (here / "compiler.py", here / "marshalling.py")
     versions = llvmlite.__version__, np.__version__.partition(".")[0]
     return zlib.crc32(
         b"".join(map(Path.read_bytes, sources)) + repr((host_cpu(), versions)).encode()
@@ -88,8 +87,8 @@ def _read(name: str) -> _Code | None:
 
 
 def keep(folder: Path, name: str, code: _Code) -> None:
-    """zlib's checksum shows damage."""
-    write_atomically(folder / f"{name}.code", zlib.compress(pickle.dumps(code)))
+    """Level 0 does not compress, but it adds the checksum that shows damage."""
+    write_atomically(folder / f"{name}.code", zlib.compress(pickle.dumps(code), 0))
 
 
 def provide(kernel: JitKernel, signature: Signature) -> _Code:
@@ -130,6 +129,8 @@ def _order(kernel: JitKernel, signature: Signature) -> bool:
 @cache
 def _background() -> Any:
     """Start a process that compiles what it is sent, and outlives this one."""
+    import subprocess
+
     cache_folder().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=cache_folder()) as probe:
         probe.write(bytes(1 << 16))  # The disk may be full.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from igl._base.jit import Ints, inlined, kernel
-from igl._base.records import Records, copy_row, records, zeros
+from igl._base.records import Records, records, zeros
 from igl._machine.timing.body import ALL_LGKM, IN_LGKM, IN_VM, Body, Link
 from igl._machine.timing.issue import (
     VM,
@@ -83,12 +83,15 @@ def walk(body: Body, order: Ints, trace: Trace, lap: int, start: int, stop: int)
     classes, links, op_start = body.classes, body.links, body.op_start
     states, issued, accesses, half = trace
     base = lap * len(classes)
-    state = copy_row(state_before(body, order, trace, lap, start), None)
-    wave, units, time = state.wave, state.units, 0
+    state = state_before(body, order, trace, lap, start)
+    time = 0
     for position in range(start, stop):
         node = np.uint64(order[np.uint64(position)])
         for number in range(op_start[node], op_start[node + np.uint64(1)]):
             at, row = np.uint64(number), np.uint64(base + number)
+            states[row] = state
+            state = states[row]
+            wave, units = state.wave, state.units
             op, first, end = classes[at], body.link_start[at], body.link_start[at + np.uint64(1)]
             lgkm, vm, slots = _needs(op, links, first, end, state, states, base)
             vm = max(vm, _awaited_dma(op, classes, accesses, state))
@@ -114,7 +117,6 @@ def walk(body: Body, order: Ints, trace: Trace, lap: int, start: int, stop: int)
                 if LDS <= op.kind <= VMEM:
                     done = completed(accesses, wave.lgkm_sent, wave.vm_sent).until
                     state.horizon = max(state.horizon, done)
-            copy_row(state, states[row])
             issued[row] = time if op.kind != META and op.kind != WAIT else wave.now - 1
 
 

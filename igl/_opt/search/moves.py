@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from igl._base.jit import Bools, Ints, inlined, kernel
-from igl._base.records import Records, copy_row
+from igl._base.records import Records
 from igl._dag.operands import BANKS
 from igl._dag.values import Values, pressure
 from igl._machine.timing.body import Body
@@ -165,12 +165,12 @@ def _copy_states(body: Body, order: Ints, source: Trace, to: Trace, start: int, 
         base = lap * len(body.classes)
         for signed in range(base + first[node], base + first[node + 1]):
             row = np.uint64(signed)  # An unsigned index spares numba the test for a negative one.
-            copy_row(source.states[row], to.states[row])
+            to.states[row] = source.states[row]
             to.issued[row] = source.issued[row]
             wave = source.states[row].wave
             lgkm, vm = np.uint64(wave.lgkm_sent), np.uint64(wave.vm_sent)
-            copy_row(source.accesses[LGKM, lgkm], to.accesses[LGKM, lgkm])
-            copy_row(source.accesses[VM, vm], to.accesses[VM, vm])
+            to.accesses[LGKM, lgkm] = source.accesses[LGKM, lgkm]
+            to.accesses[VM, vm] = source.accesses[VM, vm]
 
 
 @inlined

@@ -20,9 +20,7 @@ Dword = Register | int  # A scalar register or a constant has the same value in 
 Dwords = tuple[Dword, ...]
 
 COPY = "copy"
-VCCZ = (
-    "src_vccz"  # A register of its own, which only a write of the whole of VCC brings up to date.
-)
+VCCZ = "src_vccz"  # Only a write of the whole of VCC brings it up to date.
 
 _OP_SEL, _OP_SEL_HI, _NEG_HI = 4, 8, ABS  # In a packed source's modifiers.
 _INLINE_INTEGERS = range(-16, 65)
@@ -57,7 +55,7 @@ def _dwords(op: Op, name: str, count: int = 1) -> Dwords:
 
 def _half(op: Op, name: str, select: int) -> Dwords:
     """LLVM's SIPreEmitPeephole takes a packed constant to fill both halves, but its instruction
-    selection reads only the low one. So nothing is assumed of the high half, unless both are 0."""
+    selection takes care to read the low one. So nothing is assumed of the high half, but for 0."""
     is_high = op.immediates[f"{name}_modifiers"] & select
     if name in op.registers:
         low, high = op.registers[name]

@@ -23,6 +23,10 @@ class _Taint(NamedTuple):
     visible: frozenset[Register]  # Those that a read of the active lanes would see.
     has_other_exec: bool
 
+    def join(self, other: _Taint) -> _Taint:
+        differing, visible = self.differing | other.differing, self.visible | other.visible
+        return _Taint(differing, visible, self.has_other_exec or other.has_other_exec)
+
 
 def require_dead(
     graph: InstructionGraph, start: Op, changed: Set[Register], *, has_other_exec: bool
@@ -35,19 +39,16 @@ def require_dead(
     home = blocks[_REST_OF_BLOCK] = next(block for block in blocks.values() if start in block.ops)
 
     def transfer(index: int, taint: _Taint) -> _Taint:
-        for op in home.ops[home.ops.index(start) :] if index < 0 else blocks[index].ops:
+        first = home.ops.index(start) if index == _REST_OF_BLOCK else 0
+        for op in blocks[index].ops[first:]:
             taint = _after(op, taint, graph) if taint.differing else taint
         return taint
 
-    def join(first: _Taint, second: _Taint) -> _Taint:
-        has_other_exec = first.has_other_exec or second.has_other_exec
-        return _Taint(
-            first.differing | second.differing, first.visible | second.visible, has_other_exec
-        )
-
     visible = (name for name in changed if has_other_exec or not name.startswith(INACTIVE))
     entry = _Taint(frozenset(changed), frozenset(visible), has_other_exec)
-    propagate({_REST_OF_BLOCK: entry}, lambda index: blocks[index].successors, transfer, join)
+    propagate(
+        {_REST_OF_BLOCK: entry}, lambda index: blocks[index].successors, transfer, _Taint.join
+    )
 
 
 def _after(op: Op, taint: _Taint, graph: InstructionGraph) -> _Taint:

@@ -11,6 +11,7 @@ from igl._formats.asm.exec_mask import under_full_exec
 from igl._formats.asm.model import AsmFunction
 from igl._target.op import Op
 
+_OPAQUE = {"runs_other_code", "indexed"}
 _NAMES_ITS_PLACE = re.compile(r"(?<![\w.$])(\.|\d+[bf])(?![\w.$])")
 # A hardware register, its bit that lets M0 choose registers, and the one that skips vector code.
 _MODE, _GPR_IDX_BIT, _VSKIP_BIT = 1, 27, 28
@@ -44,9 +45,7 @@ class InstructionGraph:
     def __init__(self, function: AsmFunction) -> None:
         self.function = function
         self.following: dict[Op, tuple[Op, ...]] = {}
-        self.opaque = {
-            op for op in function.ops() if op.opcode.flags & {"runs_other_code", "indexed"}
-        }
+        self.opaque = {op for op in function.ops() if op.opcode.flags & _OPAQUE}
         for index, block in enumerate(function.blocks):
             last = block.ops[-1]
             self.following.update((op, (after,)) for op, after in pairwise(block.ops))
@@ -86,9 +85,8 @@ class InstructionGraph:
     def loop_at(self, header: Op) -> Segment:
         """Return one iteration of the natural loop."""
         outside = self.reached([self.function.blocks[0].ops[0]], {header}) - {header}
-        return self.segment(
-            header, {header}, self.leading_to([header], self.following.keys() - outside)
-        )
+        inside = self.leading_to([header], self.following.keys() - outside)
+        return self.segment(header, {header}, inside)
 
     def loop_top(self, start: Op, ends: Collection[Op]) -> Op | None:
         """Return where the code from `start` enters a loop before it comes to one of `ends`."""

@@ -186,6 +186,7 @@ MFMA = "v_mfma_f32_4x4x1_16b_f32 v[8:11], {}, v5, 0 | v_mov_b32 v3, v8".format
 PACKED = "v_pk_add_f32 v[2:3], v[4:5], {}".format
 SPLIT = "v_add_f32 v2, v4, {0} | v_add_f32 v3, v5, {0}".format
 ON_VCCZ = "s_cbranch_vccz {0} | v_not_b32 v3, v3 | {0}: | s_nop 0".format
+NARROWED = "s_and_saveexec_b64 s[20:21], vcc | {} | s_or_b64 exec, exec, s[20:21]".format
 WIDENED = "s_or_saveexec_b64 s[20:21], -1 | v_not_b32 v3, {} | s_mov_b64 exec, s[20:21]".format
 
 
@@ -194,6 +195,11 @@ WIDENED = "s_or_saveexec_b64 s[20:21], -1 | v_not_b32 v3, {} | s_mov_b64 exec, s
     [
         ("v_sub_u32 v3, s9, v4", "v_mov_b32 v7, s9 | v_sub_u32 v3, v7, v4", "v_sub_u32 v3, v4, s9"),
         ("v_mul_f32 v3, v4, v5", "v_mul_f32_e64 v3, v4, v5", "v_mul_f32 v3, v5, v4"),
+        (
+            NARROWED("v_not_b32 v3, v4"),
+            NARROWED("v_not_b32 v7, v4 | v_mov_b32 v3, v7"),
+            f"{NARROWED('v_not_b32 v7, v4')} | v_mov_b32 v3, v7",
+        ),
         ("v_mul_f32 v3, v4, v5", "v_mul_f32_e64 v3, v4, v5", "v_mul_f32 v3, v4, v5 clamp"),
         (
             "v_mov_b32 v3, v4",
@@ -350,6 +356,13 @@ def test_a_trip_has_all_the_tests_of_its_iterations():
     new = f"{twice} | {STAY} again | out: | {tail()}".format
     assert loop_objection(PLAIN, new(f"{LEAVE} out")) is None
     assert "another condition" in loop_objection(PLAIN, new(COUNT))
+
+
+def test_a_trip_has_all_the_accesses_of_its_iterations():
+    """The tail makes up for the first trip, but not for later ones."""
+    store = "global_store_dword v1, v2, s[6:7]"
+    new = f"{store} | {LEAVE} out | again: | {STAY} again | {store} | out: | {tail()}"
+    assert "does not make the accesses" in loop_objection(f"{store} | {STAY} top", new)
 
 
 def test_a_flag_may_be_relayed_by_a_wave_that_has_not_reached_the_region():

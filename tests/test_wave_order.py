@@ -47,10 +47,12 @@ WORDS = {
     "set-lane": "v_writelane_b32 v7, s8, 63",
     "clear": "v_mov_b32_e32 v7, 0",
     "get-lane": "v_readlane_b32 s9, v7, 63",
+    "use-lane": "v_mov_b32_e32 v2, s9",
     "narrow": "v_cmp_gt_u32_e32 vcc, 64, v0\ns_and_saveexec_b64 s[10:11], vcc",
     "widen": "s_or_b64 exec, exec, s[10:11]",
     "mfma": MFMA.format("v[4:5]"),
     "mfma-renamed": MFMA.format("v[6:7]"),
+    "use-mfma": "s_nop 7\nv_accvgpr_read_b32 v2, a0",
 }
 
 
@@ -190,7 +192,7 @@ def test_a_load_is_still_complete_at_a_barrier_that_a_release_may_follow():
 
 
 def test_a_write_to_an_inactive_lane_outlasts_a_write_to_the_others():
-    module = module_of("narrow", "set-lane,clear,get-lane", "")
+    module = module_of("narrow", "set-lane,clear,get-lane", "use-lane")
     assert is_proved(module, "set-lane,clear,get-lane")
     assert not is_proved(module, "clear,get-lane")
 
@@ -200,7 +202,7 @@ def test_a_write_to_an_inactive_lane_outlasts_a_write_to_the_others():
 )
 def test_an_mfma_keeps_its_registers_where_lanes_may_be_inactive(before, renames):
     """It reads the inactive lanes too, and those hold what the kernel put there earlier."""
-    module = module_of(before, "mfma", "")
+    module = module_of(before, "mfma", "use-mfma")
     *_, shape = shapes_of(module)
     graph = build_graph(Kernel(shape.function, subtarget("gfx942")).lift(shape), renamed="va")
     assert any(web.base is None for web in graph.webs.all) == renames

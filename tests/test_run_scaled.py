@@ -1,4 +1,4 @@
-"""gfx950's own instructions: scaled MFMAs and conversions, and LDS DMA."""
+"""gfx950's expected instructions: scaled MFMAs and conversions, and LDS DMA."""
 
 import ml_dtypes
 import numpy as np
@@ -61,10 +61,10 @@ def test_widening_takes_the_chosen_part_and_the_scales_exponent(form):
             results.append(("<2 x half>", f"%r = call <2 x half> {call}"))
             wanted.append(np.ones((64, 2), np.float16))
             wanted[-1][:, at // 2] = numbers[:, at]
-    for (_, code), found, own in zip(
+    for (_, code), found, expected in zip(
         results, mapped(form, ("i32", data), results), wanted, strict=True
     ):
-        assert np.array_equal(found[:, : own[0].nbytes], own.view(np.uint8)), code
+        assert np.array_equal(found[:, : expected[0].nbytes], expected.view(np.uint8)), code
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -86,8 +86,8 @@ def test_narrowing_fills_the_chosen_part(form, wide):
             wanted.append(np.full((64, 4), 255, np.uint8))
             wanted[-1][:, place : place + bits.shape[1]] = bits
     found = mapped(form, (pair, data.view(np.uint8)), results)
-    for (_, code), ours, own in zip(results, found, wanted, strict=True):
-        assert np.array_equal(ours[:, :4], own), code
+    for (_, code), ours, expected in zip(results, found, wanted, strict=True):
+        assert np.array_equal(ours[:, :4], expected), code
 
 
 @pytest.mark.parametrize("form", FORMS)

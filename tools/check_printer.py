@@ -21,7 +21,7 @@ from igl._backend.llc.objects import assemble
 from igl._base.errors import IglError
 from igl._base.toolchain import Toolchain, find_toolchain
 from igl._formats.asm.decode import Decoder
-from igl._formats.asm.forms import Form, Slot
+from igl._formats.asm.forms import Form, OperandSlot
 from igl._formats.asm.modifiers import has_modifier
 from igl._formats.asm.printer import Unencodable, build_op, print_op
 from igl._formats.asm.reader import read_code
@@ -204,7 +204,7 @@ class _Speller:
     def _is_wild(self) -> bool:
         return self._rng.random() < self._wildness
 
-    def _operand(self, form: Form, slot: Slot) -> str:
+    def _operand(self, form: Form, slot: OperandSlot) -> str:
         choice = self._rng.choice
         if slot.is_word:
             return slot.name
@@ -277,12 +277,19 @@ class Collection:
     def add_object(self, data: bytes) -> None:
         if data[48] not in _MACHINES:
             raise IglError("it is for another GPU")
-        decoder = Decoder(_MACHINES[data[48]])
+        cpu, new = _MACHINES[data[48]], {}
         for text, encoded in self._disassemble(data):
             self.counts["instructions"] += 1
-            if (decoder.cpu, encoded) not in self._seen and not text.startswith("."):
-                self._seen.add((decoder.cpu, encoded))
-                self.instructions[decoder.cpu].append((decoder.decode(text), encoded))
+            if (cpu, encoded) not in self._seen and not text.startswith("."):
+                self._seen.add((cpu, encoded))
+                new[encoded] = text
+        decoder = Decoder(cpu)
+        for encoded, text in new.items():
+            if text.startswith("v_mfma_scale") and (unused := int(encoded[2:4], 16) & 0x60):
+                # op_sel of a third scale, which does not exist. LLVM can neither print nor set it.
+                self.counts["distinct with unused bits set"] += 1
+                encoded = f"{encoded[:2]}{int(encoded[2:4], 16) ^ unused:02x}{encoded[4:]}"
+            self.instructions[cpu].append((decoder.decode(text), encoded))
 
     def add_assembly(self, text: str, cpu: str | None = None) -> None:
         """What igl reads is paired with what llvm-mc makes of the file, less its alignment."""

@@ -22,7 +22,7 @@ from igl._check.code.hazards import hazard_faults
 from igl._check.code.hazards.kinds import kinds_of
 from igl._check.code.runs import Run
 from igl._formats.asm.decode import Decoder
-from igl._formats.asm.forms import Form, Forms, Slot
+from igl._formats.asm.forms import Form, Forms, OperandSlot
 from igl._formats.asm.model import AsmFunction
 from igl._target.hazards import needed_nops, op_flow
 from igl._target.op import Op
@@ -223,7 +223,7 @@ def _spell(mnemonic: str, form: Form, rng: random.Random) -> str:
     return " ".join([mnemonic, ", ".join(operands), *words])
 
 
-def _operand(form: Form, slot: Slot, scalar: bool, rng: random.Random) -> str:
+def _operand(form: Form, slot: OperandSlot, scalar: bool, rng: random.Random) -> str:
     flags = form.opcode.flags
     if slot.is_word:
         return slot.name

@@ -9,3 +9,8 @@ def ceil_div(number: int, divisor: int) -> int:
 
 def round_up(number: int, multiple: int) -> int:
     return ceil_div(number, multiple) * multiple
+
+
+def signed(bits: int, width: int) -> int:
+    """Read the low bits of a number in two's complement."""
+    return (bits + (1 << width - 1)) % (1 << width) - (1 << width - 1)

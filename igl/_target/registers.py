@@ -34,7 +34,7 @@ class RegisterClass:
     banks: str  # The letters of the files it may be allocated in: v(GPR), a(GPR), s(GPR).
 
 
-class Registers:
+class RegisterTables:
     """The register tables."""
 
     def __init__(self) -> None:

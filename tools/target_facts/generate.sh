@@ -17,6 +17,7 @@ for table in opcodes registers classes subregisters; do
 done
 "${PYTHON:-python3}" tools/target_facts/properties.py "$out/opcodes.tsv"
 "${PYTHON:-python3}" tools/target_facts/syntax.py "$out" "$("$config" --bindir)/llvm-mc" $cpus
+# igl finds a row by bisection.
 for table in "$out"/*.tsv; do
     { head -n 1 "$table"; tail -n +2 "$table" | LC_ALL=C sort; } > "$data/${table##*/}"
 done

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from igl._formats.asm.flow import propagate
 from igl._formats.asm.model import AsmFunction, AsmModule
-from igl._formats.asm.targets import JUMPS
 from igl._formats.mir.model import Function, Instruction, Module
 from igl._formats.mir.ops import named_in_text
 from igl._target.op import Op, Register
@@ -96,7 +95,7 @@ def _stray_jumps(module: AsmModule, openings: Mapping[int, int]) -> Iterator[tup
         # A jump to the end of a statement leads to the first instruction after it.
         if len({*map(openings.get, between[:-1]), openings.get(op.line)}) > 1:
             yield f"the inline asm `{op.text}` has a distance that leads out of its statement", hint
-    jumps = (op for op in module.ops if op.line in openings and op.opcode.name in JUMPS)
+    jumps = (op for op in module.ops if op.line in openings and "computed_jump" in op.opcode.flags)
     if distances.unresolved and any(jumps):
         yield f"igl cannot follow the jumps of its inline asm: {distances.obstacle}", hint
 

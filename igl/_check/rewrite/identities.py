@@ -13,8 +13,7 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from igl._formats.asm.operands import ABS, NEG
-from igl._target.op import PAIRS, Op, Register, Registers, keeps_old_bits
+from igl._target.op import ABS, NEG, PAIRS, Op, Register, Registers, keeps_old_bits
 
 Dword = Register | int  # A scalar register or a constant has the same value in every lane.
 Dwords = tuple[Dword, ...]

@@ -28,7 +28,9 @@ def listed_addresses(source: Source, layout: Layout) -> Addresses:
     for op in layout.ops:
         if found := _LISTED.search(source.lines[op.line]):
             address = int(found[1], 16)
-            section, previous = section + (address <= previous), address
+            if address <= previous:
+                section += 1
+            previous = address
             addresses[op] = (section << _SECTION_SHIFT) + address
     return addresses
 
@@ -39,21 +41,21 @@ def assembled_addresses(listing: Sequence[str | Op], layout: Layout, cpu: str) -
 
     marks = {op: f".Ligl.{n}" for n, op in enumerate(listing) if isinstance(op, Op)}
     lines = [
-        f"{marks[own]}: {own.text}" if isinstance(own, Op) else own
-        for own in listing
-        if isinstance(own, Op) or not own.startswith((".amd", ".end_amd"))
+        f"{marks[statement]}: {statement.text}" if isinstance(statement, Op) else statement
+        for statement in listing
+        if isinstance(statement, Op) or not statement.startswith((".amd", ".end_amd"))
     ]
     lines.append(".section .igl")
     places: list[tuple[Op | str, int]] = []
     for section, (start, end) in enumerate(pairwise([0, *sorted(layout.ends)])):
-        own: dict[Op | str, str] = {op: marks[op] for op in layout.ops[start:end] if op in marks}
-        first = next(iter(own.values()), "")
+        names: dict[Op | str, str] = {op: marks[op] for op in layout.ops[start:end] if op in marks}
+        first = next(iter(names.values()), "")
         for name, position, _ in layout.labels if first else ():
             # One at a section's first position may be the last of the section before.
             if start < position < end and not name.isdigit():
-                own[name] = f'"{name}"'
-        places += ((place, section << _SECTION_SHIFT) for place in own)
-        lines += (f".long {mark}-{first}" for mark in own.values())
+                names[name] = f'"{name}"'
+        places += ((place, section << _SECTION_SHIFT) for place in names)
+        lines += (f".long {mark}-{first}" for mark in names.values())
     command = [str(find_toolchain().mc()), "-triple=amdgcn-amd-amdhsa", f"-mcpu={cpu}"]
     command += ["-filetype=obj", "-", "-o", "-"]
     outcome = run(command, "\n".join(lines).encode(), timeout=_TIMEOUT)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from igl._base.rounding import signed
 from igl._target.op import Op, Register
 
 _REACH = 64  # How many instructions are followed on either side of the s_getpc_b64.
@@ -97,21 +98,20 @@ def derive(
         if operand in op.registers:
             return known.get(op.registers[operand][0])
         value = op.immediates[operand] if operand in op.immediates else symbol_value(position)
-        bits = 16 if operand == "simm16" else 32
         if value is None:
             return None
-        value -= (value >> bits - 1 == 1) << bits
+        if 0 <= value < 1 << 32:
+            value = signed(value, 16 if operand == "simm16" else 32)
         return _Sum((Term(position, operand, value),), frozenset())
 
     for _ in range(2 * _REACH):
         op, following = ops[position], position + 1
         name, result = op.opcode.name, None
-        if name in ("S_CBRANCH_SCC0", "S_CBRANCH_SCC1") and scc is not None:
-            if (taken := branch_target(position)) is None:
+        if op.opcode.taken_if and op.opcode.taken_if[0] == "scc" and scc is not None:
+            if (other := branch_target(position)) is None:
                 break
-            following, other = (
-                (taken, following) if scc == (name[-1] == "1") else (following, taken)
-            )
+            if op.opcode.taken_if == ("scc", scc):
+                following, other = other, following
             arm = _idle_arm(ops, other, joins)
             if not arm:
                 break

@@ -10,10 +10,11 @@ import struct
 from functools import cache
 
 from igl._base.errors import IglError
-from igl._formats.asm.forms import Slot
-from igl._formats.asm.operands import ABS, NEG
+from igl._base.rounding import signed
+from igl._formats.asm.forms import OperandSlot
+from igl._target.op import ABS, NEG
 
-_INLINE_INTEGERS = range(-16, 65)
+INLINE_INTEGERS = range(-16, 65)
 _INLINE_FLOATS = ("0.5", "-0.5", "1.0", "-1.0", "2.0", "-2.0", "4.0", "-4.0")
 _WORD = 0xFFFFFFFF
 # For each type: the bits of an integer as written, the bits that are kept, and a float's format.
@@ -26,14 +27,14 @@ _TYPES = {
 }
 
 
-def kept_bits(slot: Slot) -> int:
+def kept_bits(slot: OperandSlot) -> int:
     if slot.number == "int":
         return 16 if slot.name == "simm16" else 32
     return _TYPES[slot.number][1]
 
 
 def encode_constant(
-    number: float, slot: Slot, modifiers: int = 0, *, is_literal: bool = False
+    number: float, slot: OperandSlot, modifiers: int = 0, *, is_literal: bool = False
 ) -> int:
     """`modifiers` are NEG and ABS, where the assembler applies them for want of bits for them."""
     kept = kept_bits(slot)
@@ -55,11 +56,11 @@ def encode_constant(
     return _signed_if_inline(bits, kept)
 
 
-def is_inline(value: int, slot: Slot) -> bool:
-    return bool(slot.banks) and (value in _INLINE_INTEGERS or value in _floats(slot.number))
+def is_inline(value: int, slot: OperandSlot) -> bool:
+    return bool(slot.banks) and (value in INLINE_INTEGERS or value in _floats(slot.number))
 
 
-def spell_constant(value: int, slot: Slot, *, is_literal: bool = False) -> str:
+def spell_constant(value: int, slot: OperandSlot, *, is_literal: bool = False) -> str:
     """Spell the value of a source."""
     written, kept, _ = _TYPES[slot.number]
     bits = value % (1 << kept)
@@ -68,7 +69,7 @@ def spell_constant(value: int, slot: Slot, *, is_literal: bool = False) -> str:
         return _floats(slot.number).get(value, str(value))
     if slot.number == "f64":
         bits >>= 32
-        is_literal |= bits in _INLINE_INTEGERS
+        is_literal |= bits in INLINE_INTEGERS
     text = hex(bits)
     if bits >> written and kept == 32:  # Only a sign or a float can have set these bits.
         is_negative = bits >> 15 == _WORD >> 15
@@ -105,11 +106,10 @@ def _with_sign(bits: int, modifiers: int, float_format: str) -> int:
 
 
 def _truncated(number: int, written: int, kept: int) -> int:
-    signed = (number + (1 << 63)) % (1 << 64) - (1 << 63)
-    if not -(1 << written - 1) <= signed < 1 << written:
+    if not -(1 << written - 1) <= signed(number, 64) < 1 << written:
         raise IglError(f"{number} does not fit in {written} bits")
-    return signed % (1 << kept)
+    return number % (1 << kept)
 
 
 def _signed_if_inline(bits: int, width: int) -> int:
-    return bits - (1 << width) if bits - (1 << width) in _INLINE_INTEGERS else bits
+    return signed(bits, width) if signed(bits, width) in INLINE_INTEGERS else bits

@@ -13,14 +13,14 @@ from igl._base.errors import IglError, suggest
 from igl._formats.asm.constants import encode_constant, is_inline
 from igl._formats.asm.expressions import Symbols
 from igl._formats.asm.fields import field_value, wait_operand
-from igl._formats.asm.forms import Form, Forms, Slot
+from igl._formats.asm.forms import Form, Forms, OperandSlot
 from igl._formats.asm.modifiers import complete, has_modifier, is_modifier, read_modifiers
-from igl._formats.asm.operands import SEXT, AsmOperand, read_operand, split_words
-from igl._target.op import PAIRS, Op, Registers, make_op
+from igl._formats.asm.operands import AsmOperand, read_operand, split_words
+from igl._target.op import PAIRS, SEXT, Op, Registers, is_vector, make_op
 from igl._target.opcodes import Opcodes
 
 _PLACEHOLDER = re.compile(r"\$\{(\d+)(?::(\w))?\}|\$(\d+)")
-_JUMPS = re.compile("S_C?BRANCH|S_CALL")
+_LDS_DIRECT = re.compile(r"(?<![\w.$])(src_)?lds_direct(?![\w.$])")
 _MAX_LENGTH = 4096
 
 
@@ -79,6 +79,8 @@ class Decoder:
     def _operand(self, word: str, arguments: Mapping[str, Registers | int]) -> AsmOperand:
         if word.lower() == "off":
             return AsmOperand(word)
+        if _LDS_DIRECT.search(word):
+            raise IglError("igl does not read graphics operands such as lds_direct")
         if (number := field_value(word, self.symbols)) is not None:
             return AsmOperand(word, number=number)
         return read_operand(word, self.symbols, arguments)
@@ -110,16 +112,17 @@ def _substitute(text: str, arguments: Mapping[str, Registers | int]) -> str:
 
 def _match(
     form: Form, operands: Sequence[AsmOperand], modifiers: Mapping[str, int]
-) -> list[tuple[Slot, AsmOperand]] | None:
+) -> list[tuple[OperandSlot, AsmOperand]] | None:
     opcode, slots = form.opcode, form.slots
     names = opcode.operand_names
     if not form.words <= modifiers.keys() or ("dpp_ctrl" in names and "dpp_ctrl" not in modifiers):
         return None
     if not all(name in form.words or has_modifier(opcode, name) for name in modifiers):
         return None
-    returns = bool(modifiers.get("cpol", 0) & 1)
-    if "atomic" in opcode.flags and "cpol" in names and returns != ("atomic_ret" in opcode.flags):
-        return None
+    if "atomic" in opcode.flags and "cpol" in names:
+        lowest_bit = 1 if "atomic_ret" in opcode.flags else 0  # It asks for the old value.
+        if modifiers.get("cpol", 0) & 1 != lowest_bit:
+            return None
     if len(operands) < len(slots):  # VCC may be left out, and so may a last offset or exit code.
         slots = tuple(slot for slot in slots if slot.name != "vcc")
         if slots and (slots[-1].name == "offset" or opcode.name == "S_ENDPGM"):
@@ -130,7 +133,7 @@ def _match(
     return pairs if all(_fits(slot, operand, names) for slot, operand in pairs) else None
 
 
-def _fits(slot: Slot, operand: AsmOperand, names: Sequence[str]) -> bool:
+def _fits(slot: OperandSlot, operand: AsmOperand, names: Sequence[str]) -> bool:
     if operand.modifiers and f"{slot.name}_modifiers" not in names and not _folds(slot, operand):
         return False
     if operand.is_literal and slot.banks and not slot.takes_literal:
@@ -143,11 +146,11 @@ def _fits(slot: Slot, operand: AsmOperand, names: Sequence[str]) -> bool:
     first = operand.registers[0]
     if first.startswith("src_"):
         return "s" in slot.banks
-    bank = first[0] if first[0] in "va" and first[1].isdigit() else "s"
+    bank = first[0] if is_vector(first) else "s"
     return len(operand.registers) == slot.dwords and (first[0] == "%" or bank in slot.banks)
 
 
-def _folds(slot: Slot, operand: AsmOperand) -> bool:
+def _folds(slot: OperandSlot, operand: AsmOperand) -> bool:
     """Say whether the assembler applies the modifiers to the number, for want of bits for them."""
     if operand.number is None or operand.modifiers == SEXT:
         return operand.number is not None
@@ -156,7 +159,7 @@ def _folds(slot: Slot, operand: AsmOperand) -> bool:
 
 def _build(
     form: Form,
-    pairs: list[tuple[Slot, AsmOperand]],
+    pairs: list[tuple[OperandSlot, AsmOperand]],
     modifiers: Mapping[str, int],
     text: str,
     line: int,
@@ -178,7 +181,7 @@ def _build(
             immediates[slot.name] = value
             if operand.is_literal and is_inline(value, slot):
                 immediates[f"{slot.name}_literal"] = 1
-        elif slot.banks or slot.name == "imm" or _JUMPS.match(opcode.name):
+        elif slot.banks or slot.name == "imm" or opcode.flags & {"branch", "place_dependent"}:
             symbol = operand.text
         else:
             raise IglError(f"'{operand.text}' has no value here, and a number is needed")
@@ -190,7 +193,7 @@ def _build(
 
 
 def _usage(form: Form) -> str:
-    def spell(slot: Slot) -> str:
+    def spell(slot: OperandSlot) -> str:
         if not slot.banks:
             return slot.name
         return f"{slot.name} ({slot.dwords} {'/'.join(slot.banks)})"

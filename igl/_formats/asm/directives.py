@@ -9,7 +9,6 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from igl._base.errors import IglError
-from igl._base.rounding import round_up
 from igl._formats.asm.expressions import SYMBOL, Symbols, Unresolved
 from igl._formats.asm.metadata import kernel_entries
 from igl._formats.asm.model import SourceLocation
@@ -32,10 +31,6 @@ class Directives:
         self._settings: dict[str, dict[str, int | str]] = {}
         self._files: dict[int, str] = {}
         self._symbols = symbols
-        symbols.functions["min"] = lambda *values: min(values)
-        symbols.functions["totalnumvgprs"] = lambda agprs, vgprs: (
-            round_up(vgprs, 4) + agprs if agprs else vgprs
-        )
 
     def read(self, name: str, rest: str, line: int) -> None:
         """Take one directive. Those that say nothing about the code are passed over."""

@@ -17,6 +17,7 @@ from pathlib import Path
 from igl._base.errors import IglError, Span
 from igl._base.files import Source
 from igl._base.process import run
+from igl._base.rounding import signed
 from igl._base.toolchain import find_toolchain
 
 ELF_MAGIC = b"\x7fELF"
@@ -43,7 +44,7 @@ _Place = tuple[str, int]  # A section and an address.
 
 
 @dataclass
-class _Instruction:
+class _DumpLine:
     place: _Place
     text: str
     relocation: str
@@ -85,13 +86,13 @@ def disassemble(data: bytes, path: str) -> Source:
             raise IglError("this file is damaged, or names no GPU that LLVM knows", Span(path))
         objdump = toolchain.objdump()
         linked = "Type:                              DYN" in headers
-        code = output(objdump, "-drzt", *["-T"] * linked)
+        code = output(objdump, "-drztT" if linked else "-drzt")
         symbols = _SYMBOL.findall(code)
         homes = {f"--section={row[4]}" for row in symbols if row[6].endswith(".kd")}
         descriptors = output(objdump, "-D", *homes) if homes else ""
 
     lines = [f'\t.amdgcn_target "amdgcn-amd-amdhsa--{":".join(filter(None, target.groups()))}"']
-    lines += _Listing(code, symbols, headers, linked).lines()
+    lines += _Dump(code, symbols, headers, linked).lines()
     kernels = {found[1]: found[0] for found in _DESCRIPTOR.finditer(descriptors)}
     for name in (row[6] for row in symbols if row[6].endswith(".kd") and row[3] == "O"):
         if name.removesuffix(".kd") not in kernels:
@@ -102,14 +103,14 @@ def disassemble(data: bytes, path: str) -> Source:
     return Source(path, "\n".join(lines) + "\n")
 
 
-class _Listing:
+class _Dump:
     def __init__(
         self, code: str, symbols: list[tuple[str, ...]], headers: str, linked: bool
     ) -> None:
         self._is_linked = linked
         parts = _SECTION.split(code)
         self._code = [
-            _Instruction((section, int(address, 16)), text, kind, symbol, int(addend or "0", 16))
+            _DumpLine((section, int(address, 16)), text, kind, symbol, int(addend or "0", 16))
             for section, body in zip(parts[1::2], parts[2::2], strict=True)
             for text, address, kind, symbol, addend in _INSTRUCTION.findall(body)
         ]
@@ -131,7 +132,8 @@ class _Listing:
             if is_kernel or (kind == "F" and place not in self._headings):
                 self._labels[place] = quoted = _quoted(name)
                 self._headings[place] = [f"\t.type {quoted},@function"]
-                self._headings[place] += [f"\t.globl {quoted}"] * (scope == "g" or weak == "w")
+                if scope == "g" or weak == "w":
+                    self._headings[place].append(f"\t.globl {quoted}")
                 if int(size, 16):
                     self._ends.add((section, place[1] + int(size, 16)))
             else:
@@ -175,7 +177,7 @@ class _Listing:
                 if instruction.relocation:
                     operand = self._relocated(instruction, 0)
                 elif branch[3].lstrip("-").isdigit():
-                    words = (int(branch[3]) + 0x8000) % 0x10000 - 0x8000
+                    words = signed(int(branch[3]), 16)
                     operand = self._label((section, address + 4 + 4 * words))
                 else:
                     operand = _quoted(branch[3])
@@ -187,7 +189,7 @@ class _Listing:
                 addend = bias if instruction.symbol in self._symbols else instruction.addend
                 operand = f"{name}@{kind[1]}@{kind[2]}{addend:+}"
             elif add and above and self._is_linked and _adds_literal_to_pc(above.text, text):
-                target = address + (int(add[3], 0) + (1 << 31)) % (1 << 32) - (1 << 31)
+                target = address + signed(int(add[3], 0), 32)
                 if target in self._got:
                     operand = f"{_quoted(self._got[target])}@gotpcrel32@lo+4"
                 elif (section, target) in self._places:
@@ -197,7 +199,7 @@ class _Listing:
             if operand:
                 instruction.text = f"{text.rpartition(' ')[0]} {operand}"
 
-    def _relocated(self, instruction: _Instruction, bias: int) -> str:
+    def _relocated(self, instruction: _DumpLine, bias: int) -> str:
         if instruction.symbol not in self._symbols:
             return _quoted(instruction.symbol)
         section, address = self._symbols[instruction.symbol]

@@ -13,9 +13,11 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 
 from igl._base.errors import IglError
+from igl._base.rounding import signed
 from igl._formats.asm.arithmetic import Derivation, Term, derive
+from igl._formats.asm.constants import INLINE_INTEGERS
 from igl._formats.asm.expressions import NAME, Symbols
-from igl._formats.asm.layout import Label, Labels, Layout, is_branch
+from igl._formats.asm.layout import Label, Labels, Layout
 from igl._formats.asm.operands import split_words
 from igl._formats.asm.targets import Address, GotEntry, named_symbol
 from igl._target.op import Op
@@ -25,7 +27,6 @@ Addresses = Mapping[Op | str, int]
 
 _SPECIFIER = re.compile(r"@\w+")
 _LITERAL_OFFSET = 4  # An operand that names a symbol counts from its own place in the instruction.
-_INLINE_CONSTANTS = range(-16, 65)
 
 
 class Resolver:
@@ -63,13 +64,13 @@ class Resolver:
         for position, op in enumerate(self._ops):
             if op.opcode.name == "S_GETPC_B64":
                 getpcs.append(position)
-            elif is_branch(op) or op.opcode.name == "S_CALL_B64":
+            elif "branch" in op.opcode.flags or op.opcode.name == "S_CALL_B64":
                 self._branch(position, op)
             elif op.symbol:
                 naming.append(position)
         if getpcs:
             ways = Counter([*entries, *entries, *(x.position for x in self.branches.values())])
-            self._joins = {at for at in ways if ways[at] + self._falls_into(at) > 1} | layout.ends
+            self._joins = {at for at in ways if ways[at] > 1 or self._falls_into(at)} | layout.ends
             self._from_getpcs(getpcs)
         for position in naming:
             self._named_elsewhere(position, self._ops[position])
@@ -83,7 +84,7 @@ class Resolver:
         if label := self._labels.find(named_symbol(op), position):
             self.branches[op] = label
         elif "simm16" in op.immediates and not self._layout.is_excerpt and op in self._true:
-            words = (op.immediates["simm16"] + 0x8000) % 0x10000 - 0x8000
+            words = signed(op.immediates["simm16"], 16)
             if label := self._label_at(self._true[op] + 4 + 4 * words):
                 self.branches[op] = label
                 self._respell(op, "simm16", label)
@@ -196,7 +197,7 @@ class Resolver:
         if not (label and terms) or len(named) > 1 or not self._share_section(label, found.getpc):
             return None
         # An instruction has room for one literal.
-        carrier = (named or sorted(terms, key=lambda term: term.value in _INLINE_CONSTANTS))[0]
+        carrier = (named or sorted(terms, key=lambda term: term.value in INLINE_INTEGERS))[0]
         if [term[:2] for term in terms].count(carrier[:2]) > 1:
             return None
         getpc, op = self._ops[found.getpc], self._ops[carrier.position]
@@ -231,7 +232,8 @@ class Resolver:
         for position in range(found.last + 1, min(found.last + 4, len(ops))):
             if ops[position].opcode.name in ("S_ADDC_U32", "S_SUBB_U32"):
                 self.steps.add(ops[position])
-                positions += [position] * ("@" in (ops[position].symbol or ""))
+                if "@" in (ops[position].symbol or ""):
+                    positions.append(position)
                 break
         first, *others = ops[min(positions) : max(positions) + 1]
         self.spans.update(dict.fromkeys(others, self.spans.get(first, first)))

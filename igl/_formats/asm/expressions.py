@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import reduce
 
 from igl._base.errors import IglError
-from igl._base.rounding import round_up
+from igl._base.rounding import round_up, signed
 
 SYMBOL = r'"[^"]*"|[A-Za-z_.$][\w.$]*'
 
@@ -20,7 +20,12 @@ _MAX_INLINED, _MAX_LENGTH = 2, 200  # These bound the size of an inlined express
 
 
 def _divide(left: int, right: int) -> int:
-    return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
+    quotient = abs(left) // abs(right)
+    return -quotient if left * right < 0 else quotient
+
+
+def _total_vgprs(agprs: int, vgprs: int) -> int:
+    return round_up(vgprs, 4) + agprs if agprs else vgprs
 
 
 # The precedence of each operator, and what it does. A comparison that holds gives -1.
@@ -51,6 +56,14 @@ _UNARY: Mapping[str, Callable[[int], int]] = {
     "~": operator.invert,
     "!": lambda a: int(not a),
 }
+# What LLVM adds for AMD GPUs.
+_FUNCTIONS: Mapping[str, Callable[..., int]] = {
+    "max": lambda *values: max(values),
+    "min": lambda *values: min(values),
+    "or": lambda *values: reduce(operator.or_, values),
+    "alignto": round_up,
+    "totalnumvgprs": _total_vgprs,
+}
 
 
 class Unresolved(IglError):
@@ -58,18 +71,10 @@ class Unresolved(IglError):
 
 
 class Symbols:
-    """What `.set` has defined so far. A symbol may be defined in terms of later ones.
-
-    `functions` holds what LLVM adds for AMD GPUs. The reader adds those that depend on the GPU.
-    """
+    """What `.set` has defined so far. A symbol may be defined in terms of later ones."""
 
     def __init__(self) -> None:
         self._values: dict[str, int | str] = {}
-        self.functions: dict[str, Callable[..., int]] = {
-            "max": lambda *values: max(values),
-            "or": lambda *values: reduce(operator.or_, values),
-            "alignto": round_up,
-        }
 
     def define(self, name: str, expression: str) -> None:
         try:
@@ -106,8 +111,7 @@ class Symbols:
         value = self._primary(tokens, depth + 1)
         while tokens and tokens[-1] in _BINARY and _BINARY[tokens[-1]][0] >= weakest:
             precedence, apply = _BINARY[tokens.pop()]
-            value = apply(value, self._binary(tokens, precedence + 1, depth))
-            value = (value + (1 << 63)) % (1 << 64) - (1 << 63)
+            value = signed(apply(value, self._binary(tokens, precedence + 1, depth)), 64)
         return value
 
     def _primary(self, tokens: list[str], depth: int) -> int:
@@ -125,9 +129,9 @@ class Symbols:
             return int(token, 8) if token.isdigit() and token[0] == "0" else int(token, 0)
         if not re.fullmatch(SYMBOL, token):
             raise ValueError(token)
-        if token in self.functions and tokens[-1:] == ["("]:
+        if token in _FUNCTIONS and tokens[-1:] == ["("]:
             tokens.pop()
-            return self.functions[token](*self._arguments(tokens, depth))
+            return _FUNCTIONS[token](*self._arguments(tokens, depth))
         return self._symbol(token.strip('"'), depth)
 
     def _symbol(self, name: str, depth: int) -> int:

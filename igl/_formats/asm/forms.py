@@ -18,7 +18,7 @@ _ENCODINGS = ("e32", "e64", "sdwa", "dpp")
 
 
 @dataclass(frozen=True)
-class Slot:
+class OperandSlot:
     """A place for an operand. `name` is LLVM's, or else the word `off` or `vcc`."""
 
     name: str
@@ -36,7 +36,7 @@ class Slot:
 class Form:
     opcode: Opcode
     mnemonic: str  # With the suffix that pins the encoding, if there are several.
-    slots: tuple[Slot, ...]
+    slots: tuple[OperandSlot, ...]
     words: frozenset[str]
 
 
@@ -92,7 +92,7 @@ class Forms:
         return forms
 
 
-def _slot(text: str) -> Slot:
+def _slot(text: str) -> OperandSlot:
     name, registers, number, literal, *_ = [*text.split(":"), "", "", ""]
     banks = registers.rstrip("0123456789")
-    return Slot(name, banks, int(registers.removeprefix(banks) or 0), number, bool(literal))
+    return OperandSlot(name, banks, int(registers.removeprefix(banks) or 0), number, bool(literal))

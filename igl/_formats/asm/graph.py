@@ -11,8 +11,8 @@ from igl._base.errors import IglError, suggest
 from igl._base.files import Source
 from igl._formats.asm.distances import Addresses, Resolver
 from igl._formats.asm.expressions import NAME, Symbols
-from igl._formats.asm.flow import propagate
-from igl._formats.asm.layout import Label, Labels, Layout, is_branch
+from igl._formats.asm.flow import propagate, reachable
+from igl._formats.asm.layout import Label, Labels, Layout
 from igl._formats.asm.model import AsmBlock, AsmFunction, Distances
 from igl._formats.asm.statements import Statement
 from igl._formats.asm.targets import AddressFlow, Held, Other, either, named_symbol
@@ -49,7 +49,7 @@ def build_functions(source: Source, layout: Layout, declared: Declarations) -> l
     if not entries or entries[0].position:
         first = labels[0] if labels and not labels[0].position else Label(UNNAMED, 0, ops[0].line)
         entries.insert(0, first)
-    graph = _Graph(source, layout, entries, declared)
+    graph = _FileBlocks(source, layout, entries, declared)
     ends = [label.position for label in entries[1:]] + [len(ops)]
     functions = {
         label.name: graph.function(label, end)
@@ -67,7 +67,7 @@ def build_functions(source: Source, layout: Layout, declared: Declarations) -> l
     return list(functions.values())
 
 
-class _Graph:
+class _FileBlocks:
     """The blocks of the whole file, each known by the position of its first instruction."""
 
     def __init__(
@@ -96,16 +96,17 @@ class _Graph:
         self._ends = dict(pairwise(sorted(cuts)))
         self._closing = self._closing_branch() if layout.is_excerpt else None
         self._successors = {start: self._exits(start, end) for start, end in self._ends.items()}
-        if found.addresses or any(op.opcode.name.endswith("PC_B64") for op in ops):
+        if found.addresses or any("computed_jump" in op.opcode.flags for op in ops):
             self._follow_addresses()
         self._distances = self._describe_distances()
 
     def function(self, entry: Label, end: int) -> AsmFunction:
         """Gather the blocks from `entry` up to `end`, and all others that they branch to."""
-        own = [entry.position]
-        while self._ends[own[-1]] < end:
-            own.append(self._ends[own[-1]])
-        starts = sorted(self._reached(own), key=lambda start: (start < entry.position, start))
+        within = [entry.position]
+        while self._ends[within[-1]] < end:
+            within.append(self._ends[within[-1]])
+        reached = reachable(within, self._successors.__getitem__)
+        starts = sorted(reached, key=lambda start: (start < entry.position, start))
         indices = {start: index for index, start in enumerate(starts)}
         blocks = [
             AsmBlock(
@@ -116,8 +117,8 @@ class _Graph:
             for start in starts
         ]
         calls = {}
-        for start in sorted(self._reached([entry.position]), key=indices.__getitem__):
-            block = blocks[indices[start]]
+        for index in sorted(reachable([0], lambda index: blocks[index].successors)):
+            block = blocks[index]
             for op in block.ops:
                 is_tail = op.opcode.name == "S_SETPC_B64" and not block.successors
                 if "call" in op.opcode.flags or (is_tail and self.callee(op)):
@@ -133,14 +134,6 @@ class _Graph:
         if isinstance(first, Label) and first.name.startswith(Labels.INVENTED):
             return self._entries.get(first.position, first)
         return first
-
-    def _reached(self, starts: Sequence[int]) -> set[int]:
-        members, work = set(starts), list(starts)
-        while work:
-            new = set(self._successors[work.pop()]) - members
-            members |= new
-            work += new
-        return members
 
     def _follow_addresses(self) -> None:
         """Give each computed jump its edges. Code that no known path reaches comes last."""
@@ -165,7 +158,7 @@ class _Graph:
             done.update(propagate(fresh, onward, transfer, either))
 
     def _labels_behind(self, jump: Op) -> list[Label]:
-        return [own for own in self._flow.targets.get(jump, ()) if isinstance(own, Label)]
+        return [target for target in self._flow.targets.get(jump, ()) if isinstance(target, Label)]
 
     def _is_local(self, label: Label) -> bool:
         """A jump to the start of a function is a tail call, unless it names a local label."""
@@ -189,13 +182,15 @@ class _Graph:
         yield from self._flow.misuses.items()
         unknown = "jumps to a place that the code does not show"
         yield from ((op, unknown) for op in self._ops if op.opcode.name.startswith(_UNFOLLOWED))
-        kernels = [x for x in self._entries.values() if x.name in self._declared.kernels]
-        in_kernels = self._reached([x.position for x in kernels if x.position in self._ends])
+        names = self._declared.kernels
+        kernels = [label for label in self._entries.values() if label.name in names]
+        starts = (kernel.position for kernel in kernels if kernel.position in self._ends)
+        in_kernels = reachable(starts, self._successors.__getitem__)
         for start, end in self._ends.items():
             if (op := self._ops[end - 1]).opcode.name == "S_SETPC_B64":
                 targets = self._flow.targets[op]
                 is_return = targets == {Other.UNKNOWN} and start not in in_kernels
-                is_known = all(isinstance(own, Label) for own in targets)
+                is_known = all(isinstance(target, Label) for target in targets)
                 if not (is_known or is_return) and (self._successors[start] or start in in_kernels):
                     yield op, unknown
         used = {label.position for op in self._flow.targets for label in self._labels_behind(op)}
@@ -231,7 +226,7 @@ class _Graph:
         exits = []
         if "no_fallthrough" not in last.opcode.flags and self._runs_into(last, end):
             exits.append(end)
-        if is_branch(last):
+        if "branch" in last.opcode.flags:
             if self._layout.is_excerpt and last not in self._branches:
                 exits = [0 if end - 1 == self._closing else end]
             else:
@@ -243,7 +238,7 @@ class _Graph:
         branches = {
             position: self._branches.get(op)
             for position, op in enumerate(self._ops)
-            if is_branch(op)
+            if "branch" in op.opcode.flags
         }
         if any(label and label.position <= position for position, label in branches.items()):
             return None

@@ -47,7 +47,8 @@ class Labels:
         if not re.fullmatch(r"\d+[bf]", name):
             return self.named.get(name)
         labels = self._numbered.get(name[:-1], [])
-        index = bisect_right(labels, position, key=lambda label: label.position) - (name[-1] == "b")
+        below = bisect_right(labels, position, key=lambda label: label.position)
+        index = below - 1 if name.endswith("b") else below
         return labels[index] if 0 <= index < len(labels) else None
 
     def invent(self, position: int, line: int) -> Label:
@@ -56,7 +57,3 @@ class Labels:
         while name in self.named:
             name += "_"
         return Label(name, position, line)
-
-
-def is_branch(op: Op) -> bool:
-    return "terminator" in op.opcode.flags and "BRANCH" in op.opcode.name

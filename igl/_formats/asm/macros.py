@@ -32,7 +32,7 @@ def expanded_text(source: Source, target_id: str) -> str:
     text is returned as it is."""
     statements = split_statements(source)
     if needs_expansion(statements):
-        kept = [own for own in statements if own.text.startswith(_ABOUT_TARGET)]
+        kept = [statement for statement in statements if statement.text.startswith(_ABOUT_TARGET)]
         statements = kept + expand(source, statements, target_id.partition(":")[0], 1 << 30)
     elif "/*" not in source.text:
         return source.text

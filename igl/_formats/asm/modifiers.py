@@ -10,8 +10,7 @@ from igl._base.errors import IglError
 from igl._formats.asm.expressions import Symbols
 from igl._formats.asm.fields import buffer_format, field_value
 from igl._formats.asm.forms import Form
-from igl._formats.asm.operands import ABS, NEG
-from igl._target.op import DST_OP_SEL, DWORD, UNUSED_PRESERVE
+from igl._target.op import DST_OP_SEL, DWORD, NEG, NEG_HI, OP_SEL, OP_SEL_HI, UNUSED_PRESERVE
 from igl._target.opcodes import Opcode
 
 _CACHE_POLICY = {"glc": 1, "sc0": 1, "slc": 2, "nt": 2, "scc": 16, "sc1": 16}
@@ -52,7 +51,7 @@ _DEFAULTS = dict.fromkeys(("dst_sel", "src0_sel", "src1_sel"), DWORD) | {
     "format": 1,
 }
 # The bit that each of these lists sets in a source's modifiers.
-_PER_SOURCE = {"neg_lo": NEG, "neg_hi": ABS, "op_sel": 4, "op_sel_hi": 8}
+_PER_SOURCE = {"neg_lo": NEG, "neg_hi": NEG_HI, "op_sel": OP_SEL, "op_sel_hi": OP_SEL_HI}
 # The order in which LLVM prints modifiers. Its assembler insists on much of it.
 _ORDER = (
     *("format", "idxen", "offen", "offset", "offset0", "offset1", "cpol", "lds", "tfe", "gds"),

@@ -8,9 +8,7 @@ from dataclasses import dataclass, replace
 
 from igl._base.errors import IglError
 from igl._formats.asm.expressions import Symbols, Unresolved
-from igl._target.op import PAIR_NAMES, PAIRS, Registers
-
-NEG, ABS, SEXT = 1, 2, 16  # The bits of srcN_modifiers.
+from igl._target.op import ABS, NEG, PAIR_NAMES, PAIRS, SEXT, Registers
 
 _REGISTER_COUNT = {"v": 256, "a": 256, "s": 102, "ttmp": 16}
 _NUMBERED = re.compile(r"(v|s|a|acc|ttmp)(?:(\d+)|\[([^:]+)(?::(.+))?\])", re.I)
@@ -30,6 +28,7 @@ _WRAPPED = re.compile(r"(abs|neg|sext)\((.*)\)|\|(.*)\||-(.*)")
 _WRAPPER_BITS = {"neg": NEG, "abs": ABS, "sext": SEXT}
 # Blanks that do not end a word: round an operator, and between a sign and its operand.
 _INNER_BLANKS = re.compile(r"\s*([+*/%^:&]|<<|>>)\s*|\s+([-|])\s+|([-~])\s+")
+_NESTING = {"(": 1, "[": 1, ")": -1, "]": -1}
 _PIECE = re.compile(r'"[^"]*"|[()\[\],]|\s+|[^\s()\[\],"]+|"')
 
 
@@ -48,7 +47,7 @@ def split_words(text: str) -> list[str]:
     """Split at commas and blanks, except inside brackets and expressions."""
     words, depth = [""], 0
     for piece in _PIECE.findall(_INNER_BLANKS.sub(r"\1\2\3", text)):
-        depth += (piece in "([") - (piece in ")]")
+        depth += _NESTING.get(piece, 0)
         if depth == 0 and (piece == "," or piece.isspace()):
             words.append("")
         elif not piece.isspace():

@@ -9,11 +9,11 @@ from types import MappingProxyType
 from igl._base.errors import IglError
 from igl._formats.asm.constants import kept_bits, spell_constant
 from igl._formats.asm.decode import Decoder
-from igl._formats.asm.forms import Form, Slot
+from igl._formats.asm.forms import Form, OperandSlot
 from igl._formats.asm.limits import broken_limits
 from igl._formats.asm.modifiers import spell_modifiers
-from igl._formats.asm.operands import ABS, NEG, SEXT, spell_registers
-from igl._target.op import MAX_COUNT, Op, Registers, Wait
+from igl._formats.asm.operands import spell_registers
+from igl._target.op import ABS, MAX_COUNT, NEG, SEXT, Op, Registers, Wait
 from igl._target.opcodes import Opcode
 from igl._target.subtarget import subtarget
 
@@ -102,7 +102,7 @@ def _print(
     return " ".join(filter(None, [form.mnemonic, ", ".join(operands), *words]))
 
 
-def _field(opcode: Opcode, slot: Slot, value: int) -> str:
+def _field(opcode: Opcode, slot: OperandSlot, value: int) -> str:
     if opcode.name == "S_WAITCNT":
         wait = Wait.from_simm16(value)
         if wait.simm16() == value:  # It has no bits beside the counters'.

@@ -85,7 +85,7 @@ def parse_assembly(
         statements = expand(source, statements, cpu, MAX_INSTRUCTIONS)
     _check_size(source, statements)
 
-    reader = _Reader(cpu, statements)
+    reader = _StatementReader(cpu, statements)
     for line, text in _joined_words(statements):
         try:
             reader.read(line, text)
@@ -158,7 +158,7 @@ def _joined_words(statements: Sequence[Statement]) -> Iterator[Statement]:
             yield from run
 
 
-class _Reader:
+class _StatementReader:
     """`listing` has the statements, with an `Op` for each instruction. `data` has those that put
     a symbol's value into memory."""
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from igl._formats.asm.expressions import SYMBOL
+
 _BEGIN = re.compile(r"; -- Begin function (.*)$", re.M)
 _INFO = re.compile(r"^; (?:Kernel|Function) info:\n((?:;.*\n)*)", re.M)
-_SYMBOL = r'"[^"]*"|[A-Za-z_.$][\w.$]*'
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,10 @@ def read_resources(assembly: str, mir: str, *, post_ra: bool) -> dict[str, Resou
     """Return the resources by function name, for the assembly that llc made of `mir`."""
     symbols = {
         name.strip('"'): value
-        for name, value in re.findall(rf"^\s*\.set ({_SYMBOL}), (.*)", assembly, re.M)
+        for name, value in re.findall(rf"^\s*\.set ({SYMBOL}), (.*)", assembly, re.M)
     }
     kernels = _kernel_metadata(assembly)
-    own_lane_writes = _own_lane_writes(mir)
+    written_lanes = _written_lanes(mir)
     parts = _BEGIN.split(assembly)
     resources = {}
     for name, text in zip(parts[1::2], parts[2::2], strict=True):
@@ -46,7 +47,7 @@ def read_resources(assembly: str, mir: str, *, post_ra: bool) -> dict[str, Resou
         if metadata and not post_ra:
             spills = metadata["vgpr_spill_count"], metadata["sgpr_spill_count"]
         else:
-            spills = _count_spills(text, own_lane_writes.get(name, 0))
+            spills = _count_spills(text, written_lanes.get(name, 0))
         resources[name] = _read_function(name, text, symbols, metadata, spills)
     return resources
 
@@ -65,8 +66,8 @@ def _read_function(
             return int(info[comment])
         if key in metadata:
             return metadata[key]
-        own = f"{name}.{symbol}"  # After LLVM 22 these symbols are local ones.
-        return _evaluate(own if own in symbols else f".L{own}", symbols)
+        scoped = f"{name}.{symbol}"  # After LLVM 22 these symbols are local ones.
+        return _evaluate(scoped if scoped in symbols else f".L{scoped}", symbols)
 
     sgprs = "NumSgprs" if "NumSgprs" in info else "TotalNumSgprs"  # Renamed after LLVM 19.
     return Resources(
@@ -87,7 +88,7 @@ def _evaluate(symbol: str, symbols: dict[str, str]) -> int:
     # Leaving the symbol out ends the walk round a cycle of calls.
     others = {name: value for name, value in symbols.items() if name != symbol}
     base, _, callees = symbols.get(symbol, "0").rpartition("+")
-    terms = [term.strip('"') for term in re.findall(rf"\d+|{_SYMBOL}", callees) if term != "max"]
+    terms = [term.strip('"') for term in re.findall(rf"\d+|{SYMBOL}", callees) if term != "max"]
     values = [int(term) if term.isdigit() else _evaluate(term, others) for term in terms]
     return (int(base) if base.isdigit() else 0) + max(values, default=0)
 
@@ -102,7 +103,7 @@ def _kernel_metadata(assembly: str) -> dict[str, dict[str, int]]:
     return kernels
 
 
-def _own_lane_writes(mir: str) -> dict[str, int]:
+def _written_lanes(mir: str) -> dict[str, int]:
     """Count each function's lane writes, except those to registers reserved for spilled SGPRs."""
     parts = re.split(r"^name: +(.*)", mir, flags=re.M)
     counts = {}
@@ -114,8 +115,8 @@ def _own_lane_writes(mir: str) -> dict[str, int]:
     return counts
 
 
-def _count_spills(text: str, own_lane_writes: int) -> tuple[int, int]:
+def _count_spills(text: str, written_lanes: int) -> tuple[int, int]:
     """An SGPR spill is a lane write that the program did not ask for."""
     code = re.sub(r";;#ASMSTART.*?;;#ASMEND", "", text, flags=re.S)
     stored_bytes = sum(map(int, re.findall(r"; (\d+)-byte Folded Spill", code)))
-    return stored_bytes // 4, max(0, code.count("\tv_writelane_b32") - own_lane_writes)
+    return stored_bytes // 4, max(0, code.count("\tv_writelane_b32") - written_lanes)

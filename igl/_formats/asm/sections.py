@@ -41,8 +41,8 @@ class Sections:
         elif name in (".section", ".pushsection"):
             if name == ".pushsection":
                 self._stack.append((current, self._previous))
-            own = rest.partition(",")[0].strip('" \t')
-            self._enter(self._find(own, 0, is_code=bool(_EXECUTABLE.match(rest))))
+            named = rest.partition(",")[0].strip('" \t')
+            self._enter(self._find(named, 0, is_code=bool(_EXECUTABLE.match(rest))))
         elif name == ".subsection":
             number = self._symbols.evaluate(rest or "0")
             self._enter(self._find(current.name, number, is_code=current.is_code))

@@ -39,7 +39,7 @@ def without_comments(source: Source) -> list[str]:
 
     def blank(found: re.Match[str]) -> str:
         if found["metadata"]:  # YAML goes by columns.
-            return _IN_METADATA.sub(lambda own: own["kept"] or re.sub(r"\S", " ", own[0]), found[0])
+            return _IN_METADATA.sub(lambda m: m["kept"] or re.sub(r"\S", " ", m[0]), found[0])
         if found[0].startswith("/*") and not found[0].endswith("*/"):
             line = source.text.count("\n", 0, found.start())
             raise IglError("this comment has no end", source.span_of(line, "/*"), "add */")

@@ -10,7 +10,6 @@ from igl._formats.asm.expressions import NAME
 from igl._formats.asm.layout import Label
 from igl._target.op import Op, Registers
 
-JUMPS = ("S_SETPC_B64", "S_SWAPPC_B64")
 _COPIES = ("S_MOV_B32", "S_MOV_B64", "S_CSELECT_B32", "S_CSELECT_B64")
 
 
@@ -26,9 +25,9 @@ class Other(Enum):
 
 
 Address = Label | str | GotEntry  # A string names data, or a symbol of another file.
-Values = frozenset[Address | Other]
-Held = Mapping[str, Values]  # A lane of a VGPR is spelled "v40.3".
-_UNKNOWN: Values = frozenset({Other.UNKNOWN})
+Candidates = frozenset[Address | Other]
+Held = Mapping[str, Candidates]  # A lane of a VGPR is spelled "v40.3".
+_UNKNOWN: Candidates = frozenset({Other.UNKNOWN})
 
 
 def named_symbol(op: Op) -> str | None:
@@ -53,16 +52,17 @@ class AddressFlow:
         self, addresses: Mapping[Op, Address], steps: Set[Op], temporaries: Set[Op]
     ) -> None:
         self._addresses, self._steps, self._temporaries = addresses, steps, temporaries
-        self.targets: dict[Op, Values] = {}
+        self.targets: dict[Op, Candidates] = {}
         self.misuses: dict[Op, str] = {}
 
     def through(self, ops: Sequence[Op], before: Held) -> Held:
         held = dict(before)
         for index, op in enumerate(ops):
-            if not (held or op in self._addresses or op in self._steps or op.opcode.name in JUMPS):
+            is_jump = "computed_jump" in op.opcode.flags
+            if not (held or is_jump or op in self._addresses or op in self._steps):
                 continue
             results, values = op.defs, _UNKNOWN
-            if op.opcode.name in JUMPS:
+            if is_jump:
                 self._jump(op, held, ops[:index])
             elif op in self._addresses:
                 values = frozenset({self._addresses[op]})
@@ -82,7 +82,7 @@ class AddressFlow:
         self.targets[op] = held.get(register, _UNKNOWN)
         if op in self._addresses:
             self.targets[op] = frozenset({self._addresses[op]})
-        writer = next((own for own in reversed(above) if register in own.defs), None)
+        writer = next((other for other in reversed(above) if register in other.defs), None)
         is_computed = writer and "scc" in writer.defs  # Copies and loads leave SCC alone.
         is_unknown = Other.UNKNOWN in self.targets[op]
         self.misuses[op] = (
@@ -103,7 +103,7 @@ def _is_arithmetic(op: Op) -> bool:
     return "ADD" in op.opcode.name or "SUB" in op.opcode.name
 
 
-def _copied(op: Op, held: Held) -> tuple[Registers, Values]:
+def _copied(op: Op, held: Held) -> tuple[Registers, Candidates]:
     """Return the registers that an instruction writes, and what the first then holds."""
 
     def source(operand: str) -> str:
@@ -115,7 +115,7 @@ def _copied(op: Op, held: Held) -> tuple[Registers, Values]:
         return op.defs, frozenset().union(*(held.get(source(x), _UNKNOWN) for x in operands))
     if name.startswith("S_LOAD_DWORDX2"):
         entries = held.get(source("sbase"), _UNKNOWN)
-        loaded = (own.content if isinstance(own, GotEntry) else Other.UNKNOWN for own in entries)
+        loaded = (got.content if isinstance(got, GotEntry) else Other.UNKNOWN for got in entries)
         return op.defs, frozenset(loaded)
     if name == "V_READLANE_B32":
         return op.defs, held.get(f"{source('src0')}.{op.immediates.get('src1')}", _UNKNOWN)

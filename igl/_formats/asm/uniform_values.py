@@ -15,14 +15,11 @@ from igl._target.op import PAIRS, Op, Register, Registers, is_vector, keeps_old_
 _NOTHING, _BOOLEAN, _CLEAN = 0b00, 0b01, 0b11
 
 _MASK_LOGIC = re.compile(r"S_(MOV|NOT|AND|ANDN2|OR|ORN2|XOR|XNOR|NAND|NOR|CSELECT)_B64")
-_TAKES_MASK = ("V_CNDMASK", "V_ADDC", "V_SUBB", "V_DIV_FMAS")
-_DEPENDS_ON_LANE = re.compile(r"LANE|MBCNT|V_SWAP|V_INTERP")
-_SCALAR_LOADS = ("S_LOAD", "S_BUFFER_LOAD")
 _PER_WAVE_SGPRS = ("system_sgpr_workgroup_info", "system_sgpr_private_segment_wavefront_offset")
 _SGPRS, _LANES = 102, 64
 
 
-class _Value(NamedTuple):
+class _Fact(NamedTuple):
     """`truth` is that of a whole mask, so it counts only where both halves of one `origin` meet."""
 
     is_uniform: bool = False
@@ -31,9 +28,9 @@ class _Value(NamedTuple):
     half: int = 0
 
 
-_UNKNOWN, _UNIFORM = _Value(), _Value(is_uniform=True)
-_Known = Mapping[Register, _Value]  # The lanes that SGPRs are spilled to are "v5.0" and so on.
-_Results = Iterator[tuple[Register, _Value]]
+_UNKNOWN, _UNIFORM = _Fact(), _Fact(is_uniform=True)
+_Known = Mapping[Register, _Fact]  # The lanes that SGPRs are spilled to are "v5.0" and so on.
+_Results = Iterator[tuple[Register, _Fact]]
 
 
 def divergent_branches(function: AsmFunction, divergent: Set[int], full: Set[Op]) -> set[int]:
@@ -55,8 +52,8 @@ def divergent_branches(function: AsmFunction, divergent: Set[int], full: Set[Op]
         return {place: _common(first[place], second[place]) for place in first if place in second}
 
     settings = function.descriptor
-    has_own = any(map(settings.get, _PER_WAVE_SGPRS))
-    given = (f"s{n}" for n in range(settings.get("user_sgpr_count", 0) if has_own else _SGPRS))
+    has_per_wave = any(map(settings.get, _PER_WAVE_SGPRS))
+    given = (f"s{n}" for n in range(settings.get("user_sgpr_count", 0) if has_per_wave else _SGPRS))
     entry: _Known = dict.fromkeys((*given, "mode"), _UNIFORM)
     propagate(
         dict.fromkeys(function.roots(), entry),
@@ -67,10 +64,10 @@ def divergent_branches(function: AsmFunction, divergent: Set[int], full: Set[Op]
     return found
 
 
-def _common(first: _Value, second: _Value) -> _Value:
+def _common(first: _Fact, second: _Fact) -> _Fact:
     is_uniform = first.is_uniform and second.is_uniform
     if (first.origin, first.half) != (second.origin, second.half):
-        return _Value(is_uniform)
+        return _Fact(is_uniform)
     return first._replace(is_uniform=is_uniform, truth=first.truth & second.truth)
 
 
@@ -98,7 +95,7 @@ def _written(op: Op, spills: Set[Register]) -> Iterable[Register]:
 
 
 def _mask(pair: Registers, truth: int, origin: Hashable, *, is_uniform: bool = False) -> _Results:
-    return ((place, _Value(is_uniform, truth, origin, half)) for half, place in enumerate(pair))
+    return ((place, _Fact(is_uniform, truth, origin, half)) for half, place in enumerate(pair))
 
 
 def _are_uniform(known: _Known, registers: Iterable[Register]) -> bool:
@@ -129,28 +126,30 @@ def _results(op: Op, known: _Known, *, is_full: bool) -> _Results:
     elif logic := _MASK_LOGIC.fullmatch(name):
         is_uniform, truth = _are_uniform(known, op.uses), _logic(op, logic[1], known)
         yield from _mask(op.registers["sdst"], truth, op, is_uniform=is_uniform)
-        yield "scc", _Value(is_uniform or truth == _CLEAN)
+        yield "scc", _Fact(is_uniform or truth == _CLEAN)
     elif name in ("S_CMP_LG_U64", "S_CMP_EQ_U64") and list(op.immediates.values()) == [0]:
-        yield "scc", _Value(_tests_alike(known, op.uses))
+        yield "scc", _Fact(_tests_alike(known, op.uses))
     elif "side_effects" in flags:
         return
-    elif "salu" in flags or (name.startswith(_SCALAR_LOADS) and not op.immediates["cpol"]):
-        yield from ((register, _Value(_are_uniform(known, op.uses))) for register in op.defs)
+    elif "salu" in flags or _is_plain_scalar_load(op):
+        yield from ((register, _Fact(_are_uniform(known, op.uses))) for register in op.defs)
     elif is_full and _treats_lanes_alike(op) and _has_uniform_sources(op, known):
         yield from ((register, _UNIFORM) for register in op.defs if is_vector(register))
         yield from _mask(tuple(r for r in op.defs if not is_vector(r)), _CLEAN, op)
 
 
 def _treats_lanes_alike(op: Op) -> bool:
-    flags = op.opcode.flags
-    is_plain = "valu" in flags and flags.isdisjoint(("dpp", "mfma", "load"))
-    return is_plain and not _DEPENDS_ON_LANE.search(op.opcode.name) and "lds_direct" not in op.text
+    return "valu" in op.opcode.flags and "crosses_lanes" not in op.opcode.flags
+
+
+def _is_plain_scalar_load(op: Op) -> bool:
+    return op.opcode.name.startswith(("S_LOAD", "S_BUFFER_LOAD")) and not op.immediates["cpol"]
 
 
 def _has_uniform_sources(op: Op, known: _Known) -> bool:
     sources = {name: op.registers.get(name, ()) for name in ("src0", "src1", "src2")}
     mask: Registers = ()
-    if op.opcode.name.startswith(_TAKES_MASK):
+    if "takes_mask" in op.opcode.flags:
         mask = PAIRS["vcc"] if "$vcc" in op.opcode.implicit_uses else sources.pop("src2")
     values = set(op.uses).difference(mask, PAIRS["exec"]).union(*sources.values())
     if not _are_uniform(known, values) or (mask and not _truth(known, mask)):

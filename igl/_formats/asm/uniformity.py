@@ -18,10 +18,8 @@ from igl._target.op import Op
 def uniform_code(function: AsmFunction) -> set[Op]:
     """Return the instructions that every wave of a workgroup runs equally often, and in the same
     order. A wave no longer counts once nothing that another could notice lies ahead of it."""
-    blocks, indexes = function.blocks, ("S_SET_GPR_IDX", "S_MOVREL", "V_MOVREL")
-    if not function.descriptor or function.calls:
-        return set()
-    if any(op.opcode.name.startswith(indexes) for op in function.ops()):
+    blocks, is_indexed = function.blocks, any("indexed" in op.opcode.flags for op in function.ops())
+    if not function.descriptor or function.calls or is_indexed:
         return set()
     seen = (index for index, block in enumerate(blocks) if any(map(_is_seen, block.ops)))
     successors = [block.successors for block in blocks]

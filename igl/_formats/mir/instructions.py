@@ -11,7 +11,7 @@ from igl._formats.mir.memory import parse_memory_operands
 from igl._formats.mir.model import Instruction, Operand
 from igl._formats.mir.syntax import BadSyntax, blank_strings, split_commas
 from igl._target.opcodes import Opcode, Opcodes
-from igl._target.registers import Registers
+from igl._target.registers import RegisterTables
 
 _REGISTER_FLAGS = (
     *("implicit", "implicit-def", "def", "internal", "dead", "killed", "undef"),
@@ -86,7 +86,9 @@ class InstructionParser:
     operands name.
     """
 
-    def __init__(self, opcodes: Opcodes, registers: Registers, classes: dict[str, str]) -> None:
+    def __init__(
+        self, opcodes: Opcodes, registers: RegisterTables, classes: dict[str, str]
+    ) -> None:
         self.classes = classes
         self._opcodes = opcodes
         self._registers = registers

@@ -23,7 +23,7 @@ from igl._formats.mir.limits import check_limits
 from igl._formats.mir.model import Block, Function, Module
 from igl._formats.mir.syntax import scalar
 from igl._formats.mir.validate import GET_MIR, validate, validate_names
-from igl._target.registers import ALL_LANES, RegisterClass, Registers
+from igl._target.registers import ALL_LANES, RegisterClass, RegisterTables
 
 MAX_LINES = 1_000_000
 MAX_LINE_LENGTH = 100_000  # In a body. The IR may hold a constant of any size.
@@ -54,7 +54,7 @@ def parse_module(source: Source) -> Module:
     _refuse_other_formats(source)
     source = with_readable_labels(without_trailing_blanks(source))
     module = Module(source, EmbeddedIR(), [], [])
-    registers = Registers()
+    registers = RegisterTables()
     for document in _documents(source):
         if document.is_ir:
             module.ir = parse_ir(source.lines[document.lines.start : document.lines.stop])
@@ -151,7 +151,9 @@ def _section(source: Source, entries: dict[str, _YamlEntry], key: str) -> list[s
     return source.lines[entries[key].line : entries[key].nested.stop] if key in entries else []
 
 
-def _function(module: Module, entries: dict[str, _YamlEntry], registers: Registers) -> Function:
+def _function(
+    module: Module, entries: dict[str, _YamlEntry], registers: RegisterTables
+) -> Function:
     source = module.source
     for key in ("name", "body"):
         if key not in entries:
@@ -198,7 +200,7 @@ def _missing_key(source: Source, entries: dict[str, _YamlEntry], key: str) -> Ig
 
 
 def _classes(
-    module: Module, blocks: list[Block], names: dict[str, str], registers: Registers
+    module: Module, blocks: list[Block], names: dict[str, str], registers: RegisterTables
 ) -> dict[str, RegisterClass]:
     """Give each virtual register in the body its class."""
     known: dict[str, RegisterClass] = {}

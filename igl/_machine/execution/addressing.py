@@ -21,7 +21,7 @@ _Term = Callable[[Machine], Array]
 
 
 @dataclass(frozen=True)
-class Footprint:
+class Pieces:
     """The offset of each piece from the address, and the size of all."""
 
     offsets: tuple[int, ...]
@@ -44,36 +44,43 @@ def access(at: Operands, space: str, addresses: Array, where: Array, size: int) 
     return LaneAccess(space, addresses, where, size, at.line)
 
 
-def _summed(
-    at: Operands, space: str, terms: list[_Term], offset: int, footprint: Footprint
-) -> Locator:
-    offsets = footprint.column() + offset
+def _summed(at: Operands, space: str, terms: list[_Term], offset: int, pieces: Pieces) -> Locator:
+    offsets = pieces.column() + offset
 
     def locate(machine: Machine) -> list[LaneAccess]:
         addresses = sum((read(machine) for read in terms), offsets)
         if space != "global":
             addresses = addresses & WORD
-        return [access(at, space, addresses, machine.active, footprint.size)]
+        return [access(at, space, addresses, machine.active, pieces.size)]
 
     return locate
 
 
-def lds(at: Operands, address: Operand, offset: int, footprint: Footprint) -> Locator:
-    return _summed(at, "lds", [term(at, address)], offset, footprint)
+def lds(at: Operands, address: Operand, offset: int, pieces: Pieces) -> Locator:
+    return _summed(at, "lds", [term(at, address)], offset, pieces)
 
 
-def global_(at: Operands, registers: list[Operand], offset: int, footprint: Footprint) -> Locator:
+def flat_offset(at: Operands) -> int:
+    return at.field(at.named["offset"], 13, signed=True)
+
+
+def _flat_parts(at: Operands) -> list[Operand]:
+    return [at.named[name] for name in ("saddr", "vaddr") if name in at.named]
+
+
+def global_(at: Operands, pieces: Pieces) -> Locator:
     """A 64-bit vector address, or a 64-bit scalar one and an unsigned 32-bit vector offset."""
-    terms = [term(at, register, 32 * len(at.words(register))) for register in registers]
-    return _summed(at, "global", terms, offset, footprint)
+    terms = [term(at, part, 32 * len(at.words(part))) for part in _flat_parts(at)]
+    return _summed(at, "global", terms, flat_offset(at), pieces)
 
 
-def scratch(at: Operands, registers: list[Operand], offset: int, footprint: Footprint) -> Locator:
-    return _summed(at, "scratch", [term(at, read) for read in registers], offset, footprint)
+def scratch(at: Operands, pieces: Pieces) -> Locator:
+    terms = [term(at, part) for part in _flat_parts(at)]
+    return _summed(at, "scratch", terms, flat_offset(at), pieces)
 
 
-def flat(at: Operands, registers: list[Operand], offset: int, footprint: Footprint) -> Locator:
-    anywhere = global_(at, registers, offset, footprint)
+def flat(at: Operands, pieces: Pieces) -> Locator:
+    anywhere = global_(at, pieces)
 
     def locate(machine: Machine) -> list[LaneAccess]:
         (whole,) = anywhere(machine)
@@ -105,16 +112,14 @@ def descriptor(at: Operands, operand: Operand) -> Callable[[Machine], tuple[Arra
     return fields
 
 
-def buffer(at: Operands, mode: str, uses: list[Operand], footprint: Footprint) -> Locator:
+def buffer(at: Operands, mode: str, pieces: Pieces) -> Locator:
     """Lanes out of range make no access. docs/reference/run.md has the range check's sources."""
-    vector, (resource, scalar, immediate) = (
-        ([], uses[:3]) if mode == "OFFSET" else (uses[:1], uses[1:4])
-    )
-    offset, steps, scalar_offset = at.field(immediate, 12), footprint.column(), term(at, scalar)
-    read = term(at, vector[0], 64 if mode == "BOTHEN" else 32) if vector else None
+    resource, scalar_offset = at.named["srsrc"], term(at, at.named["soffset"])
+    offset, steps = at.field(at.named["offset"], 12), pieces.column()
+    read = None if mode == "OFFSET" else term(at, at.named["vaddr"], 64 if mode == "BOTHEN" else 32)
     # The scalar offset into the stack counts the bytes of all lanes.
     terms = [lambda machine: scalar_offset(machine) // LANES, *([read] if read else [])]
-    on_stack = _summed(at, "scratch", terms, offset, footprint)
+    on_stack = _summed(at, "scratch", terms, offset, pieces)
     if resource.register == at.context.stack_descriptor != "":
         return on_stack
     fields = descriptor(at, resource)
@@ -127,10 +132,10 @@ def buffer(at: Operands, mode: str, uses: list[Operand], footprint: Footprint) -
         index = given & WORD if mode in ("IDXEN", "BOTHEN") else None
         within = (given >> 32 if index is not None else given) + offset & WORD
         within = within + steps + scalar_offset(machine)
-        inside = within + footprint.size <= records
+        inside = within + pieces.size <= records
         if index is not None:
             inside = np.where(stride != 0, index < records, inside)
             within = within + index * stride
-        return [access(at, "global", base + within, machine.active & inside, footprint.size)]
+        return [access(at, "global", base + within, machine.active & inside, pieces.size)]
 
     return locate

@@ -9,6 +9,7 @@ import numpy as np
 
 from igl._base.errors import IglError
 from igl._base.rounding import round_up
+from igl._base.words import counted
 from igl._machine.execution.formats import encode
 from igl._machine.execution.kernel import LoadedKernel
 from igl._machine.execution.machine import Triple
@@ -91,7 +92,7 @@ def _check_count(parameters: Sequence[Parameter], count: int) -> None:
         raise IglError(f"the kernel has more than {MAX_ALLOCATIONS} arguments")
     if not needed <= count <= len(parameters):
         listed = ", ".join(p.type for p in parameters[:needed])
-        message = f"the kernel takes {needed} argument{'s' * (needed != 1)}, and got {count}"
+        message = f"the kernel takes {counted(needed, 'argument')}, and got {count}"
         raise IglError(message, hint=listed and f"they are: {listed}")
 
 

@@ -49,7 +49,7 @@ class Repeats:
         if self._branches < self._next_look and not self._left:
             return False
         machine = self._machine
-        now = b"".join(own.tobytes() for own in (*places, machine.mode))
+        now = b"".join(array.tobytes() for array in (*places, machine.mode))
         if self._branches == self._next_look:
             self._settle()
             self._places, self._files = now, list(map(dict, machine.files))
@@ -72,11 +72,11 @@ class Repeats:
             known = len(words)
             for stretch in stretches:
                 live = set(words)
-                for own in reversed(stretch):
+                for step in reversed(stretch):
                     # What writes neither a register nor memory is a branch, or sets a mode.
-                    if own.writes & live or not (own.writes or own.counting.counters):
-                        live = live - (own.writes & {"$scc"}) | own.reads
-                        loads = loads or bool(own.counting.counters)
+                    if step.writes & live or not (step.writes or step.counting.counters):
+                        live = live - (step.writes & {"$scc"}) | step.reads
+                        loads = loads or bool(step.counting.counters)
                 words |= live
         if loads and (others_may_store or any(s.stores for stretch in stretches for s in stretch)):
             return False

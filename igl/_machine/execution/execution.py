@@ -15,10 +15,10 @@ from igl._machine.execution.kernel import LoadedKernel
 from igl._machine.execution.late import LateAccesses
 from igl._machine.execution.machine import Machine
 from igl._machine.execution.matrix_results import MatrixResults
-from igl._machine.execution.prepared import CONDITIONS, JUMPS, Prepared, placed
+from igl._machine.execution.prepared import Prepared, placed
 from igl._machine.execution.scalar import nonzero
 from igl._machine.execution.values import Array
-from igl._machine.execution.visibility import Access, Sharing
+from igl._machine.execution.visibility import Access, SharedBytes
 
 _FENCES = ("ATOMIC_FENCE", "S_WAITCNT_lds_direct")
 _NOWHERE = -1
@@ -30,7 +30,7 @@ class NeedsMoreWorkgroups(Exception):
     """The waves of a batch spin, perhaps for a workgroup that has not begun."""
 
 
-class Listing:
+class FlatCode:
     """A kernel's statements in a row. Only those that some wave reaches need be supported."""
 
     def __init__(self, kernel: LoadedKernel) -> None:
@@ -39,7 +39,7 @@ class Listing:
         self.starts: list[int] = []  # The position of each block.
         for index, block in enumerate(kernel.code.blocks):
             self.starts.append(len(self.statements))
-            self.statements += [*block, *[None] * (index in kernel.code.ends)]
+            self.statements += [*block, None] if index in kernel.code.ends else block
         self.labels = frozenset(self.starts)
         self.prepared: dict[int, Prepared] = {}
         # Until llc has lowered its fences and atomics, MIR does not say what they will wait for.
@@ -55,11 +55,11 @@ class Executor:
     """
 
     def __init__(
-        self, listing: Listing, machine: Machine, interleaving: Interleaving, limit: int
+        self, listing: FlatCode, machine: Machine, interleaving: Interleaving, limit: int
     ) -> None:
         self.counts = np.zeros(machine.waves, np.int64)
         self.race: IglError | None = None
-        self.sharing = Sharing(machine.memory.bytes)
+        self.sharing = SharedBytes(machine.memory.bytes)
         self._listing, self._machine, self._limit = listing, machine, limit
         self._interleaving = interleaving
         machine.form_teams(self._interleaving.teams)
@@ -163,7 +163,7 @@ class Executor:
             counters.fence()
         counters.before(statement, prepared.counting, prepared.reads, prepared.writes)
         results.check(prepared.needs_results)
-        if prepared.decides and prepared.name in JUMPS:
+        if prepared.decides and prepared.is_jump:
             decision = machine.defined(prepared.decides(machine), "the address")[:, 0]
         elif prepared.decides:
             decision = machine.defined(nonzero(prepared.decides(machine)), "the condition")[:, 0]
@@ -223,7 +223,7 @@ class Executor:
     def _targets(self, branch: Prepared, decision: Array | None) -> Array:
         """Return the position that each wave jumps to, if it does."""
         machine, listing = self._machine, self._listing
-        if branch.name in JUMPS and decision is not None:
+        if branch.is_jump and decision is not None:
             addresses = listing.kernel.code.addresses
             blocks = np.array([addresses.get(int(address), _NOWHERE) for address in decision])
             if (lost := machine.running & (blocks == _NOWHERE)[:, None]).any():
@@ -231,7 +231,7 @@ class Executor:
             return np.take(listing.starts, blocks)
         if branch.statement.target is None:
             raise Unsupported("the target of this branch is no block of this function")
-        taken = decision is None or decision == CONDITIONS[branch.name][1]
+        taken = decision == branch.taken_if[1] if branch.taken_if else True
         return np.where(taken, listing.starts[branch.statement.target], _NOWHERE)
 
     def _check_end(self, chosen: Array, ready: Array) -> None:

@@ -17,7 +17,7 @@ import numpy as np
 
 from igl._machine.execution.formats import decode, encode
 from igl._machine.execution.integer_ops import RELATIONS, bitwise, median
-from igl._machine.execution.operations import AluOperation, Kind, flushed, operation
+from igl._machine.execution.operations import AluOperation, OperandKind, flushed, operation
 from igl._machine.execution.values import Array
 
 
@@ -139,7 +139,7 @@ def _fraction(x: Array) -> Array:
 
 
 def _to_integer(name: str, rounding: Callable[[Array], Array] = np.trunc) -> Callable[..., Array]:
-    kind = Kind(name[0], int(name[1:]))
+    kind = OperandKind(name[0], int(name[1:]))
     return lambda x: kind.saturate(np.nan_to_num(rounding(x.astype(np.float64)))).astype(np.int64)
 
 

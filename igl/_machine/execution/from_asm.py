@@ -77,7 +77,7 @@ def asm_kernel(module: AsmModule, function: AsmFunction) -> LoadedKernel:
             inputs[name], free = [f"$sgpr{free}"], free + 1
 
     code, context = _code(module, function, preloads=bool(preloaded))
-    dynamic_stack = _DYNAMIC_STACK * bool(setting("uses_dynamic_stack"))
+    dynamic_stack = _DYNAMIC_STACK if setting("uses_dynamic_stack") else 0
     mode = setting("float_denorm_mode_32") << 4 | setting("float_denorm_mode_16_64") << 6
     mode |= setting("dx10_clamp") << 8 | setting("ieee_mode") << 9
     return LoadedKernel(
@@ -132,7 +132,7 @@ def _code(module: AsmModule, kernel: AsmFunction, *, preloads: bool) -> tuple[Co
             names.setdefault(block.label, len(blocks))
             ops = block.ops if module.distances.unresolved else _with_plain_jumps(block)
             blocks += _split_at_calls(ops)
-            if "BRANCH" in ops[-1].opcode.name and block.successors:
+            if "branch" in ops[-1].opcode.flags and block.successors:
                 branches[len(blocks) - 1] = function, block.successors[-1]
         ends.add(len(blocks) - 1)
 

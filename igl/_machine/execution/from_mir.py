@@ -69,7 +69,7 @@ def mir_kernel(module: Module, function: Function, cpu: str) -> LoadedKernel:
     # Preloaded arguments follow the other user SGPRs.
     first = sum(len(words(key)) for key in _USER_INPUTS)
     preloaded = range(min(number("numKernargPreloadSGPRs"), 32))
-    flushed = sum((setting(key) == "false") << 4 + n for n, key in enumerate(_DENORMAL_BITS))
+    flushed = sum(1 << bit for bit, key in enumerate(_DENORMAL_BITS, 4) if setting(key) == "false")
     return LoadedKernel(
         name=function.name,
         source=module.source,

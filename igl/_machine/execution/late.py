@@ -29,7 +29,7 @@ _UNWRITTEN = undefined("a load writes its register in some lanes only")
 
 
 @dataclass(slots=True, eq=False)
-class _Pending:
+class _LateAccess:
     prepared: Prepared
     waves: Array  # Those for which it has yet to take effect.
     take_effect: Callable[[Array], None]
@@ -48,14 +48,14 @@ class LateAccesses:
         )
         self._has_several_l2s = "gfx940-insts" in subtarget(cpu).features
         self._passes_caches = _NT | (_SC1 if self._has_several_l2s else _GLC)
-        self._pending: dict[int, _Pending] = {}  # By the serial number that `counters` gives.
-        self._dirty: list[_Pending] = []  # Stores that stay in L2 until it is written back.
+        self._pending: dict[int, _LateAccess] = {}  # By the serial number that `counters` gives.
+        self._dirty: list[_LateAccess] = []  # Stores that stay in L2 until it is written back.
         machine.visibility, counters.on_complete = self._visibility, self._complete
 
     def execute(self, prepared: Prepared) -> None:
         waves = self._machine.running[:, 0]
         self._visibility.now += 1
-        if prepared.name.startswith(("BUFFER_INV", "BUFFER_WBINV")):
+        if "invalidates" in prepared.statement.instruction.opcode.flags:
             self._visibility.invalidate(waves)
         elif prepared.name.startswith("BUFFER_WBL2"):
             self._follow_others(waves)
@@ -108,7 +108,7 @@ class LateAccesses:
         self._keep_loads(waves, lambda load: bool(np.isin(dwords, load.reads).any()))
         writes_through = prepared.is_atomic or prepared.policy & self._passes_caches
         if self._has_several_l2s and not writes_through:
-            self._dirty.append(_Pending(prepared, waves.copy(), reveal))
+            self._dirty.append(_LateAccess(prepared, waves.copy(), reveal))
         elif prepared.writes or self._interleaving.is_prompt(
             prepared.line, like_flag=access.is_like_flag()
         ):
@@ -128,14 +128,14 @@ class LateAccesses:
             if is_vector and pending.prepared.stores and not pending.prepared.is_atomic:
                 self._complete(serial, others)
 
-    def _write_back(self, stores: list[_Pending], waves: Array) -> None:
+    def _write_back(self, stores: list[_LateAccess], waves: Array) -> None:
         for store in stores:
             if (done := store.waves & self._workgroups_of(waves)).any():
                 store.waves &= ~done
                 store.take_effect(done)
         self._dirty = [store for store in self._dirty if store.waves.any()]
 
-    def _keep_loads(self, waves: Array, applies: Callable[[_Pending], bool]) -> None:
+    def _keep_loads(self, waves: Array, applies: Callable[[_LateAccess], bool]) -> None:
         """Let global loads keep what they read at their issue."""
         for pending in self._pending.values():
             if len(pending.reads) and (pending.waves & waves).any() and applies(pending):
@@ -145,7 +145,7 @@ class LateAccesses:
         self, prepared: Prepared, take_effect: Callable[[Array], None], reads: Array = _NONE
     ) -> None:
         waves = self._machine.running[:, 0].copy()
-        self._pending[self._counters.serial] = _Pending(prepared, waves, take_effect, reads)
+        self._pending[self._counters.serial] = _LateAccess(prepared, waves, take_effect, reads)
 
     def _complete(self, serial: int, waves: Array) -> None:
         if pending := self._pending.get(serial):

@@ -12,7 +12,7 @@ import numpy as np
 from igl._base.errors import IglError
 from igl._base.rounding import ceil_div
 from igl._machine.execution.arguments import DISPATCH, KERNARG
-from igl._machine.execution.execution import Executor, Listing, NeedsMoreWorkgroups
+from igl._machine.execution.execution import Executor, FlatCode, NeedsMoreWorkgroups
 from igl._machine.execution.interleaving import Interleaving
 from igl._machine.execution.kernel import LoadedKernel
 from igl._machine.execution.machine import Machine, Triple
@@ -39,7 +39,7 @@ class Dispatch:
 
 
 @dataclass
-class Outcome:
+class LaunchOutcome:
     """What one interleaving did.
 
     Attributes:
@@ -61,13 +61,13 @@ class Outcome:
 
 
 def launch(
-    listing: Listing,
+    listing: FlatCode,
     dispatch: Dispatch,
     seed: int,
     batch_waves: int = _BATCH_WAVES,
     flag_lines: Set[int] = frozenset(),
-) -> Outcome:
-    kernel, outcome = dispatch.kernel, Outcome(dispatch.memory(), batch_waves)
+) -> LaunchOutcome:
+    kernel, outcome = dispatch.kernel, LaunchOutcome(dispatch.memory(), batch_waves)
     group_waves, remaining = ceil_div(math.prod(dispatch.workgroup), LANES), iter(dispatch.groups())
     following = list(itertools.islice(remaining, batch_waves // group_waves))
     while batch := following:

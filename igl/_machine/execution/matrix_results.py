@@ -20,18 +20,18 @@ def result_wait_states(opcode: Opcode, cpu: str) -> int:
     The f64 MFMAs and those of CDNA 1 follow other rules, and get 0.
     """
     passes, features = opcode.timing[cpu].passes, subtarget(cpu).features
-    if "mfma" not in opcode.flags or "F64" in opcode.name or "gfx90a-insts" not in features:
+    if "mfma" not in opcode.flags or "dgemm" in opcode.flags or "gfx90a-insts" not in features:
         return 0
     if re.search("_f[46]_f[46]_", opcode.name):  # Without an 8-bit input, it takes half as long.
         passes //= 2
     has_f32_inputs = re.search(r"X\d+_?F32", opcode.name)
     if has_f32_inputs and "gfx940-insts" in features:
         return passes + 2
-    return passes + 3 + ("gfx950-insts" in features and passes > 2)
+    return passes + (4 if "gfx950-insts" in features and passes > 2 else 3)
 
 
 @dataclass(frozen=True, slots=True)
-class _Result:
+class _MfmaResult:
     line: int
     wait_states: int
     ready: Array  # By each wave's count of wait states.
@@ -41,7 +41,7 @@ class MatrixResults:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
         self._now = np.zeros((machine.waves, 1), np.int64)
-        self._results: dict[str, _Result] = {}
+        self._results: dict[str, _MfmaResult] = {}
 
     def advance(self, wait_states: int) -> None:
         if self._results:
@@ -49,13 +49,13 @@ class MatrixResults:
 
     def issue(self, line: int, words: Set[str], wait_states: int) -> None:
         running = self._machine.running
-        result = _Result(line, wait_states, (self._now + wait_states) * running)
+        result = _MfmaResult(line, wait_states, (self._now + wait_states) * running)
         for word in words:
             if self._machine.all_running or word not in self._results:
                 self._results[word] = result
             else:
                 ready = np.where(running, result.ready, self._results[word].ready)
-                self._results[word] = _Result(line, wait_states, ready)
+                self._results[word] = _MfmaResult(line, wait_states, ready)
 
     def check(self, words: Set[str]) -> None:
         for word in sorted(self._results.keys() & words):

@@ -10,7 +10,7 @@ from igl._machine.execution.faults import Unsupported
 from igl._machine.execution.machine import Machine, Step
 from igl._machine.execution.operands import M0, Operands, Reader, Writer
 from igl._machine.execution.values import Array, choose, constant, field, insert, undefined
-from igl._target.registers import Registers
+from igl._target.registers import RegisterTables
 
 _INDEXED_SOURCE, _INDEXED_RESULT = 1, 8
 
@@ -86,7 +86,7 @@ def implicit_def(at: Operands, _: re.Match[str]) -> Step:
 def _first_word(at: Operands) -> int:
     """The last operand, LLVM's number for a subregister, is where the index counts from."""
     number = at.number(at.uses[-1])
-    return int(Registers().subregister_name(number).removeprefix("sub"))
+    return int(RegisterTables().subregister_name(number).removeprefix("sub"))
 
 
 def _index(machine: Machine, read: Reader) -> Array:

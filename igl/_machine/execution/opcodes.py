@@ -87,7 +87,7 @@ def build_step(at: Operands) -> Step:
             if match := pattern.fullmatch(at.name):
                 try:
                     step = build(at, match)
-                except (IndexError, ValueError):
+                except (LookupError, ValueError):
                     hint = "check the file with llc -verify-machineinstrs"
                     raise Unsupported(f"these operands do not suit {at.name}", hint=hint) from None
                 if step:

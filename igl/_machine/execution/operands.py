@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from igl._base.rounding import ceil_div
+from igl._base.rounding import signed as sign_extended
 from igl._formats.mir.model import Instruction, Operand
 from igl._machine.execution.faults import Unsupported
 from igl._machine.execution.machine import Machine
@@ -19,6 +20,7 @@ Reader = Callable[[Machine], Value]
 WordsReader = Callable[[Machine], list[Value]]
 Writer = Callable[[Machine, Value], None]
 WordsWriter = Callable[[Machine, Sequence[Value]], None]
+ModifiedSource = tuple[Operand, int]  # With its modifiers.
 
 VCC, SCC, EXEC, M0 = (Operand(name, name) for name in ("$vcc", "$scc", "$exec", "$m0"))
 
@@ -55,7 +57,7 @@ class Context:
 
 
 class Operands:
-    """One instruction's operands: the explicit `defs`, then the explicit `uses`.
+    """One instruction's operands: the explicit `defs`, then the explicit `uses`, or both `named`.
 
     `words_read` and `words_written` gather the registers that readers and writers were made for.
     """
@@ -68,6 +70,7 @@ class Operands:
         self.line = instruction.line + 1
         self.defs = [operand for operand in explicit if operand.is_def]
         self.uses = [operand for operand in explicit if not operand.is_def]
+        self.named = dict(zip(instruction.opcode.operand_names, explicit, strict=False))
         self.words_read: set[str] = set()
         self.words_written: set[str] = set()
 
@@ -82,6 +85,14 @@ class Operands:
         if slot and slot[0] in self.context.stack:
             return self.context.stack[slot[0]]
         raise Unsupported(f"the operand '{operand.text}' is not supported here")
+
+    def setting(self, name: str, default: int = 0) -> int:
+        """Return an immediate such as clamp, which not every opcode has."""
+        return self.number(self.named[name]) if name in self.named else default
+
+    def sources(self) -> list[ModifiedSource]:
+        names = (name for name in self.named if name in ("src0", "src1", "src2", "imm"))
+        return [(self.named[name], self.setting(f"{name}_modifiers")) for name in names]
 
     def is_vector(self, operand: Operand) -> bool:
         if operand.register.startswith("%"):
@@ -139,8 +150,8 @@ class Operands:
 
     def field(self, operand: Operand, bits: int, *, signed: bool = False) -> int:
         """Return an immediate as the hardware reads it. MIR may print it with either sign."""
-        value = self.number(operand) & (1 << bits) - 1
-        return value - (value >> bits - 1 << bits) if signed else value
+        value = self.number(operand) % (1 << bits)
+        return sign_extended(value, bits) if signed else value
 
     def reader(self, operand: Operand, bits: int = 32) -> Reader:
         """Read an operand as one integer of 32 or 64 bits."""

@@ -16,7 +16,7 @@ from igl._machine.execution.values import Array, Value, tainted
 
 
 @dataclass(frozen=True)
-class Kind:
+class OperandKind:
     """The type of an operand, which takes the low `bits` of its register.
 
     Functions see "u" and "i" as int64 (but u64 as uint64), and "f" as floats of that size.
@@ -57,8 +57,8 @@ class Kind:
         return np.asarray(np.clip(numbers, low, low + self.ones))
 
 
-BIT = Kind("u", 1)
-_HALF = Kind("f", 16)
+BIT = OperandKind("u", 1)
+_HALF = OperandKind("f", 16)
 
 
 class Spread(enum.Enum):
@@ -69,8 +69,8 @@ class Spread(enum.Enum):
 
 @dataclass(frozen=True)
 class AluOperation:
-    results: tuple[Kind, ...]
-    sources: tuple[Kind, ...]
+    results: tuple[OperandKind, ...]
+    sources: tuple[OperandKind, ...]
     compute: Callable[..., Any]  # Returns a tuple if there are two results.
     spread: Spread
     controls: tuple[int, ...]  # Sources, such as shift counts, whose poison spoils everything.
@@ -81,7 +81,7 @@ def operation(
 ) -> AluOperation:
     """Make an operation from a signature such as "u32 = u32 u5!", where "!" marks a control."""
     results, sources = (side.split() for side in signature.split("="))
-    kinds = [Kind(word[0], int(word[1:].rstrip("!"))) for word in results + sources]
+    kinds = [OperandKind(word[0], int(word[1:].rstrip("!"))) for word in results + sources]
     controls = tuple(index for index, word in enumerate(sources) if word.endswith("!"))
     count = len(results)
     return AluOperation(tuple(kinds[:count]), tuple(kinds[count:]), compute, spread, controls)
@@ -151,7 +151,7 @@ def _under_mode(machine: Machine, numbers: Array, allow: int) -> Array:
     return flushed(numbers, where) if where.any() else numbers
 
 
-def _wherever(shadows: Sequence[Array], kind: Kind) -> Array:
+def _wherever(shadows: Sequence[Array], kind: OperandKind) -> Array:
     bad = functools.reduce(np.logical_or, shadows, np.zeros((1, 1), bool))
     return np.asarray(bad * kind.register(kind.ones))
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from igl._base.errors import IglError
-from igl._machine.execution.execution import Listing
+from igl._machine.execution.execution import FlatCode
 from igl._machine.execution.faults import KernelFault
-from igl._machine.execution.launch import Dispatch, Outcome, launch
+from igl._machine.execution.launch import Dispatch, LaunchOutcome, launch
 from igl._machine.execution.memory import GlobalMemory
 
 DEFAULT_INTERLEAVINGS = 8
@@ -24,14 +24,14 @@ class Outcomes:
     others: The memory of each seed in which atomics gave other bits than in seed 0.
     """
 
-    first: Outcome
+    first: LaunchOutcome
     tried: int
     others: Mapping[int, GlobalMemory]
 
 
 def try_interleavings(dispatch: Dispatch, seeds: Iterable[int] | None) -> Outcomes:
     """Run seed 0 and then `seeds`. By default those are a few, or none if none could differ."""
-    listing = Listing(dispatch.kernel)
+    listing = FlatCode(dispatch.kernel)
     first, tried, others = launch(listing, dispatch, 0), 1, {}
     if seeds is None:
         seeds = range(DEFAULT_INTERLEAVINGS if first.shares or first.race else 0)

@@ -15,16 +15,8 @@ from igl._machine.execution.matrix_results import result_wait_states
 from igl._machine.execution.opcodes import NO_CODE, NO_VALUE, build_step
 from igl._machine.execution.operands import EXEC, SCC, VCC, Operands, Reader
 
-CONDITIONS = {
-    "S_CBRANCH_SCC0": (SCC, False),
-    "S_CBRANCH_SCC1": (SCC, True),
-    "S_CBRANCH_VCCZ": (VCC, False),
-    "S_CBRANCH_VCCNZ": (VCC, True),
-    "S_CBRANCH_EXECZ": (EXEC, False),
-    "S_CBRANCH_EXECNZ": (EXEC, True),
-}
-JUMPS = ("S_SETPC_B64", "S_SWAPPC_B64")
-_CONTROL = frozenset({*CONDITIONS, *JUMPS, "S_BRANCH", "S_BARRIER", "S_ENDPGM", "S_TRAP"})
+_TESTED = {"scc": (SCC, 32), "vcc": (VCC, 64), "exec": (EXEC, 64)}
+_CONTROL = ("S_BRANCH", "S_BARRIER", "S_ENDPGM", "S_TRAP")
 
 
 def placed(error: IglError, statement: RunStatement, source: Source) -> IglError:
@@ -47,13 +39,14 @@ class Prepared:
         at, opcode = Operands(statement.instruction, kernel.context), statement.instruction.opcode
         self.statement, self.name, self._file = statement, at.name, kernel.source
         self.line = at.line
-        self.is_control = at.name in _CONTROL
+        self.taken_if = opcode.taken_if
+        self.is_jump = "computed_jump" in opcode.flags and "return" not in opcode.flags
+        self.is_control = bool(self.taken_if) or self.is_jump or at.name in _CONTROL
         self.step: Step | None = None
         self.decides: Reader | None = None
-        if at.name in CONDITIONS:
-            register = CONDITIONS[at.name][0]
-            self.decides = at.reader(register, 32 if register is SCC else 64)
-        elif at.name in JUMPS:
+        if self.taken_if:
+            self.decides = at.reader(*_TESTED[self.taken_if[0]])
+        elif self.is_jump:
             self.decides = at.reader(at.uses[0], 64)
         if at.name == "S_SWAPPC_B64" or not (self.is_control or NO_VALUE.fullmatch(at.name)):
             self.step = build_step(at)
@@ -73,8 +66,7 @@ class Prepared:
         self.is_plain_load = self.counting.counters != () and not self.stores
         self.is_plain_load &= not at.name.startswith(("FLAT_", "SCRATCH_"))
         self.compares = bool(polls.COMPARE.fullmatch(at.name))
-        operands = dict(zip(opcode.operand_names, statement.instruction.operands, strict=False))
-        self.policy = operands["cpol"].value or 0 if "cpol" in operands else 0
+        self.policy = at.setting("cpol")
         self.source: int | None = None
         if self.is_atomic or at.name.startswith(("DS_", "FLAT_")):
             self.source = polls.LDS_OR_ATOMIC if "load" in opcode.flags else None

@@ -49,13 +49,13 @@ class RaceDetector:
         self._record(kind, *self._granules(places, size, waves), line)
 
     def read(self, places: Array, size: int, waves: Array, line: int) -> Race | None:
-        at, own = self._granules(places, size, waves)
+        at, wave_bits = self._granules(places, size, waves)
         writers = self._waves[WRITE][at]
         # What a wave has written itself is safe to read, unless the writes race.
-        foreign = writers & own == 0
+        foreign = writers & wave_bits == 0
         race = self._conflict(WRITE, at, writers * foreign)
-        self._record(READ, at, own * foreign, line)
-        return race or self._others(UPDATE, at, own)
+        self._record(READ, at, wave_bits * foreign, line)
+        return race or self._others(UPDATE, at, wave_bits)
 
     def write(
         self, places: Array, size: int, waves: Array, line: int, changed: Array, lost: Array
@@ -65,24 +65,24 @@ class RaceDetector:
         `changed` and `lost` say of each byte whether it differs from what memory held before, and
         from what it holds now that all waves have written.
         """
-        at, own = self._granules(places, size, waves)
+        at, wave_bits = self._granules(places, size, waves)
         changed, lost = (np.asarray(x.reshape(*at.shape, -1).any(axis=2)) for x in (changed, lost))
         before = self._waves[WRITE][at]
         rewritten = changed & (before != 0)
         matters = rewritten | (before & _REWRITTEN != 0)
-        race = self._conflict(WRITE, at, (before & ~own) * matters)
-        self._record(WRITE, at, own | rewritten * np.uint32(_REWRITTEN), line)
+        race = self._conflict(WRITE, at, (before & ~wave_bits) * matters)
+        self._record(WRITE, at, wave_bits | rewritten * np.uint32(_REWRITTEN), line)
         return (
             race
-            or self._conflict(WRITE, at, (self._waves[WRITE][at] & ~own) * lost)
-            or self._others(READ, at, own)
-            or self._others(UPDATE, at, own)
+            or self._conflict(WRITE, at, (self._waves[WRITE][at] & ~wave_bits) * lost)
+            or self._others(READ, at, wave_bits)
+            or self._others(UPDATE, at, wave_bits)
         )
 
     def update(self, places: Array, size: int, waves: Array, line: int) -> Race | None:
-        at, own = self._granules(places, size, waves)
-        self._record(UPDATE, at, own, line)
-        return self._others(WRITE, at, own) or self._others(READ, at, own)
+        at, wave_bits = self._granules(places, size, waves)
+        self._record(UPDATE, at, wave_bits, line)
+        return self._others(WRITE, at, wave_bits) or self._others(READ, at, wave_bits)
 
     def _granules(self, places: Array, size: int, waves: Array) -> tuple[Array, Array]:
         edges = int(np.bitwise_or.reduce(places)) | size | self._granule
@@ -97,8 +97,8 @@ class RaceDetector:
         np.bitwise_or.at(self._waves[kind], at.ravel(), np.broadcast_to(waves, at.shape).ravel())
         self._lines[kind][at] = line
 
-    def _others(self, kind: int, at: Array, own: Array) -> Race | None:
-        return self._conflict(kind, at, self._waves[kind][at] & ~own)
+    def _others(self, kind: int, at: Array, wave_bits: Array) -> Race | None:
+        return self._conflict(kind, at, self._waves[kind][at] & ~wave_bits)
 
     def _conflict(self, kind: int, at: Array, waves: Array) -> Race | None:
         waves = waves & _WAVES

@@ -12,9 +12,9 @@ from igl._machine.execution.machine import FP16_OVFL, Machine, Step
 from igl._machine.execution.matrix import Accumulator
 from igl._machine.execution.operands import Operands, Reader
 from igl._machine.execution.operations import BIT, evaluate, limited, operation
-from igl._machine.execution.packed import modified_sources
 from igl._machine.execution.values import LANES, Array, Value, insert, stack, tainted, unstack
-from igl._machine.execution.vector import OP_SEL, OP_SEL_HI, part, with_sign
+from igl._machine.execution.vector import part, with_sign
+from igl._target.op import ABS, NEG, OP_SEL, OP_SEL_HI
 
 _MATRIX_FORMATS = ("e4m3", "e5m2", "e2m3", "e3m2", "e2m1")  # By CBSZ for A, and by BLGP for B.
 _BLOCK = 32  # How many items along K share a scale. A lane also holds this many.
@@ -36,10 +36,10 @@ class _Factor:
         self._scale_lanes = i + size * (k // _BLOCK)
         self._scale: Reader | None = None
         if scaled:
-            source, modifiers = at.uses[5 + which], at.number(at.uses[7 + which])
+            source, modifiers = at.named[f"scale_src{which}"], at.setting(f"src{which}_modifiers")
             if source.value:
                 raise Unsupported("a constant scale other than 0 is not supported")
-            byte = bool(modifiers & OP_SEL) + 2 * bool(modifiers & OP_SEL_HI)
+            byte = (modifiers & (OP_SEL | OP_SEL_HI)) // OP_SEL
             self._scale = part(at.reader(source), 8 * byte, 8)
 
     def _matrix(self, block: Array) -> Array:
@@ -81,9 +81,11 @@ def multiply(at: Operands, match: re.Match[str]) -> Step:
 def widen(at: Operands, match: re.Match[str]) -> Step:
     """Multiply one narrow number, or two, by the scale."""
     wide, name = match[2].lower(), resolve(match[3].lower(), at.context.cpu)
-    count, bits = 1 + bool(match[1]), width(name)
-    (source, first), (scale, second) = modified_sources(at, 2)
-    index = bool(first & OP_SEL) + 2 * bool(second & OP_SEL and count * bits == 8)
+    count, bits = 2 if match[1] else 1, width(name)
+    (source, first), (scale, second) = at.sources()
+    index = 1 if first & OP_SEL else 0
+    if second & OP_SEL and count * bits == 8:
+        index += 2
     readers = [part(at.reader(source), bits * (count * index + n), bits) for n in range(count)]
     read_scale = part(at.reader(scale), *_EXPONENT)
     op = operation(
@@ -97,7 +99,7 @@ def widen(at: Operands, match: re.Match[str]) -> Step:
         by = read_scale(machine)
         results = [evaluate(op, machine, [read(machine), by])[0] for read in readers]
         if old:
-            results = [insert(old(machine), results[0], 16 * bool(first & OP_SEL_HI), 16)]
+            results = [insert(old(machine), results[0], 16 if first & OP_SEL_HI else 0, 16)]
         elif wide != "f32":
             results = [insert(results[0], results[1], 16, 16)]
         write(machine, results)
@@ -109,16 +111,16 @@ def narrow(at: Operands, match: re.Match[str]) -> Step:
     """Divide two numbers by the scale, and put them into a part of the result."""
     name, wide = resolve(match[1].lower(), at.context.cpu), match[2].lower()
     bits, top = width(name), largest(name)
-    *sources, (scale, _) = modified_sources(at, 3 if wide == "f32" else 2)
+    *sources, (scale, _) = at.sources()[: 3 if wide == "f32" else 2]
     if wide == "f32":
         readers = [with_sign(at.reader(source), modifiers, 32) for source, modifiers in sources]
-    elif sources[0][1] & 3:
+    elif sources[0][1] & (NEG | ABS):
         raise Unsupported("input modifiers on this conversion are not supported")
     else:
         readers = [part(at.reader(sources[0][0]), start, 16) for start in (0, 16)]
-    index = int(bool(sources[0][1] & OP_SEL_HI))
+    index = 1 if sources[0][1] & OP_SEL_HI else 0
     if bits == 4:  # The lower bit of the byte's number is the third source's.
-        index = 2 * index + bool(at.number(at.uses[4]) & OP_SEL)
+        index = 2 * index + (1 if at.setting("src2_modifiers") & OP_SEL else 0)
 
     def convert(x: Array, by: Array, saturates: Array) -> Array:
         number = decode(x.astype(f"u{width(wide) // 8}"), wide) / power_of_two(by)

@@ -11,7 +11,7 @@ import numpy as np
 
 from igl._formats.mir.model import Operand
 from igl._machine.execution import addressing, spaces
-from igl._machine.execution.addressing import Footprint, Locator
+from igl._machine.execution.addressing import Locator, Pieces
 from igl._machine.execution.atomics import ATOMICS
 from igl._machine.execution.lanes import LANE, transposed
 from igl._machine.execution.machine import Machine, Step
@@ -19,14 +19,8 @@ from igl._machine.execution.operands import M0, Operands
 from igl._machine.execution.values import Value, field, insert, join, moved, split, stack, unstack
 from igl._target.subtarget import subtarget
 
-_WIDTHS = {
-    **dict.fromkeys(("BYTE", "UBYTE", "SBYTE", "B8", "U8", "I8"), 1),
-    **dict.fromkeys(("SHORT", "USHORT", "SSHORT", "B16", "U16", "I16"), 2),
-    **{"DWORD": 4, "DWORDX2": 8, "DWORDX3": 12, "DWORDX4": 16},
-    **{"B32": 4, "B64": 8, "B96": 12, "B128": 16},
-}
 # Names the groups `width` and `half`.
-DATA = rf"(?P<width>{'|'.join(_WIDTHS)})(?P<half>_D16(?:_HI)?)?"
+DATA = r"(?P<width>[US]?(?:BYTE|SHORT)|DWORD(?:X\d)?|[BIU]\d+)(?P<half>_D16(?:_HI)?)?"
 _ORDER_MATTERS = re.compile(r"ADD_B?F|SWAP|XCHG|CMPST")
 
 
@@ -34,16 +28,16 @@ _ORDER_MATTERS = re.compile(r"ADD_B?F|SWAP|XCHG|CMPST")
 class _Data:
     """What moves between registers and memory."""
 
-    footprint: Footprint
+    pieces: Pieces
     signed: bool = False
     half: int | None = None  # For D16, where in the register it lies.
 
     @classmethod
-    def of(cls, match: re.Match[str]) -> _Data:
-        size = _WIDTHS[match["width"]]
+    def of(cls, at: Operands, match: re.Match[str]) -> _Data:
+        size = at.instruction.opcode.access_bytes
         half = {"_D16": 0, "_D16_HI": 16}.get(match["half"])
         signed = match["width"] in ("SBYTE", "SSHORT", "I8", "I16")
-        return cls(Footprint(tuple(range(0, size, 4)), min(size, 4)), signed, half)
+        return cls(Pieces(tuple(range(0, size, 4)), min(size, 4)), signed, half)
 
 
 def _union(values: Sequence[Value]) -> Value:
@@ -51,13 +45,13 @@ def _union(values: Sequence[Value]) -> Value:
 
 
 def _load(at: Operands, data: _Data, locate: Locator) -> Step:
-    write = at.words_writer(at.defs[0], len(data.footprint.offsets))
+    write = at.words_writer(at.defs[0], len(data.pieces.offsets))
     old = None if data.half is None else at.reader(at.uses[-1])
 
     def step(machine: Machine) -> None:
         words = unstack(_union([spaces.load(machine, access) for access in locate(machine)]))
         if data.signed:
-            words = [field(words[0], 0, 8 * data.footprint.size, signed=True)]
+            words = [field(words[0], 0, 8 * data.pieces.size, signed=True)]
         if old:
             words = [insert(old(machine), words[0], data.half or 0, 16)]
         write(machine, words)
@@ -67,7 +61,7 @@ def _load(at: Operands, data: _Data, locate: Locator) -> Step:
 
 def _store(at: Operands, data: _Data, locate: Locator, *sources: Operand) -> Step:
     readers = [
-        at.words_reader(source, len(data.footprint.offsets) // len(sources)) for source in sources
+        at.words_reader(source, len(data.pieces.offsets) // len(sources)) for source in sources
     ]
 
     def step(machine: Machine) -> None:
@@ -87,13 +81,13 @@ def _to_lds(at: Operands, data: _Data, locate: Locator, offset: int) -> Step:
     Hardware drops a write beyond the LDS. Triton masks a DMA so, with M0 beyond that of any kernel.
     """
     base, limit = addressing.term(at, M0), subtarget(at.context.cpu).lds_bytes
-    words = len(data.footprint.offsets)
-    slots = offset + LANE * (4 if words == 1 else 16) + data.footprint.column()
+    words = len(data.pieces.offsets)
+    slots = offset + LANE * (4 if words == 1 else 16) + data.pieces.column()
 
     def step(machine: Machine) -> None:
         block = spaces.load(machine, locate(machine)[0])
         if data.signed:
-            block = field(block, 0, 8 * data.footprint.size, signed=True)
+            block = field(block, 0, 8 * data.pieces.size, signed=True)
         start = base(machine)
         target = addressing.access(at, "lds", start + slots, machine.active & (start < limit), 4)
         spaces.store(machine, target, block)
@@ -102,7 +96,7 @@ def _to_lds(at: Operands, data: _Data, locate: Locator, offset: int) -> Step:
 
 
 def _atomic(
-    at: Operands, name: str, sources: list[Operand], locator: Callable[[Footprint], Locator]
+    at: Operands, name: str, sources: list[Operand], locator: Callable[[Pieces], Locator]
 ) -> Step | None:
     if name not in ATOMICS:
         return None
@@ -111,7 +105,7 @@ def _atomic(
     readers = [at.words_reader(source, words * count // len(sources)) for source in sources]
     returned = words * (count if at.name.startswith("BUFFER") else 1)
     write = at.words_writer(at.defs[0], returned) if at.defs else None
-    locate = locator(Footprint((0,), size))
+    locate = locator(Pieces((0,), size))
     order_shows = bool(write or _ORDER_MATTERS.search(name))
 
     def step(machine: Machine) -> None:
@@ -126,13 +120,13 @@ def _atomic(
 
 
 def lds(at: Operands, match: re.Match[str]) -> Step:
-    data, writes = _Data.of(match), match[1] == "WRITE"
-    locate = addressing.lds(at, at.uses[0], at.field(at.uses[1 + writes], 16), data.footprint)
+    data, writes = _Data.of(at, match), match[1] == "WRITE"
+    locate = addressing.lds(at, at.uses[0], at.field(at.named["offset"], 16), data.pieces)
     return _store(at, data, locate, at.uses[1]) if writes else _load(at, data, locate)
 
 
 def lds_transposed(at: Operands, match: re.Match[str]) -> Step:
-    locate = addressing.lds(at, at.uses[0], at.field(at.uses[1], 16), Footprint((0, 4), 4))
+    locate = addressing.lds(at, at.uses[0], at.field(at.uses[1], 16), Pieces((0, 4), 4))
     write = at.words_writer(at.defs[0], 2)
     rearrange = functools.partial(transposed, item_bytes=int(match[1]) // 8)
 
@@ -146,11 +140,10 @@ def lds_transposed(at: Operands, match: re.Match[str]) -> Step:
 
 def lds_pair(at: Operands, match: re.Match[str]) -> Step:
     size, writes = int(match[3]) // 8, match[1] == "WRITE"
-    first = 3 if writes else 1
     stride = size * (64 if match[2] else 1)
-    starts = (at.field(use, 8) * stride for use in at.uses[first : first + 2])
-    data = _Data(Footprint(tuple(start + n for start in starts for n in range(0, size, 4)), 4))
-    locate = addressing.lds(at, at.uses[0], 0, data.footprint)
+    starts = (at.field(at.named[name], 8) * stride for name in ("offset0", "offset1"))
+    data = _Data(Pieces(tuple(start + n for start in starts for n in range(0, size, 4)), 4))
+    locate = addressing.lds(at, at.uses[0], 0, data.pieces)
     return _store(at, data, locate, *at.uses[1:3]) if writes else _load(at, data, locate)
 
 
@@ -169,37 +162,30 @@ _FLAT_FAMILIES = {
 
 
 def flat(at: Operands, match: re.Match[str]) -> Step:
-    data, family, action = _Data.of(match), match[1], match[2]
-    loads_half = action == "LOAD" and data.half is not None
-    *registers, offset, _ = at.uses[:-1] if loads_half else at.uses
-    source = registers.pop(0 if family == "SCRATCH" else 1) if action == "STORE" else None
-    locate = _FLAT_FAMILIES[family](
-        at, registers, at.field(offset, 13, signed=True), data.footprint
-    )
+    data, action = _Data.of(at, match), match[2]
+    locate = _FLAT_FAMILIES[match[1]](at, data.pieces)
     if action == "LOAD_LDS":
-        return _to_lds(at, data, locate, at.field(offset, 13, signed=True))
-    return _store(at, data, locate, source) if source else _load(at, data, locate)
+        return _to_lds(at, data, locate, addressing.flat_offset(at))
+    if action == "STORE":
+        return _store(at, data, locate, at.named["vdata"])
+    return _load(at, data, locate)
 
 
 def flat_atomic(at: Operands, match: re.Match[str]) -> Step | None:
-    *registers, offset, _ = at.uses
-    source = registers.pop(1)
-    locator = functools.partial(
-        _FLAT_FAMILIES[match[1]], at, registers, at.field(offset, 13, signed=True)
-    )
-    return _atomic(at, match[2], [source], locator)
+    locator = functools.partial(_FLAT_FAMILIES[match[1]], at)
+    return _atomic(at, match[2], [at.named["vdata"]], locator)
 
 
 def buffer(at: Operands, match: re.Match[str]) -> Step:
-    data, stores, mode = _Data.of(match), match[1] == "STORE", match["mode"]
-    locate = addressing.buffer(at, mode, at.uses[stores:], data.footprint)
+    data, stores, mode = _Data.of(at, match), match[1] == "STORE", match["mode"]
+    locate = addressing.buffer(at, mode, data.pieces)
     if match["lds"]:
-        return _to_lds(at, data, locate, at.field(at.uses[2 if mode == "OFFSET" else 3], 12))
+        return _to_lds(at, data, locate, at.field(at.named["offset"], 12))
     return _store(at, data, locate, at.uses[0]) if stores else _load(at, data, locate)
 
 
 def buffer_atomic(at: Operands, match: re.Match[str]) -> Step | None:
-    locator = functools.partial(addressing.buffer, at, match[2], at.uses[1:])
+    locator = functools.partial(addressing.buffer, at, match[2])
     return _atomic(at, match[1], at.uses[:1], locator)
 
 

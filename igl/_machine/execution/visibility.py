@@ -38,7 +38,7 @@ class Access(NamedTuple):
         return len(self.places) > 0 and not moves.any()
 
 
-class Sharing:
+class SharedBytes:
     """Finds whether a wave writes a dword that another accesses. Two atomics do not count.
 
     Attributes:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,9 +10,6 @@ from igl._base.rounding import ceil_div
 from igl._machine.execution.values import Array
 from igl._target.lds_phases import LdsPhases
 from igl._target.op import Op, Register
-
-_BITS = re.compile(r"_[BFIU](\d+)")
-_DWORDS = re.compile(r"DWORDX(\d)")
 
 
 @dataclass(frozen=True)
@@ -34,19 +30,17 @@ class BankAccess:
 
 def bank_access(op: Op) -> BankAccess | None:
     """Return None for what touches no banks, as the permutes and swizzles do not."""
-    name, flags, fields = op.opcode.name, op.opcode.flags, op.immediates
+    flags, fields, size = op.opcode.flags, op.immediates, op.opcode.access_bytes
     offsets: tuple[int, ...] = (fields.get("offset", 0),)
     if "lds_dma" in flags:
-        size = 4 * int(dwords[1]) if (dwords := _DWORDS.search(name)) else 4
-        return BankAccess("m0", 4 if size == 4 else 16, offsets, size, writes=True)
+        return BankAccess("m0", 4 if size <= 4 else 16, offsets, max(size, 4), writes=True)
     if "ds" not in flags or "gws" in flags or fields.get("gds") or not flags & {"load", "store"}:
         return None
-    bits, writes = _BITS.search(name), "store" in flags
-    size = int(bits[1]) // 8 if bits and "_PK_" not in name else 4
+    writes = "store" in flags
     if "addr" not in op.registers:
-        return BankAccess("m0", 4 if "ADDTID" in name else 0, offsets, size, writes)
-    if "offset0" in fields:
-        stride = size * (64 if "ST64" in name else 1)
+        return BankAccess("m0", 4 if "ADDTID" in op.opcode.name else 0, offsets, size, writes)
+    if "paired" in flags:
+        stride = size * (64 if "stride64" in flags else 1)
         offsets = (fields["offset0"] * stride, fields["offset1"] * stride)
     return BankAccess(op.registers["addr"][0], 0, offsets, size, writes)
 

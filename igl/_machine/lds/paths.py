@@ -12,19 +12,20 @@ from collections.abc import Callable, Set
 import numpy as np
 
 from igl._dag.cycles import nested_cycles
+from igl._formats.asm.flow import reachable
 from igl._formats.asm.model import AsmFunction
 from igl._machine.execution.operands import physical_words
-from igl._machine.execution.prepared import CONDITIONS
 from igl._machine.execution.scalar import nonzero
 from igl._machine.execution.values import Array, join
 from igl._machine.lds.partial import COPIES, PartialMachine
+from igl._target.opcodes import Opcode
 
 _ROUNDS = 4  # Of a loop: enough to see each of four buffers.
 _HURRY = 8_000  # After so many steps, waves leave each loop when they first can,
 _GIVE_UP = 16_000  # and after so many they stop.
 
 
-class Walk:
+class BlockCover:
     """`run` executes a block, and returns the steps that it took.
 
     `progress` gives a number that changes while further rounds of a loop show something new.
@@ -58,12 +59,7 @@ class Walk:
                 left -= self._follow(machine, positions)
 
     def _reaches(self, start: int, goals: Set[int]) -> bool:
-        seen, work = {start}, [start]
-        while work and work[-1] not in goals:
-            new = set(self._blocks[work.pop()].successors) - seen
-            seen |= new
-            work += new
-        return bool(work)
+        return not goals.isdisjoint(reachable([start], lambda at: self._blocks[at].successors))
 
     def _follow(self, machine: PartialMachine, positions: Array) -> set[int]:
         """The waves that are furthest back run first, so that parted waves meet again."""
@@ -80,12 +76,12 @@ class Walk:
         ways = self._blocks[block].successors
         if len(ways) < 2:
             return ways[0] if ways else self._end
-        taken, known = _condition(self._blocks[block].ops[-1].opcode.name, machine)
+        taken, known = _condition(self._blocks[block].ops[-1].opcode, machine)
         following = np.where(taken, ways[-1], ways[0])
         unsure = chosen & ~known
         inside = [way for way in ways if way in self._cycles.get(block, ())]
         if len(inside) == 1:
-            stay, leave = inside[0], ways[ways[0] == inside[0]]
+            stay, leave = inside[0], next(way for way in ways if way not in inside)
             mark, self._marks[block] = self._marks.get(block), self._progress()
             self._rounds[block] += 1
             more = self._rounds[block] < _ROUNDS or not (unsure.any() or mark == self._marks[block])
@@ -104,13 +100,13 @@ class Walk:
         return following
 
 
-def _condition(branch: str, machine: PartialMachine) -> tuple[Array, Array]:
+def _condition(branch: Opcode, machine: PartialMachine) -> tuple[Array, Array]:
     """Return whether each wave takes a branch, and whether that is known."""
-    if branch not in CONDITIONS:
+    if not branch.taken_if:
         never = np.zeros(machine.group_waves, bool)
         return never, never
-    register, wanted = CONDITIONS[branch]
-    words = [machine.registers[word] for word in physical_words(register.register)]
+    register, wanted = branch.taken_if
+    words = [machine.registers[word] for word in physical_words(f"${register}")]
     value = nonzero(join(words[0], words[-1]))
     bits, poison = (machine.by_copy(array)[0, :, 0] for array in (value.bits, value.shadow()))
     return bits == wanted, poison == 0

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from igl._base.errors import IglError
+from igl._formats.asm.flow import reverse
 from igl._formats.asm.model import AsmFunction
 from igl._machine.execution.decoded import as_instruction, physical_name
 from igl._machine.execution.opcodes import build_step
@@ -27,7 +28,7 @@ _RESULTS = (*(f"v{n}" for n in range(32)), *(f"s{n}" for n in range(30)))  # Of 
 
 
 @dataclass(frozen=True, slots=True)
-class _Effect:
+class _Transfer:
     """How an instruction makes `defs` of `uses`.
 
     Attributes:
@@ -57,19 +58,16 @@ class Slice:
         self.words = set(_EXEC)
         live_in: list[set[str]] = [set() for _ in function.blocks]
         stale = set(range(len(live_in)))
-        predecessors: list[set[int]] = [set() for _ in live_in]
-        for index, block in enumerate(function.blocks):
-            for successor in block.successors:
-                predecessors[successor].add(index)
+        predecessors = reverse([block.successors for block in function.blocks])
         while stale:
             stale.remove(index := max(stale))
             live = set(_EXEC).union(*(live_in[to] for to in function.blocks[index].successors))
             self._pass_back(self._blocks[index], live)
             if live != live_in[index]:
                 live_in[index] = live
-                stale |= predecessors[index]
+                stale.update(predecessors[index])
 
-    def _pass_back(self, effects: list[_Effect], live: set[str]) -> None:
+    def _pass_back(self, effects: list[_Transfer], live: set[str]) -> None:
         for effect in reversed(effects):
             if not live.isdisjoint(effect.defs):
                 self._kept.add(effect.op)
@@ -100,7 +98,7 @@ class Slice:
                 skipped |= self.words.intersection(effect.kills)
         yield functools.partial(_forget, skipped)
 
-    def _step(self, effect: _Effect) -> PartialStep:
+    def _step(self, effect: _Transfer) -> PartialStep:
         run: PartialStep | None = None
         if effect.how == "move":
             run = functools.partial(_move, effect)
@@ -127,14 +125,14 @@ def _forget(words: set[str], machine: PartialMachine) -> None:
             machine.write(word, machine.stale(word))
 
 
-def _move(effect: _Effect, machine: PartialMachine) -> None:
+def _move(effect: _Transfer, machine: PartialMachine) -> None:
     for target, source in zip(effect.defs, effect.uses, strict=True):
         machine.write(target, machine.registers[source])
 
 
 def _effects(
     function: AsmFunction, target: Subtarget, accesses: Mapping[Op, BankAccess]
-) -> Iterator[_Effect]:
+) -> Iterator[_Transfer]:
     word = functools.cache(physical_name)
     masked = indexed = False  # Whether some lanes may be off, and s_set_gpr_idx_on is in force.
     for op in function.ops():
@@ -146,10 +144,12 @@ def _effects(
             how, defs, uses = "lose", defs + _RESULTS, ()
         elif flags & {"load", "store", "mfma"} or (indexed and "valu" in flags):
             how, uses = "lose", ()
-        needs = (accesses[op].base,) if op in accesses else op.uses if "CBRANCH" in name else ()
+        needs = op.uses if op.opcode.taken_if else ()
+        if op in accesses:
+            needs = (accesses[op].base,)
         defs, uses, needs = (tuple(map(word, some)) for some in (defs, uses, needs))
         kills = tuple(w for w in defs if not is_vector(w)) if masked else defs
-        yield _Effect(op, how, defs, uses, kills, needs)
+        yield _Transfer(op, how, defs, uses, kills, needs)
         if not _EXEC.isdisjoint(defs):
             masked = name != "S_OR_B64"
         if name.startswith("S_SET_GPR_IDX_O"):

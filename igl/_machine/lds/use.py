@@ -16,7 +16,7 @@ from igl._machine.execution.lanes import LANE
 from igl._machine.execution.values import WORD, Array, Value
 from igl._machine.lds.banks import BankAccess, bank_access, phase_ways
 from igl._machine.lds.partial import PartialMachine
-from igl._machine.lds.paths import Walk
+from igl._machine.lds.paths import BlockCover
 from igl._machine.lds.slicing import PartialStep, Slice
 from igl._target.op import Op
 from igl._target.subtarget import Subtarget, subtarget
@@ -63,7 +63,7 @@ def lds_use(
 
     wanted = {n for n, block in enumerate(function.blocks) if accesses.keys() & block.ops}
     with np.errstate(all="ignore"):
-        Walk(function, run, lambda: sum(tally.ends.values())).cover(machine, wanted)
+        BlockCover(function, run, lambda: sum(tally.ends.values())).cover(machine, wanted)
     known = {op: visits for op, visits in tally.visits.items() if visits}
     return LdsUse(
         {op: _mean_conflicts(visits) for op, visits in known.items()},

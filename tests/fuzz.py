@@ -217,19 +217,19 @@ def main(targets, seconds, inputs, seed):
     places = set()
     for target in targets or TARGETS:
         outcomes, end = Counter(), time.process_time() + seconds
-        for own in itertools.islice(itertools.count(seed), inputs):
+        for input_seed in itertools.islice(itertools.count(seed), inputs):
             if time.process_time() > end:
                 break
             try:
                 with waiting_for_code():
-                    outcomes[attempt(target, own)] += 1
+                    outcomes[attempt(target, input_seed)] += 1
             except (Exception, Hang) as error:
                 outcomes["FAILED"] += 1
                 frames = traceback.extract_tb(error.__traceback__)[-3:]
                 place = " ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)
                 if (key := (place, re.sub(r"\S*[\d'%$]\S*", "", str(error))[:50])) not in places:
                     places.add(key)
-                    click.echo(f"{target} --seed {own}: {place}: {repr(error)[:300]}")
+                    click.echo(f"{target} --seed {input_seed}: {place}: {repr(error)[:300]}")
         click.echo(f"{target}: {dict(outcomes)}")
     raise SystemExit(bool(places))
 

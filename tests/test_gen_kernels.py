@@ -141,7 +141,9 @@ def test_the_tuned_gemm_is_right_and_for_one_wave_level_with_iree():
         igl.tune(program, igl.Options(ignore_hints=True), steps=50_000, launch=alone, refine=False)
         for program in (kernel.program(), corpus.kernel("iree_matmul"))
     )
-    ours_use, theirs_use = (own.summary["best"]["hottest"]["mfma_use"] for own in (ours, theirs))
+    ours_use, theirs_use = (
+        tuned.summary["best"]["hottest"]["mfma_use"] for tuned in (ours, theirs)
+    )
     assert ours_use >= theirs_use
     assert kernel.check(igl.parse(ours.mir)).passed
 

@@ -108,7 +108,7 @@ def test_marks_of_asynchronous_dma_hold_memory_accesses_alone_and_become_waits()
     program = igl.read(DUMP)
     assert not any("unknown" in warning for warning in igl.schedule(program).warnings)
     (function,) = program.module.functions
-    waits = [own for own in function.instructions() if own.opcode.name == "WAIT_ASYNCMARK"]
+    waits = [op for op in function.instructions() if op.opcode.name == "WAIT_ASYNCMARK"]
     assembly = igl.compile(DUMP, options=igl.Options(block=0)).assembly
     made = re.findall(r"wait_asyncmark\(\d+\)\n\s*s_waitcnt vmcnt\((\d+)\)", assembly)
     assert [marked_count(function, wait) for wait in waits] == list(map(int, made)) != []

@@ -25,7 +25,7 @@ def test_a_store_stays_above_more_loads_than_are_compared_one_by_one():
 def test_leaving_out_implied_memory_edges_orders_the_same_pairs(monkeypatch):
     def edges():
         regions = igl.dag(program).regions
-        size, region = max((len(own["nodes"]), n) for n, own in enumerate(regions))
+        size, region = max((len(dag["nodes"]), n) for n, dag in enumerate(regions))
         found = [(edge["from"], edge["to"]) for edge in regions[region]["edges"]]
         return len(found), ordered_pairs(size, found)
 

@@ -45,7 +45,7 @@ body: |
     ],
 )
 def test_each_block_belongs_to_its_innermost_loop(successors, headers):
-    assert {block: own[-1] for block, own in enclosing_headers(successors).items()} == headers
+    assert {block: around[-1] for block, around in enclosing_headers(successors).items()} == headers
 
 
 def test_an_order_spans_the_blocks_of_a_loop():

@@ -33,7 +33,7 @@ def test_the_graph_has_kinds_registers_latencies_paths_and_pressure():
         read, exp, mfma, load, write, mov = graph.nodes
         (edge,) = exp.pred_edges()
         assert (edge.pred, edge.kind, edge.register, edge.latency) == (read, "Data", "%a", 5)
-        assert [own.succ for own in graph.path(read, mfma)] == [exp, mfma]
+        assert [edge.succ for edge in graph.path(read, mfma)] == [exp, mfma]
         assert graph.path(mfma, read) == graph.path(read, mov) == []
         assert graph.matching("TRANS|mfma") == [exp, mfma]
         assert (exp.defs, exp.uses[0], write.address) == (("%b",), "%a", (("%in",), 16))
@@ -69,7 +69,9 @@ def test_one_that_declines_leaves_no_edge_and_only_a_mutation_adds_any():
         graph.add_edge(graph.nodes[5], graph.nodes[0])
 
     assert "hesitant declined: not today" in igl.schedule(LOOP, hesitant, BLOCK).unmet[0]
-    assert all(own["kind"] == "Data" for own in igl.dag(LOOP, hesitant, BLOCK).regions[0]["edges"])
+    assert all(
+        edge["kind"] == "Data" for edge in igl.dag(LOOP, hesitant, BLOCK).regions[0]["edges"]
+    )
     with pytest.raises(igl.IglError, match="only a mutation can add edges"):
         igl.dag(
             LOOP, igl.parse_strategy("{analysis: meddling, groups: []}", plugins=[meddling]), BLOCK
@@ -112,7 +114,7 @@ def test_a_strategy_of_one_can_go_to_a_worker():
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_each_example_holds_on_an_attention_kernel(path, kernel_mir):
     result = igl.schedule(igl.parse(kernel_mir("triton_attnfwd_f16-128x64-d64")), path)
-    assert result.unmet == () and any(own.get("edges") for own in result.summary["regions"])
+    assert result.unmet == () and any(region.get("edges") for region in result.summary["regions"])
 
 
 def test_the_tutorial_goes_from_an_idea_to_the_corpus_table(tmp_path, monkeypatch, capsys):

@@ -26,7 +26,7 @@ def kernel(name="k", loop="loop"):
 
 @pytest.mark.parametrize("label", ['"my loop"', r'"a: \22b (c)"', r'"caf\C3\A9"', r'"a\0Ab"'])
 def test_a_block_name_that_needs_quotes_compiles_to_the_same_code(label):
-    codes = (igl.compile(kernel(loop=own), kind="o").data for own in (label, "loop"))
+    codes = (igl.compile(kernel(loop=name), kind="o").data for name in (label, "loop"))
     assert next(codes) == next(codes)
 
 

@@ -291,14 +291,16 @@ def test_each_side_has_its_own_longest_stall_and_figures(show, stale):
     for name, side in (("before", block.before), ("after", block.after)):
         timeline = side.estimate.timeline
         delay = next(delay for delay in timeline.delays if delay.cause != "MFMA busy")
-        at, source = (timeline.issues[own].place for own in (delay.issue, delay.waited_for))
+        at, source = (timeline.issues[index].place for index in (delay.issue, delay.waited_for))
         line, awaited = (side.instructions[place].line + 1 for place in (at, source))
         first = page.locator(f".sides [data-side={name}] li").first
         assert first.locator(".amount").inner_text() == f"{delay.clocks:.0f}"
         assert f" {awaited}: " in first.locator(".awaited").inner_text()
         page.locator(f"g[data-side={name}] .stall.longest").first.click()
         assert url(page).endswith(f"#{name}-{line}")
-        time = next(own.time for own in timeline.issues if own.place == at and not own.predicted)
+        time = next(
+            issue.time for issue in timeline.issues if issue.place == at and not issue.predicted
+        )
         facts = f"clock {time} · {side.pressure[at]} vector registers live"
         assert page.inner_text("#inspector .facts").endswith(facts)
         page.locator("#inspector .waits a").first.click()

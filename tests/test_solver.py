@@ -25,7 +25,7 @@ def brute_force(forms, sources, groups):
         node: [g for g, (mask, _) in enumerate(groups) if mask == MASKS[form]]
         for node, form in enumerate(forms)
     }
-    choices = {node: [*own, None] for node, own in choices.items() if own}
+    choices = {node: [*groups, None] for node, groups in choices.items() if groups}
 
     def cost(assignment):
         edges = {(source, node) for node, source in enumerate(sources) if source is not None}
@@ -107,8 +107,8 @@ def test_negative_limits_are_refused():
 
 def least_over_orders(forms, sources, groups):
     """The least cost of all assignments and all legal orders."""
-    own = [[g for g, (mask, _) in enumerate(groups) if mask == MASKS[form]] for form in forms]
-    nodes, penalty = range(len(forms)), sum(map(bool, own)) // 2 + 1
+    options = [[g for g, (mask, _) in enumerate(groups) if mask == MASKS[form]] for form in forms]
+    nodes, penalty = range(len(forms)), sum(map(bool, options)) // 2 + 1
     orders = [
         order
         for order in itertools.permutations(nodes)
@@ -120,9 +120,9 @@ def least_over_orders(forms, sources, groups):
         return sum(first > second for first, second in itertools.combinations(placed, 2))
 
     return min(
-        penalty * sum(bool(g) and c is None for g, c in zip(own, chosen, strict=True))
+        penalty * sum(bool(g) and c is None for g, c in zip(options, chosen, strict=True))
         + min(missed(chosen, order) for order in orders)
-        for chosen in itertools.product(*([*choices, None] for choices in own))
+        for chosen in itertools.product(*([*choices, None] for choices in options))
         if all(chosen.count(g) <= size for g, (_, size) in enumerate(groups))
     )
 
@@ -144,6 +144,8 @@ def test_the_optimal_solver_gives_its_gap_or_says_what_it_cannot_take():
     options = igl.Options(solver=igl.SolverOptions(optimal=True, time_limit=0.01))
     result = igl.schedule(igl.parse(large_region(64, 20)), None, options)
     found = result.summary["regions"][-1]["fit"]
-    assert any(f"none costs less than {found['lower_bound']}" in own for own in result.warnings)
+    assert any(
+        f"none costs less than {found['lower_bound']}" in warning for warning in result.warnings
+    )
     with pytest.raises(igl.IglError, match="cannot take IsSuccOfPrevGroup"):
         fit(region(*TRAPPED), "[{mask: VALU, rules: [IsSuccOfPrevGroup]}]", options.solver)

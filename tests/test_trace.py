@@ -100,5 +100,7 @@ def test_tune_takes_the_fitted_latency(igl_cli, trace, tmp_path):
     done = igl_cli("tune", ATTENTION, "--trace", trace, *flags)
     assert f"a memory latency of {latency} clocks" in done.stderr
     clocks = json.loads(done.stdout)["kernels"][0]["default"]["clocks"]
-    given, default = (igl.tune(ATTENTION, steps=10, latency=own).summary for own in (latency, None))
+    given, default = (
+        igl.tune(ATTENTION, steps=10, latency=clocks).summary for clocks in (latency, None)
+    )
     assert clocks == given["default"]["clocks"] < default["default"]["clocks"]

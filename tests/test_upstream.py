@@ -84,11 +84,11 @@ def test_the_cpp_makes_the_groups_that_igl_makes(tmp_path):
         problem = make_problem(dag, [groups], RuleProgram(dag))
         fit, nodes = empty_fit(dag, problem), problem.items["node"].tolist()
         taken = [
-            [n for i, n in enumerate(nodes) if own.candidates[n] and admits(problem, fit, i, at)]
-            for at, own in enumerate(groups)
+            [n for i, n in enumerate(nodes) if group.candidates[n] and admits(problem, fit, i, at)]
+            for at, group in enumerate(groups)
         ]
-        listed = ("".join(f"{node}," for node in own) for own in taken)
-        wanted.append([f"{group.size}:{own}" for group, own in zip(groups, listed, strict=True)])
+        listed = ("".join(f"{node}," for node in members) for members in taken)
+        wanted.append([f"{group.size}:{text}" for group, text in zip(groups, listed, strict=True)])
     igl.schedule(LOOP, igl.mutation(lambda graph: graphs.append(graph)), igl.Options(block=1))
     nodes, texts = graphs[0].nodes, list(map(igl.export_cpp, strategies))
     names = [
@@ -118,7 +118,7 @@ def test_the_cpp_makes_the_groups_that_igl_makes(tmp_path):
     assert [line.split() for line in printed.splitlines()] == wanted
 
 
-@pytest.mark.parametrize("strategy", igl.list_strategies(), ids=lambda own: own.name)
+@pytest.mark.parametrize("strategy", igl.list_strategies(), ids=lambda strategy: strategy.name)
 def test_what_cannot_be_expressed_is_named(strategy, igl_cli):
     outcome = igl_cli("export", "--cpp", "-s", strategy.name)
     if strategy.name in EXPORTED:

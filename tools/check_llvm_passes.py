@@ -30,19 +30,19 @@ def additions(code: bytes, path: str = "<code>") -> list[str]:
 def tuned_corpus(cpu: str | None, only: str, steps: int) -> Iterator[tuple[str, bytes]]:
     """Yield a name and the code of each kernel. With `cpu`, all are compiled for that GPU."""
     for path in corpus.KERNELS + (corpus.GFX950_KERNELS if cpu == "gfx950" else []):
-        own = cpu or corpus.cpu_of(path)
+        kernel_cpu = cpu or corpus.cpu_of(path)
         if only not in path.stem:
             continue
         try:
-            assembly = llc(own, retargeted(path.read_text(), own))
+            assembly = llc(kernel_cpu, retargeted(path.read_text(), kernel_cpu))
         except RuntimeError:
-            click.echo(f"left out: llc cannot compile {path.stem} for {own}", err=True)
+            click.echo(f"left out: llc cannot compile {path.stem} for {kernel_cpu}", err=True)
             continue
         with TemporaryDirectory() as folder:
             Path(folder, "kernel.s").write_text(assembly)
             tuned = igl.tune(Path(folder, "kernel.s"), steps=steps)
         state = "rewritten" if tuned.improved else "unchanged"
-        yield f"{path.stem} for {own}, {state}", tuned.compile().data
+        yield f"{path.stem} for {kernel_cpu}, {state}", tuned.compile().data
 
 
 @click.command(help=__doc__)

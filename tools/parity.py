@@ -95,13 +95,13 @@ def _compare_region(
         return
     edges = [(edge["from"], edge["to"], edge["kind"]) for edge in region["edges"]]
     edges = [edge for edge in edges if edge[2] != "Asm"]  # LLVM does not read inline asm.
-    own, llvm = (
+    igl_reach, llvm = (
         ordered_pairs(len(dag.nodes), (e[:2] for e in side if exactly or e[2] in _DEPENDENCES))
         for side in (edges, [edge[:3] for edge in dag.edges])
     )
     result.pairs += sum(row.bit_count() for row in llvm)
-    lacking = [b & ~a for a, b in zip(own, llvm, strict=True)]
-    extra = [a & ~b if exactly else 0 for a, b in zip(own, llvm, strict=True)]
+    lacking = [b & ~a for a, b in zip(igl_reach, llvm, strict=True)]
+    extra = [a & ~b if exactly else 0 for a, b in zip(igl_reach, llvm, strict=True)]
     for word, rows in (("lacks", lacking), ("adds", extra)):
         if any(rows):
             pred = max(node for node, row in enumerate(rows) if row)

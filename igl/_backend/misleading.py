@@ -146,6 +146,6 @@ def _offsets_differ(first: Instruction, second: Instruction, copied: set[str]) -
 
 
 def _has_odd_offset(access: Instruction) -> bool:
-    address, name = base_and_offset(access), access.opcode.name
-    is_negative = "ds" in access.opcode.flags and address is not None and address.offset < 0
-    return is_negative or "ST64" in name or "IDXEN" in name
+    address, flags = base_and_offset(access), access.opcode.flags
+    is_negative = "ds" in flags and address is not None and address.offset < 0
+    return is_negative or "stride64" in flags or "idxen" in flags

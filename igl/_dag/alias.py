@@ -175,14 +175,14 @@ def _place(instruction: Instruction, names: _Numbering) -> tuple[int, int, int]:
         return 0, 0, 0
     width = footprints(instruction)[0].size
     # LLVM takes ST64 elements for neighbours, and overlooks a scalar access's offset register.
-    unsound = "ST64" in opcode.name or ("smrd" in opcode.flags and "store" in opcode.flags)
+    unsound = "stride64" in opcode.flags or ("smrd" in opcode.flags and "store" in opcode.flags)
     if not width or unsound or max(width, abs(address.offset)) >= _LARGE:
         return 0, 0, 0
     if opcode.addressing.second_offset is not None:
         width = max(width, address.data_bytes)  # One memory operand may stand for both elements.
     # LLVM also overlooks that a buffer access's register is an index under IDXEN, and an offset
     # under OFFEN.
-    base = (*(operand.identity for operand in address.base), "IDXEN" in opcode.name)
+    base = (*(operand.identity for operand in address.base), "idxen" in opcode.flags)
     return names[base], address.offset, width
 
 

@@ -117,7 +117,7 @@ def _ordering(earlier: Instruction, later: Instruction) -> str:
 def _orders_all(instruction: Instruction) -> str:
     """Say why no memory access may cross an instruction, if none may."""
     flags, name = properties(instruction), instruction.opcode.name
-    name = "inline asm" if name.startswith("INLINEASM") else name
+    name = "inline asm" if "inline_asm" in instruction.opcode.flags else name
     if "side_effects" in flags:
         return f"{name} has side effects and orders every memory access"
     if not flags & {"load", "store"}:

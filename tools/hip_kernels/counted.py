@@ -26,7 +26,7 @@ KERNEL k(const word *__restrict in, word *out, word *log, int trips) {{
 #pragma nounroll
   for (int i = 0;; ++i) {{
     const word *row = in + {row} * i;
-    word *own = log + {row} * i;
+    word *row_log = log + {row} * i;
 {top}
     if (i + 1 >= trips) break;
 {rest}
@@ -46,7 +46,7 @@ _PER_LANE = (
     "X = X * 5 + (Y >> 3);",
     "X = X > Y ? X - Y : X + 1;",
 )
-_STORES = ("own[Q + t] = X;", "X += own[Q + t]; own[Q + t] = Y;", "log[Q + t] += X;")
+_STORES = ("row_log[Q + t] = X;", "X += row_log[Q + t]; row_log[Q + t] = Y;", "log[Q + t] += X;")
 _TOGETHER = (
     *[_MFMA] * 3,
     "X += (word)sum[1];",
@@ -57,7 +57,7 @@ _TOGETHER = (
     "X += __builtin_amdgcn_ds_bpermute(4 * (t ^ 3), Y);",
     f"__builtin_amdgcn_s_setprio(1); {_MFMA} __builtin_amdgcn_s_setprio(0);",
 )
-_HANDOVER = "sync_all(); own[Q + t] = X; sync_all(); Y += own[Q + (t ^ 64)]; sync_all();"
+_HANDOVER = "sync_all(); row_log[Q + t] = X; sync_all(); Y += row_log[Q + (t ^ 64)]; sync_all();"
 
 
 def source(seed: int) -> str:
@@ -83,7 +83,7 @@ def source(seed: int) -> str:
     body = [filled(_PER_LANE[0]), filled(_MFMA), *(statement() for _ in range(rng.randint(3, 9)))]
     rng.shuffle(body)
     test = rng.randrange(1, len(body)) if rng.random() < 1 / 3 else len(body)
-    top, rest = ("\n".join(f"    {line}" for line in own) for own in (body[:test], body[test:]))
+    top, rest = ("\n".join(f"    {line}" for line in lines) for lines in (body[:test], body[test:]))
     return _SOURCE.format(row=_ROW, top=top, rest=rest)
 
 

@@ -133,9 +133,9 @@ def rounds(draft: Draft) -> str:
 def last_arrival(draft: Draft) -> str:
     """After the loop, the workgroup that arrives last reads the other's part, as in split-K."""
     add, read, arrive = _contribution(draft, "TRIPS")
-    own = read.replace("g ^ 1", "g")
+    read_back = read.replace("g ^ 1", "g")
     return f"""{add}
 syncthreads();
 if (t == 0) {{ {arrive} FENCE_AGENT(ACQUIRE); lds_flags[8] = seen; }}
 syncthreads();
-if (lds_flags[8]) tally[256 + t] = {read} + {own};"""
+if (lds_flags[8]) tally[256 + t] = {read} + {read_back};"""

@@ -45,9 +45,9 @@ u64 b[WIDTH], v[WIDTH] = {{}}, *own_slots = slots + g * {slots} * 4 * WIDTH * 64
 vec<float, {floats}> acc[{accumulators}] = {{}};
 {body}
 FOR(i, {accumulators} - 1) acc[0] += acc[i + 1];
-float *own = out + (256 * g + t) * 20;
-FOR(i, {floats}) own[i] = acc[0][i];
-own[16] = __builtin_bit_cast(float, x);
+float *results = out + (256 * g + t) * 20;
+FOR(i, {floats}) results[i] = acc[0][i];
+results[16] = __builtin_bit_cast(float, x);
 {padding}
 }}
 """

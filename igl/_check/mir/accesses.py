@@ -67,7 +67,7 @@ def effects(instruction: Instruction) -> Effects | None:
 
 def _line_effects(line: Instruction, *, alone: bool) -> Effects | None:
     flags = line.opcode.flags
-    if line.opcode.name.startswith("INLINEASM"):
+    if "inline_asm" in line.opcode.flags:
         word = line.operands[1].value or 0
         flags |= {flag for bit, flag in _ASM_FLAGS if word & bit}
         alone = False
@@ -102,7 +102,7 @@ def _path(line: Instruction) -> AccessPath:
     flags = line.opcode.flags
     if "ds" in flags:
         return AccessPath.DS
-    if "LDS" in line.opcode.name.split("_"):
+    if "LDS" in line.opcode.name.split("_"):  # Later GPUs have such DMAs without the flag.
         return AccessPath.ANY
     if "mubuf" in flags or "mtbuf" in flags:
         return AccessPath.BUFFER
@@ -124,7 +124,9 @@ def _extent(line: Instruction, path: AccessPath) -> ByteRange | None:
     addressing, size = line.opcode.addressing, footprints(line)[0].size
     if addressing is None or size is None or len(line.memory) > 1 or path is AccessPath.ANY:
         return None
-    if "ST64" in line.opcode.name:  # The table has LLVM's stride, which may lack the factor 64.
+    if (
+        "stride64" in line.opcode.flags
+    ):  # The table has LLVM's stride, which may lack the factor 64.
         return None
     if (
         path is AccessPath.SCALAR and "store" in line.opcode.flags
@@ -144,5 +146,5 @@ def _extent(line: Instruction, path: AccessPath) -> ByteRange | None:
             size = max(size, 2 * weight)
     family = AccessPath.GENERIC if path in (AccessPath.GLOBAL, AccessPath.SCRATCH) else path
     base = tuple(line.operands[index].identity for index in addressing.base)
-    is_index = "IDXEN" in line.opcode.name  # Under OFFEN, the same register is an offset.
+    is_index = "idxen" in line.opcode.flags  # Under OFFEN, the same register is an offset.
     return ByteRange((family, base, is_index), start, start + size)

@@ -133,9 +133,7 @@ def _signals(part: Instruction, opcode: Opcode) -> bool:
     writes = "store" in flags and ("vm_cnt" in flags or "lgkm_cnt" in flags)
     if not writes or "lds_dma" in flags or "gws" in flags:
         return "gws" in flags or opcode.name == "S_BARRIER"
-    if _is_private(part) or any(operand.releases for operand in part.memory):
-        return False
-    if {"F16", "BF16", "F32", "F64"}.intersection(opcode.name.split("_")):
+    if "float" in flags or _is_private(part) or any(operand.releases for operand in part.memory):
         return False
     if part.asm:
         return "atomic" in flags or "ds" not in flags

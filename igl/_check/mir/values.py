@@ -112,7 +112,7 @@ class ValueCheck:
 
     def _returned(self, final: list[int]) -> int:
         """Return the units that a caller may read: a return does not list those it preserves."""
-        ends_wave = any(old.opcode.name.startswith("S_ENDPGM") for old in self._pairing.old)
+        ends_wave = any("ends_wave" in old.opcode.flags for old in self._pairing.old)
         if self._pairing.block.successors or ends_wave:
             return 0
         kept = (cell for cell, was in enumerate(final) if was and not self._is_dead(cell, was))

@@ -15,7 +15,7 @@ _ASM_FLAGS = ((1, "side_effects"), (8, "load"), (16, "store"))
 def properties(instruction: Instruction) -> frozenset[str]:
     """Return the opcode's flags as they hold for this instruction. A bundle has its members'."""
     flags = instruction.opcode.flags
-    if instruction.opcode.name.startswith("INLINEASM"):
+    if "inline_asm" in instruction.opcode.flags:
         word = instruction.operands[1].value or 0
         flags |= {name for bit, name in _ASM_FLAGS if word & bit}
     elif "nofpexcept" in instruction.flags:
@@ -31,13 +31,12 @@ def footprints(instruction: Instruction) -> tuple[MemOperand, ...]:
     LLVM 22 gives an LDS DMA the size of one dword, though each lane writes its own place. The size
     of a formatted access is in its buffer's descriptor.
     """
-    name, parts = instruction.opcode.name, instruction.with_members()
-    if not any("lds_dma" in p.opcode.flags or "_FORMAT_" in p.opcode.name for p in parts):
+    if not any(part.opcode.flags & {"lds_dma", "formatted"} for part in instruction.with_members()):
         return instruction.memory
     written = None
     if "lds_dma" in instruction.opcode.flags:
         offset = instruction.operands[instruction.opcode.operand_names.index("offset")].value
-        written = _LANES * (16 if "DWORDX" in name else 4) + abs(offset or 0)
+        written = _LANES * (16 if instruction.opcode.access_bytes > 4 else 4) + abs(offset or 0)
     return tuple(
         replace(operand, size=written if operand.address_space == LDS else None)
         for operand in instruction.memory

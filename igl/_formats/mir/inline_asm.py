@@ -25,7 +25,7 @@ _MAX_WARNINGS = 5  # For one function.
 
 def read_inline_asm(module: Module, function: Function) -> None:
     """Give each INLINEASM of a function its `asm`, and warn of those that cannot be read."""
-    statements = [part for part in function.instrs() if part.opcode.name.startswith("INLINEASM")]
+    statements = [part for part in function.instrs() if "inline_asm" in part.opcode.flags]
     if not statements:
         return
     from igl._formats.asm.decode import Decoder

@@ -195,7 +195,7 @@ class InstructionParser:
 def _require_operands(opcode: Opcode, operands: list[Operand]) -> None:
     """Insist on the operands that llc insists on: a dependence may hang on any of them."""
     explicit = [operand for operand in operands if not operand.implicit]
-    least = 2 if opcode.name.startswith("INLINEASM") else opcode.operands
+    least = 2 if "inline_asm" in opcode.flags else opcode.operands
     if len(explicit) < least:
         raise BadSyntax(
             f"{opcode.name} needs {least} operands, and has {len(explicit)}",

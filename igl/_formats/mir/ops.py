@@ -120,7 +120,7 @@ def with_banks(function: Function, op: Op) -> Op:
 
 
 def is_unreadable(op: Op) -> bool:
-    return op.opcode.name.startswith("INLINEASM")
+    return "inline_asm" in op.opcode.flags
 
 
 def decode_instruction(function: Function, instruction: Instruction) -> Op:

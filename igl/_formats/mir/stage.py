@@ -97,7 +97,7 @@ def _missing_waits(function: Function) -> int:
         units = [(o, unit) for o in part.operands if o.physical for unit in o.physical.units]
         read = {unit for o, unit in units if not (o.is_def or o.implicit or o.undef)}
         # llc does not wait for the half that a 16-bit load keeps.
-        done = {counter for counter, unit in loading if unit in read and "D16" not in name}
+        done = {counter for counter, unit in loading if unit in read and "d16" not in flags}
         if done and "meta" not in flags:
             missing.add(part)
         if name == "S_WAITCNT" or "call" in flags:

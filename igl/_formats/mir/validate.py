@@ -20,7 +20,7 @@ def validate(module: Module, function: Function, *, closed: bool) -> None:
             raise IglError(_TOO_EARLY, module.span(part, name), GET_MIR)
         if name in HINT_OPCODES:
             _require_integers(module, part, range(part.opcode.operands))
-        elif name.startswith("INLINEASM"):
+        elif "inline_asm" in part.opcode.flags:
             _require_integers(module, part, range(1, 2))
         elif "unknown" in part.opcode.flags and name not in unknown:
             unknown.add(name)

@@ -38,7 +38,7 @@ def _data_flow(dag: Dag) -> Dag:
 def _uses(reader: Instruction, writer: Instruction) -> bool:
     """Say whether a data edge is real. A packed f32 instruction names a pair of registers even
     where it takes both halves from one, and the allocator puts any other value in the second."""
-    if not (reader.opcode.name.startswith("V_PK_") and reader.opcode.name.endswith("_F32")):
+    if "packed_f32" not in reader.opcode.flags:
         return True
     written, operands = _units(writer, defs=True), reader.operands
     for modifiers, source in itertools.pairwise(operands):

@@ -19,11 +19,11 @@ _FOOTER = """!0 = distinct !{!0}
 !4 = !{!2}
 """
 _ARGUMENTS = (
-    "ptr addrspace(1) noalias %unaliased, ptr addrspace(1) %global, ptr %flat, ptr addrspace(3) %lds, "
+    "ptr addrspace(1) noalias %out, ptr addrspace(1) %global, ptr %flat, ptr addrspace(3) %lds, "
     "ptr addrspace(4) %constant, ptr addrspace(8) %buffer, i32 %n"
 )
 _BASES = (
-    *((1, "%unaliased"), (1, "%global"), (0, "%flat")),
+    *((1, "%out"), (1, "%global"), (0, "%flat")),
     *((3, "%lds"), (3, "@one"), (3, "@one"), (3, "@two")),
 )
 _SCOPES = ("", "", ", !alias.scope !3, !noalias !4", ", !alias.scope !4, !noalias !3")
@@ -82,7 +82,7 @@ class _Kernel:
         total = self.floats[0]
         for value in self.floats[-4:]:
             total = self.emit(f"fadd float {total}, {value}")
-        self.lines.append(f"store float {total}, ptr addrspace(1) %unaliased")
+        self.lines.append(f"store float {total}, ptr addrspace(1) %out")
         calls = hints(rng)
         top = rng.choice((len(self.lines) // 3, len(self.lines)))
         places = sorted(rng.randint(top, len(self.lines)) for _ in calls)

@@ -50,23 +50,29 @@ def _role(instruction: Instruction) -> int:
     ):
         return 0
     role = (_LOAD if "load" in flags else 0) | (_STORE if "store" in flags else 0)
-    if "side_effects" in flags:
+    if why_ordered(instruction):
         return role | _ORDERED
-    if role:
-        if not _is_described(instruction) or any(access.ordered for access in instruction.memory):
-            return role | _ORDERED
-        if role & _STORE or not is_invariant_load(instruction):
-            role |= _ACCESS
+    if role & _STORE or (role and not is_invariant_load(instruction)):
+        role |= _ACCESS
     return role | _FP_EXCEPTION if "fp_exception" in flags else role
 
 
-def _is_described(instruction: Instruction) -> bool:
-    """Say whether the memory operands tell all. Those of a bundle must cover its members'."""
-    return bool(instruction.memory) and all(
-        bool(member.memory) and set(member.memory) <= set(instruction.memory)
-        for member in instruction.members
-        if properties(member) & {"load", "store"}
-    )
+def why_ordered(instruction: Instruction) -> str:
+    """Say why no memory access may cross an instruction. Empty if some may."""
+    flags = properties(instruction)
+    name = "inline asm" if "inline_asm" in instruction.opcode.flags else instruction.opcode.name
+    if "side_effects" in flags:
+        return f"{name} has side effects and orders every memory access"
+    if not flags & {"load", "store"}:
+        return ""
+    if any(access.ordered for access in instruction.memory):
+        return f"{name} is volatile or atomic, and orders every memory access"
+    accesses = [member for member in instruction.members if properties(member) & {"load", "store"}]
+    if not instruction.memory or any(not member.memory for member in accesses):
+        return f"{name} has no memory operand, so it orders every memory access"
+    if any(not set(member.memory) <= set(instruction.memory) for member in accesses):
+        return "the bundle lacks its members' memory operands, so it orders every memory access"
+    return ""
 
 
 @kernel

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from igl._dag.addresses import base_and_offset
 from igl._dag.edges import ANTI, BARRIER, DATA, MEMORY
+from igl._dag.memory_edges import why_ordered
 from igl._dag.shared_registers import shared_registers
 from igl._formats.mir.effects import properties
 from igl._formats.mir.model import Function, Instruction
@@ -101,32 +102,14 @@ def _same_base(earlier: Instruction, later: Instruction) -> tuple[str, str] | No
 
 def _ordering(earlier: Instruction, later: Instruction) -> str:
     there = f"line {earlier.line + 1}"
-    above, below = _orders_all(earlier), _orders_all(later)
+    above, below = why_ordered(earlier), why_ordered(later)
     if not above and not below:
         return f"stays below {there}: with 1000 accesses pending, LLVM makes one of them a barrier"
     other = later if above else earlier
     reason = above or below
-    if not _orders_all(other) and not properties(other) & {"load", "store"}:
+    if not why_ordered(other) and not properties(other) & {"load", "store"}:
         reason += (
             f", and {other.opcode.name} may raise an FP exception (it lacks nofpexcept), "
             "so it cannot cross"
         )
     return f"stays below {there}: {reason}"
-
-
-def _orders_all(instruction: Instruction) -> str:
-    """Say why no memory access may cross an instruction, if none may."""
-    flags, name = properties(instruction), instruction.opcode.name
-    name = "inline asm" if "inline_asm" in instruction.opcode.flags else name
-    if "side_effects" in flags:
-        return f"{name} has side effects and orders every memory access"
-    if not flags & {"load", "store"}:
-        return ""
-    if any(access.ordered for access in instruction.memory):
-        return f"{name} is volatile or atomic, and orders every memory access"
-    accesses = [member for member in instruction.members if properties(member) & {"load", "store"}]
-    if not instruction.memory or any(not member.memory for member in accesses):
-        return f"{name} has no memory operand, so it orders every memory access"
-    if any(not set(member.memory) <= set(instruction.memory) for member in accesses):
-        return "the bundle lacks its members' memory operands, so it orders every memory access"
-    return ""

@@ -76,7 +76,6 @@ class _RegionReport:
         self._verdict = verdict
         self._places = places
         self._paths = Paths(verdict)
-        self._quotes: dict[int, Json] = {}
 
     def data(self) -> Json:
         verdict, region = self._verdict, self._verdict.region
@@ -94,9 +93,7 @@ class _RegionReport:
         }
 
     def _quote(self, node: int) -> Json:
-        if node not in self._quotes:
-            self._quotes[node] = quote(self._verdict.base.nodes[node], self._places)
-        return self._quotes[node]
+        return quote(self._verdict.base.nodes[node], self._places)
 
     def _pipeline(self, fit: PipelineFit) -> Json:
         base = self._verdict.base

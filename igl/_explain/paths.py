@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 
 from igl._dag.edges import ARTIFICIAL, ASM, CLUSTER, Edges, ends
 from igl._dag.graph import group_by
@@ -53,8 +54,7 @@ class Paths:
         self._verdict = verdict
         self._nodes = verdict.base.nodes
         self.preds = _Predecessors(verdict.mutation.dag.edges(), len(self._nodes))
-        self._sets: dict[tuple[int, int], int] = {}
-        self._words: dict[tuple[int, int], str] = {}
+        self.words, self._above = cache(self._describe), cache(self._preds_up_to)
         self._has_barriers = bool(verdict.base.having(["SCHED_BARRIER"]).any())
 
     def blocker(self, node: int, sources: int) -> Blocker | None:
@@ -76,12 +76,6 @@ class Paths:
         is_asked = self._verdict.pipelines or self._verdict.mutation.edges is not None
         return "pipeline" if is_asked else "cluster"
 
-    def words(self, pred: int, succ: int) -> str:
-        """Say of `succ` why it follows `pred`."""
-        if (pred, succ) not in self._words:
-            self._words[pred, succ] = self._describe(pred, succ)
-        return self._words[pred, succ]
-
     def _search(self, node: int, sources: int, level: int) -> list[int]:
         rings, seen = [1 << node], 1 << node
         while not (found := rings[-1] & sources & ~(1 << node)):
@@ -97,18 +91,13 @@ class Paths:
             path.append(next(n for n in _members(ring) if self._above(n, level) >> path[-1] & 1))
         return path
 
-    def _above(self, node: int, level: int) -> int:
-        if (node, level) not in self._sets:
-            preds = self.preds[node]
-            allowed = CAUSES[: level + 1]
-            self._sets[node, level] = node_set(
-                pred
-                for pred, kind in preds.items()
-                if kind < ARTIFICIAL or (level and self.cause(pred, node) in allowed)
-            )
-        return self._sets[node, level]
+    def _preds_up_to(self, node: int, level: int) -> int:
+        """Return the predecessors whose edges have one of the `CAUSES` up to `level`."""
+        preds, allowed = self.preds[node], CAUSES[: level + 1]
+        return node_set(pred for pred in preds if self.cause(pred, node) in allowed)
 
     def _describe(self, pred: int, succ: int) -> str:
+        """Say of `succ` why it follows `pred`."""
         earlier, later = self._nodes[pred], self._nodes[succ]
         kind, cause = self.preds[succ][pred], self.cause(pred, succ)
         there = f"line {earlier.line + 1}"

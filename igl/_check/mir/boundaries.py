@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import accumulate
 
-from igl._check.mir.pairing import Pairing
+from igl._check.mir.pairing import Pairing, furthest_passed
 from igl._check.mir.violation import Violation
 from igl._formats.mir.model import Instruction
 
 
 def crossed_boundaries(pairing: Pairing) -> Iterator[Violation]:
     """Report, for each boundary, one instruction that rose above it and one that sank below."""
-    order = pairing.order
-    latest = accumulate(order, max)
-    earliest = reversed(list(accumulate(reversed(order), min)))
-    for number, risen, sunk in zip(order, latest, earliest, strict=True):
+    for number, risen, sunk in furthest_passed(pairing.order):
         if risen == sunk or not _is_boundary(pairing.old[number]):
             continue
         for other, side in ((risen, "above"), (sunk, "below")):

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import accumulate
 
 from igl._check.mir.accesses import Effects, MemoryAccess, effects
 from igl._check.mir.aliasing import Aliasing
-from igl._check.mir.pairing import Pairing
+from igl._check.mir.pairing import Pairing, furthest_passed
 from igl._check.mir.steps import runs
 from igl._check.mir.violation import Violation
 from igl._formats.mir.effects import footprints
@@ -18,16 +17,9 @@ from igl._formats.mir.pointers import Pointers
 def swapped_effects(pairing: Pairing, pointers: Pointers, trusts_llvm: bool) -> Iterator[Violation]:
     """Report each instruction that is now below one that had to follow it."""
     found = {n: effect for n in pairing.order if (effect := effects(pairing.old[n]))}
-    found = {number: found[number] for number in _out_of_order(list(found))}
+    found = {n: found[n] for n, risen, sunk in furthest_passed(list(found)) if risen != sunk}
     yield from _across_side_effects(pairing, found)
     yield from _between_accesses(pairing, found, pointers, trusts_llvm)
-
-
-def _out_of_order(order: list[int]) -> list[int]:
-    """Keep the numbers that have swapped with some other."""
-    latest = accumulate(order, max)
-    earliest = reversed(list(accumulate(reversed(order), min)))
-    return [n for n, high, low in zip(order, latest, earliest, strict=True) if high != low]
 
 
 def _across_side_effects(pairing: Pairing, found: dict[int, Effects]) -> Iterator[Violation]:

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 
 from igl._check.mir.violation import Violation
 from igl._formats.mir.model import Block, Function, Instruction, Module
@@ -68,6 +69,13 @@ class ViolationReporter:
         if place := self._places.get(instruction):
             return place[0].name(place[1])
         return f"{instruction.opcode.name} (line {instruction.line + 1} of the input)"
+
+
+def furthest_passed(order: list[int]) -> Iterator[tuple[int, int, int]]:
+    """Yield each number of an order, with the highest at or above it and the lowest at or below.
+    The three are equal unless it has swapped with another."""
+    lowest = reversed(list(accumulate(reversed(order), min)))
+    return zip(order, accumulate(order, max), lowest, strict=True)
 
 
 def spelling(instruction: Instruction) -> str:

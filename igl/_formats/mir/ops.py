@@ -120,6 +120,7 @@ def with_banks(function: Function, op: Op) -> Op:
 
 
 def is_unreadable(op: Op) -> bool:
+    """Say whether an Op stands for inline asm whose text igl cannot follow."""
     return "inline_asm" in op.opcode.flags
 
 

@@ -203,7 +203,7 @@ def _classes(
     module: Module, blocks: list[Block], names: dict[str, str], registers: RegisterTables
 ) -> dict[str, RegisterClass]:
     """Give each virtual register in the body its class."""
-    known: dict[str, RegisterClass] = {}
+    known: dict[str, RegisterClass] = {}  # By name, so that an unknown one is warned of once.
     classes: dict[str, RegisterClass] = {}
     parts = (part for b in blocks for whole in b.instructions for part in whole.with_members())
     for part in parts:

@@ -166,14 +166,6 @@ def open_groups(problem: FitProblem, item: int) -> list[int]:
     return groups
 
 
-def members_of(problem: FitProblem, state: PartialFit, group: int) -> list[int]:
-    nodes, item = [], int(state.members["head"][group])
-    while item != NONE:
-        nodes.append(int(problem.items["node"][item]))
-        item = int(state.assignments["next_member"][item])
-    return nodes
-
-
 def _adjacency(edges: Edges, size: int) -> Bits:
     matrix = np.zeros((size, words_for(size)), np.uint64)
     if size:

@@ -20,10 +20,15 @@ from igl._igrouplp.solver.problem import (
     PartialFit,
     empty_fit,
     make_problem,
-    members_of,
 )
 from igl._igrouplp.solver.program import RuleProgram
-from igl._igrouplp.solver.steps import CHEAPEST, CHEAPEST_AND_LAST, solve_greedily
+from igl._igrouplp.solver.steps import (
+    CHEAPEST,
+    CHEAPEST_AND_LAST,
+    has_room,
+    list_members,
+    solve_greedily,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,12 +120,12 @@ def _ask_callbacks(
     groups = range(problem.bounds[pipeline], problem.bounds[pipeline + 1])
 
     def members(group: int, distance: int) -> list[int]:
-        return members_of(problem, state, group - distance) if group - distance in groups else []
+        other, nodes = group - distance, problem.spare_nodes
+        count = list_members(problem, state, other, other + 1, nodes) if other in groups else 0
+        return list(map(int, nodes[:count]))
 
     for group, callbacks in program.callbacks.items():
-        row = problem.groups[group]
-        has_room = group in groups and state.members[group].count < row.capacity
-        if has_room and node < row.limit and problem.classes[row.node_class, node]:
+        if group in groups and has_room(problem, state, node, group):
             for callback, number in callbacks:
                 admitted = callback.admits(graph.nodes[node], Fit(graph, partial(members, group)))
                 (insert if admitted else remove)(problem.sets[number], node)

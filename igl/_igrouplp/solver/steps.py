@@ -12,14 +12,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from igl._base.bits import (
-    count_common,
-    has,
-    include,
-    insert,
-    overwrite,
-    remove,
-)
+from igl._base.bits import count_common, has, include, insert, overwrite, remove
 from igl._base.jit import Bits, Ints, inlined, lean
 from igl._base.records import Records
 from igl._dag.reach import ABOVE, BELOW, connect
@@ -43,7 +36,7 @@ def list_candidates(
     greedy = wanted != ALL
     node, pipeline = problem.items[item].node, problem.items[item].pipeline
     first, end = problem.bounds[pipeline], problem.bounds[pipeline + 1]
-    while end > first and not _has_room(problem, state, node, end - 1):
+    while end > first and not has_room(problem, state, node, end - 1):
         end -= 1
     items = problem.items
     members, assignments = state.members, state.assignments
@@ -65,7 +58,7 @@ def list_candidates(
         is_idle = may_skip and missed >= least and problem.groups[group].first_rule == ACCEPT
         if (
             not (is_idle and group < end - 1)
-            and _has_room(problem, state, node, group)
+            and has_room(problem, state, node, group)
             and (not greedy or admits(problem, state, item, group))
         ):
             # The lowest first: it usually brings most of the others with it.
@@ -90,7 +83,7 @@ def list_candidates(
 
 
 @inlined
-def _has_room(problem: FitProblem, state: PartialFit, node: int, group: int) -> bool:
+def has_room(problem: FitProblem, state: PartialFit, node: int, group: int) -> bool:
     row = problem.groups[group]
     is_open = state.members[group].count < row.capacity and node < row.limit
     return bool(is_open and problem.classes[row.node_class, node])

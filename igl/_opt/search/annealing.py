@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,21 +56,15 @@ def order_cost(problem: SearchProblem, order: Ints, limit: Ints, weights: Weight
 
 
 def anneal(
-    problem: SearchProblem,
-    start: Ints,
-    limit: Ints,
-    effort: Effort,
-    seed: int,
-    cooling: Cooling,
-    clock: Callable[[], float] = time.monotonic,
+    problem: SearchProblem, start: Ints, limit: Ints, effort: Effort, seed: int, cooling: Cooling
 ) -> tuple[Ints, int]:
     """Return the cheapest order met, and the number of moves tried. `limit` is the register
     pressure of each bank above which an order pays a penalty."""
     order, random = start.copy(), np.array([seed], np.int64)
     timings, weights, farthest = new_timings(problem), cooling.weights, cooling.farthest
     best, lowest = start, cost(problem, order, timings, limit, weights)
-    began, moves, idle = clock(), 0, 0
-    while idle < _IDLE_SWEEPS and (spent := effort.spent(clock() - began, moves)) < 1:
+    began, moves, idle = time.monotonic(), 0, 0
+    while idle < _IDLE_SWEEPS and (spent := effort.spent(time.monotonic() - began, moves)) < 1:
         heat = cooling.heat(spent)
         tried = sweep(problem, order, timings, limit, weights, heat, TRIES, farthest, random)
         moves, idle = moves + tried, 0 if tried else idle + 1

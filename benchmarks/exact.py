@@ -29,14 +29,15 @@ _HINTED = (("clang_gemm2sync", "default", 50_000), ("clang_gemmasm", "default", 
 def _cases(count: int) -> Iterator[tuple[str, str, int]]:
     """Random pipelines that are solved to the end, and kernels with a limit on branches."""
     hints, found = partial(random_kernels.group_barriers, most=14), 0
-    probe = igl.Options(alias="none", solver=igl.SolverOptions(exact=True, max_branches=2_000_000))
+    solver = igl.SolverOptions(exact=True, max_branches=2_000_000, time_limit=0)
+    probe = igl.Options(alias="none", solver=solver)
     for seed in range(1000):
         ir = random_kernels.module([seed], hints, steps=12)
         if " asm " in ir:  # igl would keep more edges than LLVM.
             continue
         regions = igl.schedule(parse_program(ir), None, probe).summary["regions"]
         fits = [region["fit"] for region in regions]
-        if 200_000 < sum(fit["branches"] for fit in fits if fit) < probe.solver.max_branches:
+        if 200_000 < sum(fit["branches"] for fit in fits if fit) < solver.max_branches:
             yield f"random pipelines, seed {seed}", ir, 0
             if (found := found + 1) == count:
                 break

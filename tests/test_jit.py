@@ -34,10 +34,10 @@ def call(tmp_path):
     def run(waits=False, length=3, before="", **settings):
         context = "waiting_for_code()" if waits else "contextlib.nullcontext()"
         script = CALL.format(before=before, context=context, length=length)
-        own = {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONPATH": f"{ROOT}:{tmp_path}"}
+        folders = {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONPATH": f"{ROOT}:{tmp_path}"}
         return subprocess.run(
             [sys.executable, "-c", script],
-            env=os.environ | own | settings,
+            env=os.environ | folders | settings,
             capture_output=True,
             text=True,
         )

@@ -30,7 +30,7 @@ MATRIX = {
 def test_the_order_is_that_of_llc(kernel_mir, kernel, variant, post_ra):
     found = differences(igl.parse(kernel_mir(kernel, variant, post_ra)))
     assert (
-        [own for region, own in found.items() if region.in_loop]
+        [text for region, text in found.items() if region.in_loop]
         == [""] * sum(r.in_loop for r in found)
         != []
     )
@@ -40,7 +40,9 @@ def test_a_strategy_gets_the_order_that_its_hint_would(kernel_mir):
     def loop(result):
         return re.findall(r"= (?:\w+ )?([A-Z]\w+)", result.mir)
 
-    plain, hinted = (igl.parse(kernel_mir("iree_matmul", own)) for own in ("iglp3", "iglp0"))
+    plain, hinted = (
+        igl.parse(kernel_mir("iree_matmul", variant)) for variant in ("iglp3", "iglp0")
+    )
     ours = loop(igl.schedule(plain, "iglp0", LLVM))
     assert ours == loop(igl.schedule(hinted, None, LLVM)) != loop(igl.schedule(plain, None, LLVM))
 
@@ -60,8 +62,8 @@ def test_llvm_obeys_a_mutations_edges_and_latencies():
 def test_trust_in_llvms_alias_analysis_is_told_and_can_be_withheld(kernel_mir):
     program = igl.parse(kernel_mir("triton_gemm_fp8", "iglp3"))
     trusting = igl.schedule(program, None, LLVM)
-    assert any("takes on trust" in own for own in trusting.warnings)
-    assert {own.kind for own in igl.check(program, igl.parse(trusting.mir))} == {"memory"}
+    assert any("takes on trust" in warning for warning in trusting.warnings)
+    assert {found.kind for found in igl.check(program, igl.parse(trusting.mir))} == {"memory"}
     wary = igl.schedule(program, None, igl.Options(scheduler="llvm", alias="none"))
     assert not igl.check(program, igl.parse(wary.mir))
 

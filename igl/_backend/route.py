@@ -110,7 +110,7 @@ def backend_for(
             "cannot resume after register allocation",
             hint="give MIR from before the machine scheduler, or name that LLVM's llc with --llc",
         )
-    return TritonLlvm(program.cpu, timeout)
+    return TritonLlvm(program.cpu, timeout=timeout)
 
 
 def _plain_compile(program: LoadedProgram, backend: Backend) -> Build:

@@ -14,15 +14,12 @@ from functools import cached_property
 
 from igl._backend.build import (
     SCHEDULERS_OFF,
-    TIMEOUT,
-    VERIFY,
     BackendError,
     Build,
-    Kind,
     read_build,
 )
 from igl._backend.triton import child
-from igl._backend.triton.process import encode, require_pre_ra, run_job
+from igl._backend.triton.llvm import TritonLlvm
 from igl._base.errors import IglError
 from igl._base.files import from_text
 from igl._formats.mir.model import HINT_OPCODES, Instruction
@@ -36,7 +33,7 @@ _VIRTUAL_REGISTER = re.compile(r"%\d+")
 
 
 @dataclass(frozen=True)
-class TritonCodegen:
+class TritonCodegen(TritonLlvm):
     """A `Backend` for one kernel. It takes reorderings of its own `mir`, and no other MIR.
 
     Attributes:
@@ -45,11 +42,9 @@ class TritonCodegen:
         fp_fusion: The kernel's `enable_fp_fusion`. Its other options are in the IR.
     """
 
-    cpu: str
     ir: str
     library: str
     fp_fusion: bool
-    timeout: float = TIMEOUT
 
     @cached_property
     def mir(self) -> str:
@@ -60,35 +55,11 @@ class TritonCodegen:
         flags = [*flags] if schedulers else [*flags, *SCHEDULERS_OFF]
         return read_build(*self._generate(ir.decode(), flags), self.mir)
 
-    def compile_mir(
-        self,
-        mir: str,
-        *,
-        post_ra: bool = False,
-        schedulers: bool = False,
-        verify: bool = False,
-        flags: Sequence[str] = (),
-    ) -> Build:
-        require_pre_ra(post_ra)
-        flags = [*flags, VERIFY] if verify else [*flags]
-        return read_build(*self._reorder(mir, flags, schedulers), mir)
-
-    def control(self, ir: bytes, mir: str, *, schedulers: bool = False) -> tuple[Build, Build]:
-        whole = self.compile_ir(ir, schedulers=schedulers)
-        return whole, self.compile_mir(mir, schedulers=schedulers)
-
-    def run_scheduler(self, mir: str, *, post_ra: bool = False, enabled: bool = True) -> str:
-        require_pre_ra(post_ra)
-        return self._reorder(mir, ["-stop-after=machine-scheduler"], enabled)[0]
-
-    def encode(self, assembly: str, kind: Kind) -> bytes:
-        return encode(assembly, kind, self.cpu, self.timeout)
-
     @cached_property
     def _blocks(self) -> list[list[str]]:
         return [[_identity(op) for op in block] for block in _read_blocks(self.mir)]
 
-    def _reorder(self, mir: str, flags: list[str], schedulers: bool) -> tuple[str, str]:
+    def _resume(self, mir: str, flags: list[str], schedulers: bool) -> tuple[str, str]:
         wanted = _read_blocks(mir)
         if len(wanted) != len(self._blocks):
             raise IglError("this MIR does not have the blocks of Triton's kernel")
@@ -110,8 +81,7 @@ class TritonCodegen:
     def _generate(
         self, ir: str, flags: list[str], orders: list[list[int]] | None = None
     ) -> tuple[str, str]:
-        kernel = ir, self.cpu, self.library, self.fp_fusion
-        return run_job(child.generate, *kernel, flags, orders, timeout=self.timeout)
+        return self._run(child.generate, ir, self.cpu, self.library, self.fp_fusion, flags, orders)
 
 
 def _read_blocks(mir: str) -> list[list[Instruction]]:

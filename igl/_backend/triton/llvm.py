@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
-from igl._backend.build import TIMEOUT, VERIFY, Build, Kind, read_build
-from igl._backend.triton import child
-from igl._backend.triton.process import encode, require_pre_ra, run_job
+from igl._backend.build import TIMEOUT, VERIFY, BackendError, Build, Kind, read_build
+from igl._backend.triton import child as jobs
+from igl._base.child import ChildError, child_process
 from igl._base.errors import IglError
+from igl._base.triton import find_triton
+
+_Result = TypeVar("_Result")
+_PRINTED_FUNCTION = re.compile(r"^# \*\*\* IR Dump .*?^# End machine code.*?$", re.M | re.S)
 
 
 @dataclass(frozen=True)
@@ -16,7 +22,7 @@ class TritonLlvm:
     """A `Backend` that compiles MIR as TRITON_SWAP_MIR does."""
 
     cpu: str
-    timeout: float = TIMEOUT
+    timeout: float = field(default=TIMEOUT, kw_only=True)
 
     def compile_ir(self, ir: bytes, *, schedulers: bool = True, flags: Sequence[str] = ()) -> Build:
         raise IglError(
@@ -33,19 +39,44 @@ class TritonLlvm:
         verify: bool = False,
         flags: Sequence[str] = (),
     ) -> Build:
-        require_pre_ra(post_ra)
+        _require_pre_ra(post_ra)
         flags = [*flags, VERIFY] if verify else [*flags]
-        return read_build(*self._swap(mir, flags, schedulers), mir)
+        return read_build(*self._resume(mir, flags, schedulers), mir)
 
     def control(self, ir: bytes, mir: str, *, schedulers: bool = False) -> tuple[Build, Build]:
-        return self.compile_ir(ir), self.compile_mir(mir, schedulers=schedulers)
+        whole = self.compile_ir(ir, schedulers=schedulers)
+        return whole, self.compile_mir(mir, schedulers=schedulers)
 
     def run_scheduler(self, mir: str, *, post_ra: bool = False, enabled: bool = True) -> str:
-        require_pre_ra(post_ra)
-        return self._swap(mir, ["-stop-after=machine-scheduler"], enabled)[0]
+        _require_pre_ra(post_ra)
+        return self._resume(mir, ["-stop-after=machine-scheduler"], enabled)[0]
 
     def encode(self, assembly: str, kind: Kind) -> bytes:
-        return encode(assembly, kind, self.cpu, self.timeout)
+        if kind == "s":
+            return assembly.encode()
+        return self._run(jobs.encode, assembly, self.cpu, kind == "hsaco")[0]
 
-    def _swap(self, mir: str, flags: list[str], schedulers: bool) -> tuple[str, str]:
-        return run_job(child.swap, mir, self.cpu, flags, schedulers, timeout=self.timeout)
+    def _resume(self, mir: str, flags: list[str], schedulers: bool) -> tuple[str, str]:
+        return self._run(jobs.swap, mir, self.cpu, flags, schedulers)
+
+    def _run(self, job: Callable[..., _Result], *arguments: object) -> tuple[_Result, str]:
+        """Return the job's result, and what LLVM has printed."""
+        name = f"the LLVM of Triton {find_triton('compiling MIR from an LLVM newer than 22')}"
+        try:
+            with child_process() as child:
+                child.call(jobs.silence, timeout=self.timeout)
+                return child.call(job, *arguments, timeout=self.timeout), child.end()
+        except ChildError as error:
+            printed = _PRINTED_FUNCTION.sub("", error.outcome.stderr)
+            outcome = replace(error.outcome, stderr=re.sub(r"/dev/fd/\d+", "<MIR>", printed))
+            hint = "check that the input is whole, and comes from this version of Triton"
+            raise BackendError(outcome.describe(name, self.timeout), hint=hint) from None
+
+
+def _require_pre_ra(post_ra: bool) -> None:
+    if post_ra:
+        raise IglError(
+            "this MIR is from an LLVM newer than 22, and Triton's back end cannot resume after "
+            "register allocation",
+            hint="give MIR from before the machine scheduler, or name that LLVM's llc with --llc",
+        )

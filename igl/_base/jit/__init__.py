@@ -71,7 +71,7 @@ class JitKernel:
         if code := self.loaded.get(signature) or self._load(signature, arguments):
             return code(words)
         with np.errstate(over="ignore"):  # Integers wrap round in a kernel.
-            return self._as_python(*arguments)
+            return self.as_python(*arguments)
 
     def _load(self, signature: Signature, arguments: object) -> Callable[[list[int]], Any] | None:
         waits = _WAITS.get() or size_of(arguments) > _MOST_FOR_PYTHON
@@ -86,12 +86,12 @@ class JitKernel:
         return code
 
     @cached_property
-    def _as_python(self) -> Callable[..., Any]:
+    def as_python(self) -> Callable[..., Any]:
         """The function, with the kernels that it calls as Python too."""
         function, names = self.function, dict(self.function.__globals__)
         for name in function.__code__.co_names:
             if isinstance(callee := names.get(name), JitKernel):
-                names[name] = callee._as_python
+                names[name] = callee.as_python
         return FunctionType(function.__code__, names, function.__name__, function.__defaults__)
 
     @cached_property

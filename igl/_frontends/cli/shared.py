@@ -72,6 +72,9 @@ strategy_settings = together(
         help="Load mutations, rules and analyses written in Python.",
     ),
 )
+strict_option = click.option(
+    "--strict", is_flag=True, help="Exit with 1 if the final order does not meet a pipeline."
+)
 pin_option = click.option(
     "--pin",
     "pinned",
@@ -256,6 +259,13 @@ def read_stdin() -> bytes:
     if sys.stdin is None:
         raise IglError("cannot read stdin: it is closed", hint="name a file in place of -")
     return read_stream(sys.stdin.buffer, "<stdin>")
+
+
+def enforce(unmet: Sequence[str], *, input_order: bool = False) -> None:
+    if unmet:
+        command = "igl explain --input-order" if input_order else "igl explain"
+        report([], [*(f"not met: {reason}" for reason in unmet), f"`{command}` says why"])
+        click.get_current_context().exit(1)
 
 
 def terminal() -> dict[str, Any]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from igl._explain.comparison import VERSION
 from igl._frontends.api.comparing import compare, kernels_in
 from igl._frontends.cli import shared
 
@@ -41,8 +42,6 @@ def command(
     hints also gets LLVM without them, and igl with them. --set reaches each strategy that has the
     parameter. IN may be a folder. Several kernels also get wins, losses and a geometric mean.
     """
-    from igl._explain.comparison import VERSION
-
     strategies = shared.load_strategies(names, settings, plugins)
     programs = [shared.read_input(str(file), mcpu) for path in paths for file in kernels_in(path)]
     launch = shared.pop_launch(options)

@@ -16,7 +16,6 @@ from igl._frontends.api.compiling import compile_input
 from igl._frontends.api.replaying import load
 from igl._frontends.api.scheduling import as_strategy
 from igl._frontends.cli import shared
-from igl._frontends.cli.strict import enforce, strict_option
 from igl._sched.run import run_in_input_order
 
 
@@ -24,7 +23,7 @@ from igl._sched.run import run_in_input_order
 @shared.job_arguments
 @click.option("-o", "--output", required=True, metavar="OUT.s|OUT.o|OUT.hsaco")
 @shared.json_option
-@strict_option
+@shared.strict_option
 @shared.llc_option
 @shared.lld_option
 def command(
@@ -64,7 +63,7 @@ def command(
         )
     _write(result, head, output, json_path)
     if strict:
-        enforce(unmet, input_order=not result.schedule)
+        shared.enforce(unmet, input_order=not result.schedule)
 
 
 def _write(result: igl.Compiled, head: dict[str, Any], output: str, json_path: str | None) -> None:

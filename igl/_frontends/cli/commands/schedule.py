@@ -7,14 +7,13 @@ import click
 
 import igl
 from igl._frontends.cli import shared
-from igl._frontends.cli.strict import enforce, strict_option
 
 
 @click.command("schedule")
 @shared.job_arguments
 @click.option("-o", "--output", default="-", metavar="OUT", help="Where the MIR goes [stdout].")
 @shared.json_option
-@strict_option
+@shared.strict_option
 @shared.pin_option
 def command(
     output: str, json_path: str | None, strict: bool, pinned: bool, **arguments: Any
@@ -38,4 +37,4 @@ def command(
         [*result.warnings, *plain_llc_warnings(job.program)], summary_lines(result.summary)
     )
     if strict:
-        enforce(result.unmet)
+        shared.enforce(result.unmet)

@@ -31,4 +31,4 @@ def command(path: str, mcpu: str | None, json_path: str | None, strict: bool) ->
     if result.notes:
         summary += f", and {counted(len(result.notes), 'note')} on what igl cannot judge"
     shared.report((), [summary])
-    click.get_current_context().exit(int(failed))
+    click.get_current_context().exit(1 if failed else 0)

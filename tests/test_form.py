@@ -1,6 +1,7 @@
 """The editable form of final code and its lowering. Each result is proved, and then executed."""
 
 import random
+import re
 from dataclasses import replace
 
 import pytest
@@ -8,12 +9,14 @@ from final_kernels import SUM, kernel, results
 
 from igl._backend.build import Build
 from igl._backend.gate import read_final
+from igl._backend.mending import with_nops
 from igl._opt.form.kernel import Kernel
 from igl._opt.form.nodes import UnsupportedRegion
 from igl._opt.form.region import Use
 from igl._opt.lowering.applying import apply_rewrites
 from igl._opt.lowering.graph import build_graph
 from igl._opt.lowering.text import region_lines
+from igl._opt.passes.split_packed_f32 import split_packed_f32
 from igl._target.subtarget import subtarget
 from tools.check_rewrites import random_pipeline
 from tools.edits import add_copies, forward_copies, unroll
@@ -145,3 +148,49 @@ def test_no_copy_is_added_where_lanes_are_masked():
 
     with pytest.raises(UnsupportedRegion, match="masked"):
         build_graph(loop.rewrite(kept_in_v5_too))
+
+
+MFMA = "v_mfma_f32_4x4x1_16b_f32 v[12:15], v10, v11, v[12:15]"
+
+
+def with_packed(line, mfma=MFMA):
+    """The loop carries v[8:9], and each half of it counts in the result."""
+    start = "".join(f"v_cvt_f32_u32 v{n}, v{n % 2 * 6}\n" for n in range(8, 16))
+    loop = SUM.replace("s_sub_u32", f"v_cvt_f32_u32 v10, v4\n{mfma}\n{line}\ns_sub_u32")
+    text = kernel(loop, "v_xor_b32 v2, v8, v2\nv_lshl_add_u32 v2, v9, 1, v2")
+    text = text.replace("top:", f"{start}s_mov_b32 s10, 2.0\ns_mov_b32 s11, 0.5\ntop:")
+    text = re.sub(r"(vgpr|accum_offset|vgpr_count:) 8", r"\1 16", text)
+    return loop_of(with_nops(read_final(text, CPU)))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "v_pk_add_f32 v[8:9], v[8:9], v[10:11]",
+        "v_pk_add_f32 v[8:9], v[10:11], v[8:9] neg_lo:[0,1] neg_hi:[1,0]",
+        "v_pk_mul_f32 v[8:9], v[8:9], s[10:11]",
+        "v_pk_add_f32 v[8:9], v[8:9], 1.0 op_sel_hi:[1,0]",
+        "v_pk_fma_f32 v[8:9], v[8:9], s[10:11], v[10:11] op_sel_hi:[1,0,1] neg_hi:[0,0,1]",
+        # Each half overwrites what the other reads, so the lowering must copy.
+        "v_pk_add_f32 v[8:9], v[8:9], v[10:11] op_sel:[1,0] op_sel_hi:[0,1]",
+        "s_and_saveexec_b64 s[12:13], 0x55\nv_pk_add_f32 v[8:9], v[8:9], v[10:11]\n"
+        "s_or_b64 exec, exec, s[12:13]",
+    ],
+)
+def test_packed_f32_is_split(line, holds):
+    module, loop = with_packed(line)
+    assert "v_pk_" not in holds(module, random_pipeline(split_packed_f32(loop), random.Random(0)))
+
+
+@pytest.mark.parametrize(
+    ("line", "mfma"),
+    [
+        ("v_pk_add_f32 v[8:9], v[8:9], v[10:11]", ""),
+        ("v_pk_add_f32 v[8:9], v[8:9], v[10:11] clamp", MFMA),
+        ("v_pk_add_f32 v[8:9], v[8:9], 1.0", MFMA),
+    ],
+    ids=["no MFMA", "clamp", "the upper half of a constant"],
+)
+def test_packed_f32_is_kept(line, mfma):
+    _, loop = with_packed(line, mfma)
+    assert split_packed_f32(loop) is loop

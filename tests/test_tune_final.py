@@ -61,17 +61,21 @@ def test_a_load_moves_an_iteration_early_and_every_trip_count_is_right(write, ig
     assert not igl.verify(output).faults
 
 
-@pytest.mark.parametrize("name", ["iree_conv", "triton_gemm_fp8"])
-def test_a_corpus_kernel_gives_the_same_bits_at_each_trip_count(
-    name, write, toolchain, monkeypatch
+@pytest.mark.parametrize(
+    ("name", "most"),
+    [("triton_gemm_fp8", 0.71), ("clang_gemm2sync", 0.69), ("triton_attnfwd_f16-128x64-d64", 0.71)],
+)
+def test_a_corpus_kernel_gains_and_gives_the_same_bits_at_each_trip_count(
+    name, most, write, toolchain
 ):
-    monkeypatch.setattr("igl._tune.final_search.LEAST_GAIN", -1)
-    monkeypatch.setattr("igl._opt.search.figures.Clocks.beats", lambda *_: True)
-    monkeypatch.setattr("igl._opt.search.figures.Clocks.nowhere_above", lambda *_: True)
+    """`most` is the share of its clocks that the worst of five seeds leaves, and a little more."""
     path = corpus.kernel(name)
     before = plain_llc(toolchain, path.read_text(), corpus.cpu_of(path))
-    after = igl.tune(write(before), steps=3000).compile().assembly
-    assert ".Ligl_" in after and not list(differing_trips(path.stem, before, after))
+    tuned = igl.tune(given := write(before), steps=40_000, jobs=1)
+    after = tuned.compile().assembly
+    old, new = (igl.simulate(code).data["clocks"] for code in (given, after.encode()))
+    assert new <= most * old and not tuned.summary["lost"]
+    assert not list(differing_trips(path.stem, before, after))
 
 
 def test_without_a_clear_gain_the_input_comes_back_as_it_was(write, igl_cli):

@@ -1,7 +1,7 @@
 """A loop over all its blocks, in MIR or in final code.
 
-This is the one place that says what an iteration is: each of the loop's own blocks once, in the
-order of the file. So both arms of a branch count, and a loop inside is a loop of its own.
+An iteration is taken to run each block of the loop once, in the order of the file. So both arms of
+a branch count. The blocks of an inner loop belong to that loop alone.
 """
 
 from __future__ import annotations

@@ -142,7 +142,8 @@ def _order(roles: Ints, edges: Edges, count: int, pred: int, succ: int, kind: in
 def _shorten(
     roles: Ints, weight: Ints, pending: Ints, barrier: int, edges: Edges, count: int
 ) -> tuple[int, int, int]:
-    """Make the middle of a list the barrier. Return it, the edge count and the list's length."""
+    """Halve a list by making its middle node the barrier, as LLVM's reduceHugeMemNodeMaps does.
+    Return the barrier, the count of edges and the list's new length."""
     middle, total = 0, weight[pending[0]]
     while total < _HUGE // 2:
         middle += 1

@@ -1,4 +1,4 @@
-"""An order of parsed code, which is not text until a writer makes it so."""
+"""An order of a program's instructions, as a value that can be stored, compared and combined."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def _place(region: Region) -> _Place:
 
 
 def nearest_legal(dag: Dag, wanted: Sequence[int]) -> Ints:
-    """Return the order that takes the ready node of the lowest rank each time."""
+    """Given a wanted rank for each node, always take the ready node of the lowest rank."""
     edges = dag.edges()
     waiting = np.bincount(edges["succ"], minlength=len(dag)).tolist()
     succs = defaultdict(list)

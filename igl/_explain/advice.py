@@ -35,17 +35,19 @@ def advise(verdict: RegionVerdict, finding: Finding, places: Places) -> list[str
     if fit is None or count is None or not finding.fails:
         return []
     details = [*_elsewhere(verdict, fit, count, places)] if finding.kind != "miscount" else []
-    if _is_off(count):
+    if _is_miscounted(count):
         odd = missized_group(finding)
         # One group that is plainly wrong outranks guesses at what the author counted.
-        details.insert(len(details) if odd is None else 0, _mend(verdict, fit, count, odd, places))
+        details.insert(
+            len(details) if odd is None else 0, _how_to_mend(verdict, fit, count, odd, places)
+        )
     return details
 
 
 def missized_group(finding: Finding) -> int | None:
     """Return the group whose size alone accounts for a wrong count, if there is one."""
     fit, count = finding.pipeline, finding.count
-    if fit is None or count is None or not finding.fails or not _is_off(count):
+    if fit is None or count is None or not finding.fails or not _is_miscounted(count):
         return None
     odd = _odd_ones(fit, count.label, count.asked - count.in_stretch)
     return odd[0] if len(odd) == 1 else None
@@ -66,7 +68,7 @@ def why_left_out(verdict: RegionVerdict, fit: PipelineFit, node: int) -> str:
 
 
 def describe_rule(rule: Rule, nodes: Sequence[Instruction]) -> str:
-    """Put a rule's values into its documented meaning. A reader knows nodes only by their lines."""
+    """Return a rule with its documented meaning, in which its values stand, and nodes as lines."""
     if type(rule) not in RULES:
         return str(rule)
 
@@ -88,11 +90,11 @@ def describe_rule(rule: Rule, nodes: Sequence[Instruction]) -> str:
     return f"{rule}, which asks: {meaning}"
 
 
-def _is_off(count: Count) -> bool:
+def _is_miscounted(count: Count) -> bool:
     return bool(count.present) and not count.spare and count.asked != count.in_stretch
 
 
-def _mend(
+def _how_to_mend(
     verdict: RegionVerdict, fit: PipelineFit, count: Count, odd: int | None, places: Places
 ) -> str:
     excess = count.asked - count.in_stretch

@@ -18,7 +18,7 @@ _BY_MASK = (
 
 
 def letter(instruction: Instruction) -> str:
-    """Hints, debug instructions and others that make no code have none."""
+    """Return an instruction's letter in `LEGEND`, or nothing if it makes no code."""
     if instruction.members:
         kinds = {letter(member) for member in instruction.members} - {""}
         return "b" if len(kinds) > 1 else "".join(kinds)

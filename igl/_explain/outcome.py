@@ -1,4 +1,4 @@
-"""The words for what became of a request, which all reports share."""
+"""What became of a region's strategy or hints, in the words that all reports use."""
 
 from __future__ import annotations
 

@@ -237,8 +237,8 @@ def _miscount(
     *,
     idle: bool,
 ) -> Finding | None:
-    """`alike` has every pipeline's count of this class. An `idle` pipeline has at most one class
-    to arrange, and so does nothing."""
+    """Compare what a pipeline asks of one class with what there is. `alike` has every pipeline's
+    count of that class, `free` the nodes in no group, and an `idle` pipeline orders nothing."""
     asks = f"{name} asks for {count.asked} {count.label}"
     short = next((group for group in fit.short if group in count.groups), None)
     if not count.present:

@@ -36,8 +36,8 @@ def repair_flags(
     node_of = np.repeat(np.arange(len(order), dtype=np.int64), np.diff(part.start))
     _drop_stale_ends(rows, position[node_of], part.slot, part.slots, flags)
     before, after = liveness.before[part.span], liveness.after[part.span]
-    rings = _rings(region, table, part)
-    _move_undef(rows, part.start, order, part.slot, rings, before, after, flags)
+    carried = _loop_carried(region, table, part)
+    _move_undef(rows, part.start, order, part.slot, carried, before, after, flags)
     changes = 0
     for row in np.flatnonzero(flags != rows["state"]).tolist():
         instruction = region.nodes[node_of[row]]
@@ -55,17 +55,17 @@ def repair_flags(
     return changes
 
 
-def _rings(region: Region, table: OperandTable, part: RegionOperands) -> Ints:
-    """Mark with 1 each slot whose value at the region's end comes round unchanged to its start."""
-    rings, block = np.zeros(part.slots, np.int64), region.block
+def _loop_carried(region: Region, table: OperandTable, part: RegionOperands) -> Ints:
+    """Mark with 1 the registers that a one-block loop writes nowhere outside this region."""
+    carried, block = np.zeros(part.slots, np.int64), region.block
     if block.number in block.successors:
         nodes = block.without_debug()
         first, last = table.number[nodes[0]], table.number[nodes[-1]]
         above = table.rows[table.start[first] : part.span.start]
         others = concatenate(above, table.rows[part.span.stop : table.start[last + 1]])
         written = others["register"][others["state"] & (PHYSICAL | DEF) == DEF]
-        rings[part.slot] = ~np.isin(part.rows["register"], written, kind="table")
-    return rings
+        carried[part.slot] = ~np.isin(part.rows["register"], written, kind="table")
+    return carried
 
 
 @kernel
@@ -89,7 +89,7 @@ def _move_undef(
     start: Ints,
     order: Ints,
     slot: Ints,
-    rings: Ints,
+    carried: Ints,
     before: Ints,
     after: Ints,
     flags: Ints,
@@ -100,7 +100,7 @@ def _move_undef(
     forbids. So of each range only the def that now comes first gets the flag. A range that runs
     all round a loop has no first def, and stays in one piece after one cut.
     """
-    slots = len(rings)
+    slots = len(carried)
     live, entering = np.zeros(slots, np.int64), np.full(slots, -1, np.int64)
     opening = np.full(slots, -1, np.int64)
     opener = np.empty(len(rows), np.int64)  # The def that began the row's live range, or -1.
@@ -113,7 +113,7 @@ def _move_undef(
                 if entering[slot[row]] < 0:
                     entering[slot[row]] = 1 if before[row] else 0
                 live[slot[row]], opener[row] = after[row], opening[slot[row]]
-    uncut = (rings > 0) & (entering > 0) & (live != 0) & (opening < 0)  # Live all round a loop.
+    uncut = (carried > 0) & (entering > 0) & (live != 0) & (opening < 0)  # Live all round a loop.
     alone = np.zeros(len(rows), np.bool_)
     for node in order[::-1]:
         for phase in range(4):

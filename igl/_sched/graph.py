@@ -50,8 +50,7 @@ class SchedGraphBuilder:
     the Ops by the DAG's edges, not by their registers."""
 
     def __init__(self, function: Function, target: Subtarget) -> None:
-        # Greedy choices that lean on queues and issue gaps hold accesses back, so those are left
-        # to the search.
+        # With queues and issue gaps in its model, a greedy scheduler issues accesses too late.
         self._target = target.without_queues_or_gaps()
         self._in_step = self._target.with_global_latency(target.scheduling_latency)
         self._emitter = Emitter(function, target)

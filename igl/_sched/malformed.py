@@ -11,7 +11,7 @@ _TIMEOUT = 60.0
 
 
 def require_well_formed(program: LoadedProgram, name: str) -> None:
-    """Raise if llc's verifier refuses the input. Without an llc that can read it, nothing does."""
+    """Raise if llc's verifier refuses the input. With no llc that can read it, just return."""
     if program.from_triton or program.from_ir:
         return
     try:

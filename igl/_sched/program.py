@@ -214,6 +214,6 @@ def _lowered(ir: bytes, path: str, cpu: str | None) -> LoadedProgram:
 
 
 def _import_scheduler() -> None:
-    """What comes after reading takes about as long to import as LLVM takes to lower the IR."""
+    """Use the time in which LLVM lowers the IR to import what will schedule it."""
     importlib.import_module("igl._sched.run")
     importlib.import_module("igl._base.jit.supply")

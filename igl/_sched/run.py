@@ -71,9 +71,8 @@ class Run:
     options: Options
     functions: list[FunctionRun]
     output: Rewritten
-    # Where LLVM's scheduler gave an order that igl cannot take, and one that it takes on trust.
-    departures: tuple[Region, ...] = ()
-    trusted: tuple[Region, ...] = ()
+    departures: tuple[Region, ...] = ()  # Where igl cannot take the order of LLVM's scheduler.
+    trusted: tuple[Region, ...] = ()  # Where that order rests on LLVM's alias analysis.
 
 
 def run(program: LoadedProgram, strategy: LoadedStrategy | None, options: Options) -> Run:
@@ -101,7 +100,7 @@ def run(program: LoadedProgram, strategy: LoadedStrategy | None, options: Option
 
 
 def with_orders(function: FunctionPlan, orders: Mapping[Region, Ints]) -> FunctionRun:
-    """A region that has none keeps the input's order."""
+    """Take the given orders. The other regions keep the input's."""
     liveness, chosen = analyse_liveness(function.function, function.table), []
     for base in function.bases:
         values = region_values(function.table, liveness, base.region)

@@ -61,7 +61,7 @@ def compile_kernel(dispatcher: Any, signature: Signature, name: str) -> tuple[by
     module = llvm.parse_assembly(str(_entry_points(compiled, name)))
     module.link_in(llvm.parse_assembly(_RUNTIME))
     for library in (compiled.library, numba.core.runtime.rtsys.library):
-        module.link_in(library._get_module_for_linking(), preserve=True)
+        module.link_in(library._get_module_for_linking(), preserve=True)  # noqa: SLF001
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and not value.name.startswith(name):
             value.linkage = "internal"
@@ -147,7 +147,7 @@ def _unpack(context: Any, builder: Any, kind: Any, words: Iterator[Any]) -> Any:
     data = builder.inttoptr(_at(builder, word, _DATA), array.data.type)
     size = _WORD(numpy_support.as_dtype(kind.dtype).itemsize)
     arrayobj.populate_array(array, data, shape, strides, size, meminfo=None)
-    return array._getvalue()
+    return array._getvalue()  # noqa: SLF001
 
 
 def _pack(context: Any, builder: Any, kind: Any, value: Any) -> Iterator[Any]:

@@ -64,7 +64,7 @@ def _function_violations(
     pairings: list[Pairing] = []
     is_sound = True
     for was, now in zip(old.blocks, new.blocks, strict=True):
-        # Other blocks must hand this one the same values, so its own text decides all else.
+        # If the other blocks pass, an unchanged one gets the same values and computes the same.
         if _text(was) == _text(now):
             continue
         pairing = pair(before, after, old, was, now)

@@ -141,8 +141,8 @@ def _signals(part: Instruction, opcode: Opcode) -> bool:
 
 
 class _LlcWaits:
-    """Where llc waits on one counter. If `generous`, it keeps each copy, waits at each fence, and
-    waits for a DMA above an LDS access of the same alias scope."""
+    """Predicts where llc waits on one counter. Some of its waits are uncertain: for a copy that may
+    be coalesced, at a fence, and for a DMA of the same alias scope. `generous` assumes them all."""
 
     def __init__(self, function: Function, counter: str, generous: bool) -> None:
         self._function, self._counter, self._generous = function, counter, generous

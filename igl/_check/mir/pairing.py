@@ -88,8 +88,8 @@ def pair(
 ) -> Pairing | list[Violation]:
     """Pair the instructions of a block, or say which have no partner.
 
-    Equal instructions pair k-th with k-th. Where two of them can swap at all, they read the same
-    values and nothing tells their results apart, so leaving them unswapped is as legal.
+    Equal instructions are paired in their order. If two of them can swap at all, they read the same
+    values and nothing tells their results apart, so it loses nothing to assume that they have not.
     """
 
     def key(instruction: Instruction) -> str:

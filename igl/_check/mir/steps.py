@@ -28,7 +28,7 @@ class LaneSet:
 
 @dataclass(slots=True, eq=False, repr=False)
 class RegisterStep:
-    """One line's work. It happens in the order of the fields."""
+    """What one instruction or bundle member does to registers, in the order of these fields."""
 
     member: int  # Index into `Instruction.with_members()`.
     reads: Sequence[LaneSet] = ()

@@ -27,12 +27,12 @@ def awaited(code: list[Emitted]) -> dict[int, list[int]]:
 
 def without_spills(workload: Workload) -> Workload:
     """Take out the scratch accesses, and wait for the other loads where they are first used."""
-    return _rewaited(workload, lambda op: not is_scratch(op, workload.target))
+    return _with_new_waits(workload, lambda op: not is_scratch(op, workload.target))
 
 
 def with_least_waits(workload: Workload) -> Workload:
     """Wait for each load into registers only where they are first used."""
-    return _rewaited(workload, lambda _: True)
+    return _with_new_waits(workload, lambda _: True)
 
 
 def dma_drains(code: list[Emitted]) -> list[int]:
@@ -76,7 +76,7 @@ def _with_counts(code: list[Emitted], counts: dict[int, int | None]) -> list[Emi
     return changed
 
 
-def _rewaited(workload: Workload, keeps: Callable[[Op], bool]) -> Workload:
+def _with_new_waits(workload: Workload, keeps: Callable[[Op], bool]) -> Workload:
     """Keep some Ops, and have the waits for their loads predicted as for MIR.
 
     A wait for a store or a DMA may order memory, so it stays.

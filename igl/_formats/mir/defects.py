@@ -22,7 +22,7 @@ _DMA_CALL = re.compile(r"@llvm\.amdgcn\.(?:global\.load|load\.to)\.lds\b.*, i32 
 
 
 def defects(module: Module, *, silent_only: bool = False) -> Iterator[IglError]:
-    """`silent_only` leaves out what stops an assembler, and so gives no wrong result."""
+    """With `silent_only`, yield only those that give wrong code without any error."""
     silent = (_lost_preload, _lost_float_mode, _folded_dma_offset)
     for function in module.functions:
         for find in silent if silent_only else (_broken_name, *silent):
@@ -60,7 +60,8 @@ def _lost_preload(function: Function) -> Iterator[_Defect]:
 
 
 def _lost_float_mode(function: Function) -> Iterator[_Defect]:
-    """Setting the mode afterwards would not mend it: division and exp are expanded for the mode."""
+    """Triton's dumps may keep denormals that the IR flushes. Division and exp are already expanded
+    for that mode, so setting the mode afterwards would not mend it."""
     for attribute, setting in _FLOAT_MODES.items():
         asked = function.ir.attributes.get(attribute, "")
         flushes = asked.startswith(("preserve-sign", "positive-zero"))

@@ -1,4 +1,4 @@
-"""Whether llc waits for LDS at a fence. MIR has only a number for its scope; the IR has names."""
+"""Whether llc waits for LDS at a fence. That depends on its scope, which only the IR names."""
 
 from __future__ import annotations
 

@@ -7,7 +7,7 @@ from collections import Counter
 from igl._base.errors import IglError
 from igl._formats.mir.model import Block, Function, Instruction, Module
 
-# These three count in a block, from one `SCHED_BARRIER 0` to the next: that holds any region.
+# The limits on hints apply to each part of a block between two `SCHED_BARRIER 0`.
 MAX_GROUP_BARRIERS = 8000
 MAX_SYNC_IDS = 1024
 MAX_MASKED_BARRIERS = 1024

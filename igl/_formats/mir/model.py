@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 PIPELINE_HINTS = frozenset({"SCHED_GROUP_BARRIER", "IGLP_OPT"})
 HINT_OPCODES = PIPELINE_HINTS | {"SCHED_BARRIER"}
-# The barrier that igl writes next to inline asm. The flag means nothing here to LLVM, which keeps
-# it. It tells the reader that this is no instruction of the program's own.
+# The barrier that igl writes next to inline asm. LLVM keeps the flag `unpredictable` and ignores
+# it, so it can mark the instructions that igl has added.
 ASM_FENCE = "unpredictable SCHED_BARRIER 0"
 ADDED_WAIT = "unpredictable S_WAITCNT "  # Likewise, a wait that only one order needs.
 
@@ -106,7 +106,7 @@ class Stage(Enum):
     """How far through llc's passes a function has come."""
 
     EARLY = auto()
-    UNKNOWN = auto()  # llc has no wait to add, so it may have finished without needing a nop.
+    UNKNOWN = auto()  # It needs no wait, so nothing shows whether llc has finished it.
     LEGALIZED = auto()  # Its fences and volatile accesses are lowered.
     FINISHED = auto()  # It has its waits, and perhaps its nops.
 

@@ -97,7 +97,7 @@ class Pointers:
             expression = self._expression(value)
             strides = _strides(expression) if expression.opcode == "getelementptr" else None
             if strides is None:
-                # LLVM looks on through casts, and may meet its limit on one path alone.
+                # LLVM goes on through casts. If it would give up there, so must igl.
                 exhausted = self._source(self.underlying(value)) is not None
                 return (
                     None if exhausted else DecomposedPointer((value, tuple(sorted(terms))), offset)

@@ -40,7 +40,7 @@ class KnownBits(NamedTuple):
         return self.ones + self.unknown
 
     def __or__(self, other: KnownBits) -> KnownBits:
-        """Return what holds of both."""
+        """Return what is known of a number that is one of the two."""
         unknown = self.unknown | other.unknown | self.ones ^ other.ones
         return KnownBits(self.ones & ~unknown, unknown)
 
@@ -109,12 +109,12 @@ class Ranges:
             return sources.setdefault(value, KnownBits(0, (1 << int(narrow[1])) - 1))
         if binary := _BINARY.match(text):
             left, right = (self._bits(side, sources, depth - 1) for side in binary.groups()[1:])
-            return apply(binary[1], left, right)
+            return known_result(binary[1], left, right)
         sources[value] = self._phi(value, text, depth) if text.startswith("phi i32 ") else _ANY
         return sources[value]
 
     def _phi(self, value: str, text: str, depth: int) -> KnownBits:
-        """Widen what a constant start gives until it holds of every later value."""
+        """Begin with the phi's constant, and forget bits until all incoming values agree."""
         incoming = _INCOMING.findall(text)
         starts = [operand for operand in incoming if not operand.startswith("%")]
         bits, known = self._bits(starts[0], {}, 0) if starts else _ANY, None
@@ -130,8 +130,7 @@ def _cases(bits: KnownBits) -> Iterator[KnownBits]:
     return (KnownBits(bits.ones | bit, bits.unknown - lowest) for bit in (0, lowest))
 
 
-def apply(opcode: str, left: KnownBits, right: KnownBits) -> KnownBits:
-    """Return what is known of the result of a binary IR instruction."""
+def known_result(opcode: str, left: KnownBits, right: KnownBits) -> KnownBits:
     unknown, may_be_negative = left.unknown | right.unknown, left.highest >> 31
     if opcode == "add":
         ones = left.ones + right.ones

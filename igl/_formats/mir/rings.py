@@ -16,7 +16,7 @@ from typing import NamedTuple
 from igl._formats.asm.flow import reachable
 from igl._formats.mir.ir import IR_LABEL, NAME, IRFunction
 from igl._formats.mir.pointers import Pointers
-from igl._formats.mir.ranges import OPERAND, KnownBits, PointerRange, Ranges, apply
+from igl._formats.mir.ranges import OPERAND, KnownBits, PointerRange, Ranges, known_result
 
 MAX_STAGES = 16
 _WRAP, _SIGN = 1 << 32, 1 << 31
@@ -75,15 +75,15 @@ class Ring:
         targets = [re.findall(rf"label %({NAME})", text) for text in texts]
         head = places.get(header, 0)
         outside = reachable([0], lambda at: {places.get(to, 0) for to in targets[at]} - {head})
-        self._first: _Values = {}
-        self._next: dict[str, str] = {}
+        self._first: _Values = {}  # Each phi's value on entry.
+        self._next: dict[str, str] = {}  # Each phi's value on the back edge.
         for name, *incoming in _PHI.findall(texts[head]):
-            pairs = zip(incoming[::2], incoming[1::2], strict=True)
-            is_entry = {places.get(block, 0) in outside: value for value, block in pairs}
-            if len(is_entry) == 2 and "[ " not in incoming[0]:
-                self._first[name] = self._line(is_entry[True], {})
-                self._next[name] = is_entry[False]
-        self._opening = self._follow(self._first, MAX_STAGES)
+            pairs = list(zip(incoming[::2], incoming[1::2], strict=True))
+            entering = [value for value, block in pairs if places.get(block, 0) in outside]
+            returning = [value for value, block in pairs if places.get(block, 0) not in outside]
+            if entering and returning and "[ " not in incoming[0]:  # It has just these two.
+                self._first[name], self._next[name] = self._line(entering[0], {}), returning[0]
+        self._first_iterations = self._follow(self._first, MAX_STAGES)
         self._period = cache(self._find_period)
 
     def are_apart(
@@ -91,7 +91,7 @@ class Ring:
     ) -> bool:
         """The access comes `turns` iterations after the write, which may come before the first."""
         if at_entry:
-            return self._apart(written, {}, accessed, self._opening[turns])
+            return self._apart(written, {}, accessed, self._first_iterations[turns])
         return any(
             all(self._apart(written, period[n], accessed, period[n + turns]) for n in range(stages))
             for stages, period in enumerate(map(self._period, range(1, MAX_STAGES + 1)), 1)
@@ -109,7 +109,9 @@ class Ring:
     def _find_period(self, stages: int) -> list[_Values]:
         """Guess each phi's line from the first period, and weaken those that do not hold."""
         lines = {
-            name: line._replace(step=(self._opening[stages][name].start - line.start) % _WRAP)
+            name: line._replace(
+                step=(self._first_iterations[stages][name].start - line.start) % _WRAP
+            )
             for name, line in self._first.items()
         }
         while weaker := dict(_weakened(lines, self._follow(lines, stages)[-1])):
@@ -117,6 +119,7 @@ class Ring:
         return self._follow(lines, stages + MAX_STAGES)
 
     def _follow(self, values: _Values, turns: int) -> list[_Values]:
+        """Return the phis' values in each of the next iterations, beginning with `values`."""
         found = [dict(values)]
         for _ in range(turns):
             found.append({name: self._line(to, found[-1]) for name, to in self._next.items()})
@@ -191,5 +194,7 @@ def _combine(opcode: str, flags: list[str], left: _Affine, right: _Affine) -> _A
         quotient = _Affine(left.start // divisor, left.step // divisor)
         return _Affine(left.start % divisor) if opcode == "urem" else quotient
     return (
-        None if first is None else _Affine(apply(opcode, KnownBits(first), KnownBits(second)).ones)
+        None
+        if first is None
+        else _Affine(known_result(opcode, KnownBits(first), KnownBits(second)).ones)
     )

@@ -44,7 +44,7 @@ _BARRIER = re.compile(
 _CALL = re.compile(r"\bcall (?!.*(?:@llvm\.| asm ))")
 _DEFINITION = re.compile(rf"^define\b[^@\n]*@({NAME})\((?s:.*?)^\}}", re.M)
 _LAST_JUMP = re.compile(rf"\n *br label %({NAME}).*\s*\Z")
-_STORE = 'call void asm sideeffect "", "~{memory}"()'
+_MEMORY_CLOBBER = 'call void asm sideeffect "", "~{memory}"()'
 
 
 def sunk_reads(module: Module, function: Function) -> Iterator[Instruction]:
@@ -112,7 +112,9 @@ def with_loads_held(ir: str, functions: Collection[str], aliased: Collection[str
         header, *lines = definition[0].split("\n")
         if _name(definition) in aliased:
             header = header.replace(" noalias ", " ")
-        held = (f"  {_STORE}\n{line}" if _may_synchronise(line) else line for line in lines)
+        held = (
+            f"  {_MEMORY_CLOBBER}\n{line}" if _may_synchronise(line) else line for line in lines
+        )
         return "\n".join([header, *held])
 
     return _DEFINITION.sub(hold, ir)
@@ -243,7 +245,7 @@ def _bytes_read(text: str) -> Counter[str]:
 
 
 def _size(type_: str) -> int:
-    """An aggregate counts as more than any MIR reads."""
+    """Return the bytes of an IR type. An aggregate gets more than any load of the MIR has."""
     found = _TYPE.search(type_.rpartition(") ")[2])
     if not found or "{" in type_ or "[" in type_:
         return 1 << 20
@@ -285,7 +287,7 @@ def _stops_loads(op: Instruction) -> bool:
 
 
 def _may_write(op: Instruction) -> bool:
-    """After a return, the caller may. Inline asm may store without saying so."""
+    """A return counts, since the caller may write. Inline asm may store without saying so."""
     if op.asm:
         return bool(op.asm.problem) or any("store" in opcode.flags for opcode in opcodes(op))
     return _stops_loads(op) or op.opcode.name.startswith(("SI_RETURN", "S_SETPC_B64_return"))

@@ -65,7 +65,7 @@ def read_trace(path: str) -> TracedLoop:
 
 @contextmanager
 def _json(path: Path) -> Iterator[Any]:
-    """Whatever the body finds amiss in the data is the file's fault."""
+    """Load a JSON file. An error in using its data is reported as a fault of the file."""
     try:
         yield json.loads(decode(read_bytes(path), str(path)).text)
     except json.JSONDecodeError as error:
@@ -101,7 +101,7 @@ def _read_waves(folder: Path, code: dict[int, tuple[str, str]]) -> Iterator[_Tra
 
 
 def _hot_loop(path: str, code: dict[int, tuple[str, str]], waves: list[_TracedWave]) -> TracedLoop:
-    """The loop is the one of the MFMA, or else of the instruction, that ran most often."""
+    """Return the loop around the MFMA that ran most often, or with none, the instruction."""
     hits = Counter(line for wave in waves for line in wave.lines)
     anchor = max(hits, key=lambda line: ("mfma" in code[line][0], hits[line]), default=-1)
     head = min(_usual_path(_iterations(waves, anchor)), default=-1)

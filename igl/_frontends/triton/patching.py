@@ -31,7 +31,7 @@ def watch_autotuner(*, forget: bool) -> Iterator[list[Any]]:
     """
     from triton.runtime.autotuner import Autotuner
 
-    bench, trials = Autotuner._bench, list[Any]()
+    bench, trials = Autotuner._bench, list[Any]()  # noqa: SLF001
 
     def watched(autotuner: Any, *arguments: Any, **keywords: Any) -> Any:
         function = autotuner.fn

@@ -40,7 +40,7 @@ class Pending:
             compiled.kernel = code = self.kernel.assemble(self.kernel.assembly)
             compiled.asm.update(hsaco=code, amdgcn=self.kernel.assembly)
             compiled.module = None
-            compiled._init_handles()
+            compiled._init_handles()  # noqa: SLF001
 
     def at_exit(self) -> None:
         if not self._is_launched and os.getpid() == self._process:

@@ -104,4 +104,4 @@ def _has_a_driver() -> bool:
     """Whether the program has made ready to launch. Asking for `active` would take the GPU."""
     from triton.runtime import driver
 
-    return driver._active is not None
+    return driver._active is not None  # noqa: SLF001

@@ -2,7 +2,7 @@
 
 It visits the branches in LLVM's order, so that a branch limit cuts at the same place. Where LLVM
 adds a branch's edges to learn its cost, this knows it first, and enters it only if it can win.
-With no such limit, it also counts in the items that must yet be left out, which changes no result.
+With no branch limit, it also prunes by the items that any fit must leave out (see shortage.py).
 """
 
 from __future__ import annotations
@@ -32,9 +32,9 @@ class _Level:
     """The choices for one item."""
 
     cost: Int64  # Of the items before it.
-    left_out: Int64  # Among them.
+    left_out: Int64  # How many of those are in no group.
     count: Int64  # Its candidate groups, or _UNLISTED.
-    tried: Int64  # Past `count`, it has been left out too.
+    tried: Int64  # How many choices are tried: each candidate, and last, leaving it out.
     logged: Int64  # The length of the log before its present choice.
 
 
@@ -80,8 +80,8 @@ def solve_exactly(
     progress = records(_SearchProgress, [(0, bound, 0, 0, penalty, *settings)])
     best, before = copy_fit(state), copy_fit(state)
     # Some rules remember what they first saw, so passing over a branch could change them.
-    is_free = not options.max_branches and not len(problem.rules)
-    least = shortages(problem) if is_free else np.zeros(items + 1, np.int64)
+    may_prune = not options.max_branches and not len(problem.rules)
+    least = shortages(problem) if may_prune else np.zeros(items + 1, np.int64)
     levels = records(_Level, [(0, 0, _UNLISTED, 0, 0)] * (items + 1))
     tree = _Tree(
         progress, levels, zeros(GroupCost, items * len(problem.groups)), least, best.memory
@@ -159,20 +159,20 @@ def _next_choice(
             before.assignments[item].refusing_rule = state.assignments[item].refusing_rule
             continue
         now.branches += 1
-        if level.cost + cost + _to_come(tree, level.left_out) < now.best_cost:
+        if level.cost + cost + _least_to_come(tree, level.left_out) < now.best_cost:
             tree.levels[item + 1].left_out = level.left_out
             assign(problem, state, item, group)
             now.logged = _log_changes(state.memory, before.memory, log, now.logged)
             return int(cost)
     level.tried += 1
     tree.levels[item + 1].left_out = level.left_out + 1
-    least = level.cost + now.penalty + _to_come(tree, level.left_out + 1)
+    least = level.cost + now.penalty + _least_to_come(tree, level.left_out + 1)
     is_worth_it = level.tried == level.count + 1 and least < now.best_cost
     return int(now.penalty) if is_worth_it else -1
 
 
 @inlined
-def _to_come(tree: _Tree, left_out: int) -> int:
+def _least_to_come(tree: _Tree, left_out: int) -> int:
     """Return the least that the items after the present one add, with so many left out so far."""
     now = tree.progress[0]
     return int(now.penalty * max(tree.shortages[now.depth + 1], tree.shortages[0] - left_out))

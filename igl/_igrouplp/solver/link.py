@@ -47,7 +47,8 @@ def link(problem: FitProblem, state: PartialFit, reach: Bits, bottom_up: bool) -
 
 @kernel
 def _link_group(reach: Bits, members: Ints, later: Ints, scratch: Ints) -> None:
-    """A later node that reaches no member cannot close a cycle, so those are linked all at once."""
+    """Order a group's members before the later nodes, except where that would close a cycle.
+    Most later nodes reach no member, and those are linked all at once."""
     uppers, lowers = np.zeros(reach.shape[2], np.uint64), np.zeros(reach.shape[2], np.uint64)
     linked = ~np.zeros((2, reach.shape[2]), np.uint64)  # Above all lowers, and below all uppers.
     for node in members:

@@ -77,7 +77,7 @@ def solve(
             bound += solve_greedily(problem, fit, item, item + 1, penalty, wanted, scratch)
     else:
         bound = solve_greedily(problem, fit, 0, size, penalty, wanted, scratch)
-    reach = dag.reach.copy()  # The edges added while solving do not stay.
+    reach = dag.reach.copy()  # LLVM removes the edges that it has added while solving.
     branches, stopped, least = 0, "", None
     if options.optimal:
         from igl._igrouplp.solver.optimal import solve_optimally
@@ -92,7 +92,7 @@ def solve(
         found = solve_exactly(problem, empty_fit(dag, problem), options, penalty, bound, ask)
         fit, branches, stopped = found.fit or fit, found.branches, found.stopped
         if found.cost == 0:
-            reach = fit.reach.copy()  # But for a perfect exact fit, where LLVM returns at once.
+            reach = fit.reach.copy()  # LLVM returns at once from a perfect fit, edges and all.
     link(problem, fit, reach, bottom_up)
     dag.adopt(reach)
 

@@ -21,7 +21,7 @@ from igl._igrouplp.strategy.extensions import (
     parameter_defaults,
 )
 
-# The language is imported where it is used, since a run with no strategy needs none of it.
+# YAML and the compiler are imported where they are used: a run with no strategy needs neither.
 if TYPE_CHECKING:
     from igl._igrouplp.strategy.compiler import Compiler, Names
     from igl._igrouplp.strategy.document import YamlValue

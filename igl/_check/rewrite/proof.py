@@ -152,7 +152,7 @@ def _meaning(op: Op) -> object:
     return op.opcode.name, op.registers, op.immediates, op.symbol
 
 
-class _Exit(NamedTuple):
+class _WayOut(NamedTuple):
     """The input at a test, or at the end of a region without a loop."""
 
     condition: TermId | None
@@ -178,7 +178,7 @@ class _RegionProof:
         """Prove the values, and return the events of both sides."""
         old, new = WaveState(self.terms, self.old, is_input=True), WaveState(self.terms, self.new)
         old.finish(given)
-        tail = self._leave(new, start, _Exit(None, given.end, old))
+        tail = self._leave(new, start, _WayOut(None, given.end, old))
         return old.events, [WaveEvent(start, tail=tail)]
 
     def prove_loop(self, body: Segment, entry: Segment, kernel: Segment) -> _Events:
@@ -186,10 +186,10 @@ class _RegionProof:
         if not body.tests or not kernel.tests or len(kernel.tests) % len(body.tests):
             raise Differs("a trip of the new loop has the tests of no whole number of iterations")
         tests, unrolled = len(body.tests), len(kernel.tests) // len(body.tests)
-        old, iterations, exits = WaveState(self.terms, self.old, is_input=True), [], list[_Exit]()
+        old, iterations, exits = WaveState(self.terms, self.old, is_input=True), [], list[_WayOut]()
         while len(exits) <= len(entry.tests) + len(kernel.tests):
             iterations.append(old := old.fork())
-            exits += (_Exit(c, body.tests[test], old.fork()) for test, c in old.run(body))
+            exits += (_WayOut(c, body.tests[test], old.fork()) for test, c in old.run(body))
 
         def follow(wave: WaveState, segment: Segment, passed: int) -> WaveState:
             try:
@@ -227,7 +227,7 @@ class _RegionProof:
         was = repeated(iterations[0].events, laps * unrolled + len(iterations))
         return list(was), [*entered.events, *repeated(trip.events, laps)]
 
-    def _leave(self, wave: WaveState, start: Op, given: _Exit) -> list[WaveEvent]:
+    def _leave(self, wave: WaveState, start: Op, given: _WayOut) -> list[WaveEvent]:
         """Run the new code from `start` to its end, and return its events."""
         end = start
         if start not in self.ends:

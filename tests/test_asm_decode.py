@@ -44,6 +44,7 @@ def test_every_mnemonic_decodes_as_llvm_mc_does(cpu, toolchain):
             "v0",
             "s0 s1 s2 s3 v0",
         ),
+        ("ds_gws_init v2 gds", "DS_GWS_INIT", "", "v2 m0"),
         ("v_accvgpr_read v0, acc[3]", "V_ACCVGPR_READ_B32_e64", "v0", "a3"),
     ],
 )
@@ -82,6 +83,12 @@ def test_waits(operand, wait):
         ("v_mov_b32 v[0, 0", "brackets"),
         ("s_waitcnt lgkmcnt(16)", "from 0 to 15"),
         ("s_mov_b32 s0, 1/0", "cannot work out"),
+        ("s_mov_b32 s0, 1 << 32", "does not fit in 32 bits"),
+        ("s_nop 1.0", "takes an integer"),
+        ("v_mov_b32 v0, lds_direct", "graphics operands"),
+        ("v_add3_u32 v0, v1, v2, lit(1)", "do not fit"),
+        ("s_sendmsg sendmsg()", "do not fit sendmsg"),
+        ("ds_swizzle_b32 v0, v1 offset:swizzle(SWAP,99)", "out of range"),
         ("", "unknown instruction"),
     ],
 )

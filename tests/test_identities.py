@@ -23,14 +23,13 @@ from igl._formats.asm.printer import Unencodable, build_op
 from igl._formats.asm.reader import read_code
 from igl._frontends.api.running import load_kernel, run_kernel
 from igl._target.op import make_op
-from igl._target.opcodes import Opcodes
 from igl._target.subtarget import CPUS
 
 CPU, GROUPS, INPUTS = "gfx942", 24, 6
 FORMS = {
     form.opcode.name: form
     for cpu in (*CPUS, CPU)
-    for forms in [Forms(cpu, Opcodes())]
+    for forms in [Forms(cpu)]
     for mnemonic in forms.mnemonics()
     for form in forms[mnemonic]
 }

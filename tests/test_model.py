@@ -12,7 +12,6 @@ from igl._formats.asm.forms import Forms
 from igl._machine.timing.estimate import estimate_loop, estimate_mir, estimate_ops
 from igl._machine.timing.timeline import UNITS
 from igl._sched.plan import Options, plan
-from igl._target.opcodes import Opcodes
 from igl._target.subtarget import CPUS, subtarget
 
 SMALL = "v_mfma_f32_16x16x16_bf16 a[0:3], v[0:1], v[2:3], a[0:3]"
@@ -77,7 +76,7 @@ def test_streams_measured_on_mi300x(mfma, plain, packed, measured):
     ],
 )
 def test_mfma_times(cpu, mnemonic, expected):
-    form = Forms(cpu, Opcodes())[mnemonic][0]
+    form = Forms(cpu)[mnemonic][0]
     operands = [
         f"a[0:{slot.dwords - 1}]" if slot.banks == "a" else f"v[0:{slot.dwords - 1}]"
         for slot in form.slots

@@ -12,6 +12,7 @@ import argparse
 import random
 import re
 import subprocess
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -66,7 +67,7 @@ _MODIFIERS = {
         for name in ("op_sel", "op_sel_hi", "neg_lo", "neg_hi")
     },
     "clamp": ["clamp"],
-    "omod": ["mul:1", "div:1", "mul:2", "mul:4", "div:2"],
+    "omod": ["mul:1", "div:1", "mul:2", "mul:2+2", "div:2"],
     "cbsz": ["cbsz:0", "cbsz:1", "cbsz:3", "cbsz:8"],
     "abid": ["abid:1", "abid:15"],
     "blgp": ["blgp:1", "blgp:3", "neg:[1,0,1]"],
@@ -77,7 +78,7 @@ _MODIFIERS = {
         row_mirror row_half_mirror row_bcast:15 row_bcast:31 row_newbcast:0""".split(),  # noqa: SIM905
     "row_mask": ["row_mask:0xf", "row_mask:3"],
     "bank_mask": ["bank_mask:0"],
-    "bound_ctrl": ["bound_ctrl:0", "bound_ctrl:1"],
+    "bound_ctrl": ["bound_ctrl:0", "bound_ctrl:0x0", "bound_ctrl:1"],
     "fi": ["fi:1"],
 }
 _SPECIAL = {1: ("m0", "vcc_hi", "exec_lo", "src_scc", "ttmp3"), 2: ("vcc", "exec", "ttmp[2:3]")}
@@ -334,7 +335,8 @@ def main() -> int:
                     found.add_object(path.read_bytes())
                 found.counts["files"] += 1
             except IglError as error:
-                print(f"{path} is left out: {error.message.splitlines()[0]}")
+                print(f"{path} is left out: {error.message}", file=sys.stderr)
+                found.counts["files left out"] += 1
         wrong += found.misprinted()
         print(f"{folder}: {', '.join(f'{n:,} {what}' for what, n in found.counts.items())}")
     for cpu in () if arguments.folders else CPUS:

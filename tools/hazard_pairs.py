@@ -26,7 +26,6 @@ from igl._formats.asm.forms import Form, Forms, OperandSlot
 from igl._formats.asm.model import AsmFunction
 from igl._target.hazards import needed_nops, op_flow
 from igl._target.op import Op
-from igl._target.opcodes import Opcodes
 from igl._target.subtarget import CPUS, subtarget
 from tools.final_mir import instruction
 from tools.mutants import llc
@@ -175,7 +174,7 @@ def every_form(cpu: str, rng: random.Random) -> list[list[Op]]:
 
 @cache
 def _families(cpu: str) -> dict[str, list[tuple[str, Form]]]:
-    forms, families = Forms(cpu, Opcodes()), defaultdict(list)
+    forms, families = Forms(cpu), defaultdict(list)
     has_wide_dpp = "gfx90a-insts" in subtarget(cpu).features  # Elsewhere only llvm-mc takes it.
     for mnemonic in forms.mnemonics():
         for form in forms[mnemonic]:

@@ -17,7 +17,6 @@ from igl._formats.asm.forms import Form, Forms, OperandSlot
 from igl._formats.asm.modifiers import complete, has_modifier, is_modifier, read_modifiers
 from igl._formats.asm.operands import AsmOperand, read_operand, split_words
 from igl._target.op import PAIRS, SEXT, Op, Registers, is_vector, make_op
-from igl._target.opcodes import Opcodes
 
 _PLACEHOLDER = re.compile(r"\$\{(\d+)(?::(\w))?\}|\$(\d+)")
 _LDS_DIRECT = re.compile(r"(?<![\w.$])(src_)?lds_direct(?![\w.$])")
@@ -27,10 +26,10 @@ _MAX_LENGTH = 4096
 class Decoder:
     """Decodes the instructions of one GPU. Operands may use the symbols in `symbols`."""
 
-    def __init__(self, cpu: str, opcodes: Opcodes | None = None) -> None:
+    def __init__(self, cpu: str) -> None:
         self.cpu = cpu
         self.symbols = Symbols()
-        self.forms = Forms(cpu, opcodes or Opcodes())
+        self.forms = Forms(cpu)
 
     def decode(
         self, text: str, line: int = 0, arguments: Mapping[str, Registers | int] | None = None
@@ -58,15 +57,9 @@ class Decoder:
 
         # "scc" is a cache policy after a memory access, and a source anywhere else.
         alu = not forms[0].opcode.flags & {"vm_cnt", "smrd"}
-        marks = [is_modifier(word) and not (alu and word == "scc") for word in words]
-        modifiers = read_modifiers(
-            [w for w, mark in zip(words, marks, strict=True) if mark], self.symbols
-        )
-        operands = [
-            self._operand(word, arguments or {})
-            for word, mark in zip(words, marks, strict=True)
-            if not mark
-        ]
+        marked = [word for word in words if is_modifier(word) and not (alu and word == "scc")]
+        modifiers = read_modifiers(marked, self.symbols)
+        operands = [self._operand(word, arguments or {}) for word in words if word not in marked]
         for form in forms:
             if (pairs := _match(form, operands, modifiers)) is not None:
                 return _build(form, pairs, modifiers, text, line)

@@ -25,10 +25,10 @@ _NAMES = {
         ("BUF_DATA_FORMAT_", 9, "2_10_10_10 8_8_8_8 32_32 16_16_16_16 32_32_32 32_32_32_32"),
         ("BUF_DATA_FORMAT_", 15, "RESERVED_15"),
         ("BUF_NUM_FORMAT_", 0, "UNORM SNORM USCALED SSCALED UINT SINT RESERVED_6 FLOAT"),
-        ("", 0, "SRC0 SRC1 SRC2 DST"),
     )
     for number, name in enumerate(names.split(), first)
 }
+_INDEX_MODES = ("SRC0", "SRC1", "SRC2", "DST")
 _COUNTER = re.compile(r"(vmcnt|expcnt|lgkmcnt)(_sat)?\((.*)\)", re.I)
 _MACRO = re.compile(r"(hwreg|sendmsg|gpr_idx|swizzle)\((.*)\)")
 
@@ -54,6 +54,8 @@ def field_value(word: str, symbols: Symbols) -> int | None:
     if not (found := _MACRO.fullmatch(word)):
         return None
     macro, items = found[1], found[2].split(",") if found[2] else []
+    if macro == "gpr_idx":
+        return sum(1 << bit for bit, mode in enumerate(_INDEX_MODES) if mode in items)
     if macro == "swizzle" and items:
         macro = items.pop(0)
     if macro == "BITMASK_PERM" and re.fullmatch(r'"[01pi]{5}"', mask := "".join(items)):
@@ -69,8 +71,6 @@ def field_value(word: str, symbols: Symbols) -> int | None:
             return register | offset << 6 | width - 1 << 11
         case "sendmsg", [_, *_] as parts if len(parts) <= 3:  # A message, operation and stream.
             return sum(part << 4 * index for index, part in enumerate(parts))
-        case "gpr_idx", modes:
-            return sum(1 << mode for mode in modes)
         case "QUAD_PERM", [_, _, _, _] as lanes:
             return 0x8000 | sum(lane << 2 * index for index, lane in enumerate(lanes))
         case "BROADCAST", [size, lane]:

@@ -43,9 +43,9 @@ class Form:
 class Forms:
     """The forms of one GPU. A row is parsed when it is first asked for."""
 
-    def __init__(self, cpu: str, opcodes: Opcodes) -> None:
+    def __init__(self, cpu: str) -> None:
         self._cpu = cpu
-        self._opcodes = opcodes
+        self._opcodes = Opcodes()
         self._table = Table("syntax")
         self._seen: dict[str, list[Form]] = {}
 

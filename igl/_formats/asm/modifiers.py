@@ -17,14 +17,8 @@ _CACHE_POLICY = {"glc": 1, "sc0": 1, "slc": 2, "nt": 2, "scc": 16, "sc1": 16}
 _FLAGS = ("clamp", "gds", "offen", "idxen", "lds", "tfe")
 # What a DPP control's number is added to.
 _DPP = {
-    "row_shl": 0x100,
-    "row_shr": 0x110,
-    "row_ror": 0x120,
-    "wave_shl": 0x12F,
-    "wave_rol": 0x133,
-    "wave_shr": 0x137,
-    "wave_ror": 0x13B,
-    "row_newbcast": 0x150,
+    **{"row_shl": 0x100, "row_shr": 0x110, "row_ror": 0x120, "row_newbcast": 0x150},
+    **{"wave_shl": 0x12F, "wave_rol": 0x133, "wave_shr": 0x137, "wave_ror": 0x13B},
 }
 _FIXED: Mapping[str, tuple[str, int]] = {
     "row_mirror": ("dpp_ctrl", 0x140),
@@ -39,6 +33,7 @@ _FIXED: Mapping[str, tuple[str, int]] = {
     "mul:4": ("omod", 2),
     "div:2": ("omod", 3),
 }
+_FIXED_KEYS = {word.partition(":")[0] for word in _FIXED}
 _WORDS = {meaning: word for word, meaning in _FIXED.items()}
 _RENAMED = {"neg": "blgp", "inst_offset": "offset"}
 _SELECTS = ("BYTE_0", "BYTE_1", "BYTE_2", "BYTE_3", "WORD_0", "WORD_1", "DWORD")
@@ -75,8 +70,11 @@ def read_modifiers(words: Sequence[str], symbols: Symbols) -> dict[str, int]:
         key = key.lower()
         if key in _CACHE_POLICY:
             found["cpol"] = found.get("cpol", 0) | _CACHE_POLICY[key]
-        elif word.lower() in _FIXED:
-            name, found[name] = _FIXED[word.lower()]
+        elif key in _FIXED_KEYS:
+            plain = f"{key}:{symbols.evaluate(value)}" if value else key
+            if plain not in _FIXED:
+                raise IglError(f"'{word}' is no modifier")
+            name, found[name] = _FIXED[plain]
         elif key in _FLAGS:
             found[key] = 1
         elif not value:
@@ -167,10 +165,9 @@ def spell_modifiers(form: Form, immediates: Mapping[str, int], *, is_gfx940: boo
 
 
 def _is_shown_in_hex(opcode: Opcode, name: str, value: int) -> bool:
-    is_scalar_offset = name == "offset" and "smrd" in opcode.flags
-    return (
-        is_scalar_offset or name in ("row_mask", "bank_mask") or (name == "bitop3" and value > 10)
-    )
+    if name == "offset":
+        return "smrd" in opcode.flags
+    return name in ("row_mask", "bank_mask") or (name == "bitop3" and value > 10)
 
 
 @cache

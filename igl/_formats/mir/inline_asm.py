@@ -30,7 +30,7 @@ def read_inline_asm(module: Module, function: Function) -> None:
         return
     from igl._formats.asm.decode import Decoder
 
-    decoders = [Decoder(cpu, module.opcodes) for cpu in possible_cpus(function)]
+    decoders = [Decoder(cpu) for cpu in possible_cpus(function)]
     problems: dict[str, Instruction] = {}
     for statement in statements:
         statement.asm = _read(function, statement, decoders)

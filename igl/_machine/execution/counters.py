@@ -47,7 +47,7 @@ class Counting:
 
 
 @dataclass(slots=True, eq=False)
-class _Outstanding:
+class _IssuedAccess:
     serial: int
     line: int
     counting: Counting
@@ -69,7 +69,7 @@ class Counters:
         self.serial = 1
         self.on_complete: Callable[[int, Array], None] = lambda _serial, _waves: None
         self._machine = machine
-        self._events: dict[str, list[_Outstanding]] = {VMCNT: [], LGKMCNT: []}  # Oldest first.
+        self._events: dict[str, list[_IssuedAccess]] = {VMCNT: [], LGKMCNT: []}  # Oldest first.
         self._words: set[str] = set()  # Those of all events.
         # For each dword of LDS, the serial number of the DMA that is on its way there.
         self._arriving = np.zeros(len(machine.lds.bytes.raw) // 4, np.int64)
@@ -121,7 +121,9 @@ class Counters:
         self.serial += 1
         for counter in counting.counters:
             waves = self._machine.running[:, 0].copy()
-            event = _Outstanding(serial, line, counting, statement.managed, writes, waves, accesses)
+            event = _IssuedAccess(
+                serial, line, counting, statement.managed, writes, waves, accesses
+            )
             self._events[counter].append(event)
             if len(self._events[counter]) > MAX_COUNT[counter]:  # It waited for room to issue.
                 self._complete(counter, self._machine.running[:, 0], MAX_COUNT[counter])
@@ -140,7 +142,7 @@ class Counters:
                         access.kind, access.places[late], access.size, within, event.line
                     )
 
-    def _running(self, event: _Outstanding) -> Array:
+    def _running(self, event: _IssuedAccess) -> Array:
         return np.asarray(event.waves & self._machine.running[:, 0])
 
     def _complete(self, counter: str, waves: Array, allowed: Array | int) -> None:
@@ -163,7 +165,7 @@ class Counters:
         self._events[counter] = [events[index] for index in np.flatnonzero(in_flight.any(axis=1))]
         self._words = {word for events in self._events.values() for e in events for word in e.words}
 
-    def _younger(self, counter: str, event: _Outstanding, *, managed_only: bool) -> Array:
+    def _younger(self, counter: str, event: _IssuedAccess, *, managed_only: bool) -> Array:
         """Count, for each wave, the later events that cannot overtake this one."""
         count = np.zeros(len(event.waves), np.int64)
         for later in self._events[counter] if event.counting.in_order else ():
@@ -171,7 +173,7 @@ class Counters:
                 count += later.waves & (later.managed or not managed_only)
         return count
 
-    def _await(self, counter: str, event: _Outstanding) -> None:
+    def _await(self, counter: str, event: _IssuedAccess) -> None:
         """Make the wait that llc will insert. It counts only the accesses that it knows of."""
         if (waves := self._running(event)).any():
             self._complete(counter, waves, self._younger(counter, event, managed_only=True))
@@ -194,7 +196,7 @@ class Counters:
         )
         self._fault(np.arange(len(event.waves)) == access.waves[first], message, VMCNT, event)
 
-    def _fault(self, waves: Array, message: str, counter: str, event: _Outstanding) -> None:
+    def _fault(self, waves: Array, message: str, counter: str, event: _IssuedAccess) -> None:
         allowed = self._younger(counter, event, managed_only=False)[event.waves].min()
         hint = f"s_waitcnt {counter}({allowed}) would cover it"
         self._machine.fault(waves[:, None], f"{message} has been waited for", hint)

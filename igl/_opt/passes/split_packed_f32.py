@@ -6,8 +6,8 @@ identity that this relies on.
 
 from __future__ import annotations
 
-from igl._formats.asm.operands import NEG
 from igl._opt.form.region import Instruction, Region, Use
+from igl._target.op import NEG
 from igl._target.opcodes import Opcodes
 
 # The opcode of a half: the short encoding, if there is one, and the long one.

@@ -32,6 +32,7 @@ FORMS = {
     "copy": "%{0}:vgpr_32 = COPY %{1}",
     "use": "%{0}:vgpr_32 = V_ADD_U32_e32 %{1}, %at, implicit $exec",
     "barrier": "S_BARRIER",
+    "pin": "SCHED_BARRIER 0",
     "asm": 'INLINEASM &"s_barrier", 1',
     "release": "ATOMIC_FENCE 5, 3",
     "wavefront": "ATOMIC_FENCE 5, 4",
@@ -105,8 +106,8 @@ LOST = {
         "lgkmcnt(0)",
     ),
     "a later read stays in flight": (
-        "a read; b read; x use a; _ barrier; y use b",
-        "a read; b read; _ barrier; x use a; y use b",
+        "a read; b read; x use a; _ barrier; _ pin; y use b",
+        "a read; b read; _ barrier; x use a; _ pin; y use b",
         "lgkmcnt(1)",
     ),
     "through a copy": (
@@ -130,8 +131,8 @@ LOST = {
         "lgkmcnt(0)",
     ),
     "of the last iteration": (
-        "a use at; 1:; b read; x use a; _ barrier; y use b; a read; _ if 1; 2:",
-        "a use at; 1:; b read; _ barrier; x use a; y use b; a read; _ if 1; 2:",
+        "a use at; 1:; b read; x use a; _ barrier; _ pin; y use b; a read; _ if 1; 2:",
+        "a use at; 1:; b read; _ barrier; x use a; _ pin; y use b; a read; _ if 1; 2:",
         "lgkmcnt(1)",
     ),
     "flat": ("a flat; x use a; _ barrier", "a flat; _ barrier; x use a", "lgkmcnt(0)"),
@@ -148,8 +149,8 @@ LOST = {
         "lgkmcnt(0)",
     ),
     "a refill in the next iteration": (
-        "a use at; 1:; b read; x use a; d dma; y use b; a read; _ if 1; 2:",
-        "a use at; 1:; b read; d dma; x use a; y use b; a read; _ if 1; 2:",
+        "a use at; 1:; b read; x use a; d dma; _ pin; y use b; a read; _ if 1; 2:",
+        "a use at; 1:; b read; d dma; x use a; _ pin; y use b; a read; _ if 1; 2:",
         "lgkmcnt(1)",
     ),
     "a fence within the wave": (
@@ -161,14 +162,20 @@ LOST = {
     "a load and a flag": ("a load; x use a; _ flag", "a load; _ flag; x use a", "vmcnt(0)"),
 }
 KEPT = {
-    "ping-pong": ("a read; b read; _ barrier; x use a", "b read; a read; _ barrier; x use a"),
+    "ping-pong": (
+        "a read; b read; _ barrier; _ pin; x use a",
+        "b read; a read; _ barrier; _ pin; x use a",
+    ),
     "fenced": ("a read; x use a; f release; _ barrier", "a read; f release; _ barrier; x use a"),
     "a later use does": (
         "a read; b read; x use a; y use b; _ barrier",
         "a read; b read; y use b; _ barrier; x use a",
     ),
     "LDS keeps its order": ("a read; x use a; _ ldsflag", "a read; _ ldsflag; x use a"),
-    "in flight at a DMA": ("a read; b read; d dma; x use a", "b read; a read; d dma; x use a"),
+    "in flight at a DMA": (
+        "a read; b read; d dma; _ pin; x use a",
+        "b read; a read; d dma; _ pin; x use a",
+    ),
     "a DMA writes no scalar": ("a scalar; x use a; d dma", "a scalar; d dma; x use a"),
     "so does a CU": ("a load; x use a; _ barrier", "a load; _ barrier; x use a"),
 }
@@ -186,6 +193,22 @@ def test_a_lost_completion_gets_its_wait(before, after, wait):
 @pytest.mark.parametrize(("before", "after"), KEPT.values(), ids=KEPT)
 def test_nothing_is_added_where_nothing_is_lost(before, after):
     assert not ADDED.search(reordered(before, after))
+
+
+@pytest.mark.parametrize(
+    ("steps", "waits"),
+    [
+        ("a read; _ barrier; x use a", ["lgkmcnt(0)"]),
+        ("a read; _ flag; c copy a; x use c", ["lgkmcnt(0)"]),
+        ("a read; d dma; x use a", ["lgkmcnt(0)"]),
+        ("a read; b read; _ barrier; x use a; _ pin; y use b", ["lgkmcnt(1)"]),
+        ("a read; _ barrier; 1:; x use a", []),
+        ("_ barrier; a read; x use a", []),
+    ],
+)
+def test_what_llvm_could_complete_by_lifting_a_use_stays_complete(steps, waits):
+    assert ADDED.findall(reordered(steps, steps)) == waits
+    assert ADDED.findall(igl.pin(function(steps))) == waits
 
 
 @pytest.mark.parametrize(
@@ -309,8 +332,8 @@ def under_triton(source):
 
     ir = hip_to_ir(source, CPU).replace("define protected", "define")
     codegen = TritonCodegen(CPU, ir, get_amd_codegen_path(), fp_fusion=True)
-    own = codegen.compile_ir(codegen.ir.encode()).assembly
-    kernel = SimpleNamespace(name="k", cpu=CPU, assembly=own, codegen=codegen)
+    tritons = codegen.compile_ir(codegen.ir.encode()).assembly
+    kernel = SimpleNamespace(name="k", cpu=CPU, assembly=tritons, codegen=codegen)
     return Scheduling(None, igl.Options()).build(kernel, print)
 
 
@@ -345,6 +368,8 @@ def test_a_barrier_that_only_llvms_scheduler_drains_stays_drained(toolchain):
     assert reads_at_barriers(plain_llc(toolchain, ir, CPU, *SCHEDULERS_OFF)) == [0, 4]
     assert reads_at_barriers(plain_llc(toolchain, ir, CPU)) == [0, 0]
     assert reads_at_barriers(igl.compile(igl.parse(ir)).assembly) == [0, 0]
+    mir, flags = igl.schedule(igl.parse(ir)).mir, ["-x", "mir", "-start-before=machine-scheduler"]
+    assert reads_at_barriers(plain_llc(toolchain, mir, CPU, *flags, *SCHEDULERS_OFF)) == [0, 0]
 
 
 def test_the_gate_adds_the_wait_that_an_order_has_lost(bare_barrier, toolchain):

@@ -6,6 +6,9 @@ edge of LLVM's graph keeps it there. A *signal* is a barrier, or a volatile or r
 may be a flag. Where one that the input has below a completion is now above it, it gets a wait.
 So does an LDS DMA that may overwrite the bytes, since it does not pass through the LDS's queue.
 
+clang may have left a use below the signal, where only LLVM's scheduler makes the code right by
+lifting it. So what is complete with each use lifted as far as it can go stays complete too.
+
 Asm that cannot be read needs none: nothing crosses it, and the accesses above it keep their order.
 """
 
@@ -13,10 +16,12 @@ from __future__ import annotations
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
+from igl._dag.regions import is_boundary
 from igl._formats.asm.flow import propagate
 from igl._formats.mir.effects import is_barrier, opcodes, properties
 from igl._formats.mir.fences import fences_cover_lds, releases
@@ -59,6 +64,9 @@ class _Step(NamedTuple):
     dma: Op | None = None  # Itself, if it writes LDS and can overtake what the counter counts.
 
 
+_Compiled = dict[int, list[_Step]]  # By the number of their block.
+
+
 def needed_waits(
     function: Function, orders: Orders, *, uses_wait: bool = True
 ) -> dict[Instruction, Wait]:
@@ -69,7 +77,8 @@ def needed_waits(
         # llc may delete a copy or keep it, and the like, so both ways must be right.
         models = [_Model(function, counter, eager=eager) for eager in (False, True)]
         models = models[:1] if models[0].steps == models[1].steps else models
-        while any(model.add_waits(orders, waits, uses_wait) for model in models):
+        plain = [(model, steps) for model in models for steps in model.references(lifts=uses_wait)]
+        while any(model.add_waits(steps, orders, waits, uses_wait) for model, steps in plain):
             pass  # With one more wait, llc may leave out another.
     return {node: Wait(**counts) for node, counts in waits.items()}
 
@@ -84,6 +93,11 @@ def drains_for_sunk_uses(function: Function) -> dict[Instruction, Wait]:
         for node, wait in needed_waits(function, orders, uses_wait=False).items()
         if not is_barrier(node) or (wait.vmcnt is not None and not has_dma)
     }
+
+
+def is_arithmetic(node: Instruction) -> bool:
+    """Say whether only its registers hold an instruction in place."""
+    return not node.asm and _RELEVANT.isdisjoint(properties(node))
 
 
 def _has_dma(node: Instruction) -> bool:
@@ -208,12 +222,39 @@ class _Model:
             if any(self._may_overwrite(dma, (self._parts[op.line], True)) for dma in dmas)
         }
         self._successors = {block.number: block.successors for block in function.blocks}
+
+    def references(self, *, lifts: bool) -> Iterator[_Compiled]:
+        """Yield the input's order as llc compiles it, and the same with its uses lifted."""
         given = {
             node: Wait.from_simm16(node.added_wait.operands[0].value or 0).counts()
             for node in self.steps
             if node.added_wait
         }
-        self._before = self._as_compiled({b: b.instructions for b in function.blocks}, given)
+        orders = {block: block.instructions for block in self._function.blocks}
+        yield self._as_compiled(orders, given)
+        if lifts and orders != (lifted := {block: self._lifted(block) for block in orders}):
+            yield self._as_compiled(lifted, given)
+
+    def _lifted(self, block: Block) -> list[Instruction]:
+        """Put all arithmetic above as many signals and DMAs as its region and registers allow."""
+        passed = floor = 0
+        places: dict[Instruction, float] = {}  # How many of those each stands below.
+        written: dict[Register, int] = defaultdict(int)
+        touched: dict[Register, int] = defaultdict(int)
+        for node in block.instructions:
+            defs = [register for op in self._code.ops[node] for register in op.defs]
+            uses = [register for op in self._code.ops[node] for register in op.uses]
+            place = passed
+            if is_boundary(node, ignore_hints=False):
+                floor = passed
+            elif is_arithmetic(node):
+                place = max([floor, *(written[r] for r in uses), *(touched[r] for r in defs)])
+            places[node] = place
+            if any(step.signals or step.dma for step in self.steps[node]):
+                places[node], passed, place = passed + 0.5, passed + 1, passed + 1
+            written.update(dict.fromkeys(defs, place))
+            touched.update({r: max(place, touched[r]) for r in (*defs, *uses)})
+        return sorted(block.instructions, key=places.__getitem__)
 
     def _may_overwrite(self, dma: Op, target: _Target) -> bool:
         part = self._parts[dma.line]
@@ -267,18 +308,16 @@ class _Model:
             dma=op if is_dma and counter == "lgkmcnt" else None,
         )
 
-    def _as_compiled(
-        self, orders: Orders, waits: Waits, uses_wait: bool = True
-    ) -> dict[int, list[_Step]]:
+    def _as_compiled(self, orders: Orders, waits: Waits, uses_wait: bool = True) -> _Compiled:
         """Return the steps of each block, with the waits that llc will insert."""
-        listed: dict[int, list[_Step]] = {}
+        listed: _Compiled = {}
         for block, nodes in orders.items():
             listed[block.number] = []
             for node in nodes:
                 if node in waits:
                     listed[block.number].append(_Step(node, waits[node].get(self._counter)))
                 listed[block.number] += self.steps[node]
-        compiled: dict[int, list[_Step]] = {}
+        compiled: _Compiled = {}
 
         def transfer(number: int, entering: _Ages) -> _Ages:
             known = InFlight(self._counter, entering)
@@ -301,7 +340,7 @@ class _Model:
         propagate(entry, self._successors.__getitem__, transfer, youngest)
         return compiled
 
-    def add_waits(self, orders: Orders, waits: Waits, uses_wait: bool) -> bool:
+    def add_waits(self, before: _Compiled, orders: Orders, waits: Waits, uses_wait: bool) -> bool:
         """Follow each access down both orders at once. Say whether a wait was missing."""
         after, changed = self._as_compiled(orders, waits, uses_wait), False
 
@@ -314,7 +353,7 @@ class _Model:
             targets.update(self._targets.items())
             signals: list[set[Hashable]] = []  # What the input has in flight at each,
             complete: dict[Op, set[Hashable]] = {}  # and has complete at each DMA.
-            for stop, issued in _stops(old, self._before[number]):
+            for stop, issued in _stops(old, before[number]):
                 if stop.dma:
                     complete[stop.dma] = {*entering, *issued} - old.issues.keys()
                 else:

@@ -18,7 +18,7 @@ from igl._dag.values import peak, region_values
 from igl._formats.mir.model import Instruction
 from igl._formats.mir.ops import has_inline_asm
 from igl._formats.mir.reader import parse_module
-from igl._formats.mir.stage import require_early
+from igl._formats.mir.stage import require_early, undecided_functions
 from igl._formats.mir.writer import Writer
 from igl._igrouplp.strategy.strategy import LoadedStrategy
 from igl._sched.completions import needed_waits
@@ -148,6 +148,7 @@ def reordered(
 ) -> Rewritten:
     """Like `rewrite`, without the check."""
     writer, repaired = Writer(program.module), 0
+    undecided = undecided_functions(program.module)
     for function, region_orders in zip(functions, orders, strict=True):
         planned = function.plan
         arranged = list(zip(planned.bases, region_orders, strict=True))
@@ -159,7 +160,7 @@ def reordered(
                 writer.reorder(region.instructions, instructions)
                 moved.update(zip(region.instructions, instructions, strict=True))
                 repaired += repair_flags(writer, region, nodes, planned.table, function.liveness)
-        if moved:
+        if planned.function not in undecided:
             blocks = planned.function.blocks
             new = {block: [moved.get(op, op) for op in block.instructions] for block in blocks}
             writer.set_added_waits(planned.function, needed_waits(planned.function, new))

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, get_args
 
 from igl._backend.export.choosing import Survival, choose_for_ir, choose_for_mir
-from igl._backend.export.groups import Pipeline
+from igl._backend.export.groups import GroupRuns
 from igl._backend.export.pin import fence_each_instruction
 from igl._backend.export.text import Language, render
-from igl._backend.export.waits import waits_for_hints
+from igl._backend.export.waits import waits_for_hints, with_waits
 from igl._backend.upstream.cpp import as_cpp
 from igl._backend.upstream.lit import as_lit_test
 from igl._base.errors import IglError
@@ -97,7 +97,7 @@ def export(
     if record.options.ignore_hints:
         replaced = f"sched_barrier, {replaced}"
     waits = waits_for_hints(program.module, choice.hints)
-    sections: list[tuple[Sequence[str], Pipeline | Wait]] = []
+    sections: list[tuple[Sequence[str], GroupRuns | Wait]] = []
     regions: list[dict[str, object]] = []
     for region, pipeline in choice.hints.items():
         name, block, where = region.function.name, region.block.number, choice.where[region]
@@ -143,7 +143,7 @@ def pin(result: Schedule | Tuned | Program | str) -> str:
     """
     mir = result if isinstance(result, str) else result.mir
     program = parse_program(mir, path="<scheduled>")
-    return as_output(fence_each_instruction(program.module), program)
+    return as_output(fence_each_instruction(with_waits(program.module)), program)
 
 
 def export_cpp(strategy: StrategyInput, *, iglp_opt: int | None = None) -> str:

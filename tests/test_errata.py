@@ -144,7 +144,7 @@ def test_renaming_gives_no_shift_the_end_of_a_block_and_no_result_a_source():
                 if {one, other} & set(op.opcode.operand_names[: op.opcode.defs]):
                     shared = [set(o.registers[one]) & set(o.registers[other]) for o in (op, old)]
                     assert len(shared[0]) in (0, len(shared[1]))
-            wide = (own[0] for own in op.registers.values() if len(own) > 1)
+            wide = (registers[0] for registers in op.registers.values() if len(registers) > 1)
             assert not any(re.fullmatch(r"[va]\d*[13579]", first) for first in wide)
             if op.opcode.name.startswith("V_LSHRREV_B64"):
                 amounts.add(int(op.registers["src0"][0][1:]) % 8)

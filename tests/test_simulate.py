@@ -67,7 +67,7 @@ def test_a_transcendental_holds_back_other_valu_work(cpu, gap):
     ("cbsz", "blgp", "clocks"), [(0, 0, 32), (4, 0, 32), (4, 4, 16), (2, 4, 16)]
 )
 def test_narrow_formats_halve_an_mfma(cbsz, blgp, clocks):
-    a, b = ({0: 7, 2: 5, 4: 3}[own] for own in (cbsz, blgp))
+    a, b = ({0: 7, 2: 5, 4: 3}[form] for form in (cbsz, blgp))
     mfma = f"v_mfma_f32_16x16x128_f8f6f4 a[0:3], v[0:{a}], v[8:{8 + b}], a[0:3]"
     mfma += f" cbsz:{cbsz} blgp:{blgp}"
     assert simulate(*[mfma] * 8, cpu="gfx950")["bounds"]["MFMA"] == 8 * clocks
@@ -98,7 +98,7 @@ PHASES = (*[READ] * 16, "s_waitcnt lgkmcnt(0)", "s_barrier", *[MFMA] * 32, "s_ba
 
 
 def test_ping_pong_overlaps_what_a_barrier_keeps_apart():
-    together, apart = (simulate(*PHASES, workgroup_waves=8, ping_pong=own) for own in (False, True))
+    together, apart = (simulate(*PHASES, workgroup_waves=8, ping_pong=on) for on in (False, True))
     assert (together["waves"], apart["waves"]) == (2, 2)
     assert together["clocks"] > 2 * (32 * 16 + 16 * 16)
     assert apart["clocks"] == pytest.approx(2 * 32 * 16, rel=0.03)
@@ -170,12 +170,12 @@ def test_latency_is_stated_and_has_a_range():
 
 
 def advice(found, kind):
-    return next((own for own in found["advice"] if own["kind"] == kind), None)
+    return next((advice for advice in found["advice"] if advice["kind"] == kind), None)
 
 
 def test_the_gain_of_a_remedy_is_that_of_the_mended_loop():
     reload = ("scratch_load_dword v6, off, off", "s_waitcnt vmcnt(0)")
-    spilling, clean = (simulate(*own, READ, *[MFMA] * 8) for own in (reload, ()))
+    spilling, clean = (simulate(*top, READ, *[MFMA] * 8) for top in (reload, ()))
     assert advice(spilling, "spills")["saves"] == round(spilling["clocks"] - clean["clocks"]) > 200
 
     use = ("s_waitcnt vmcnt(0)", "v_add_f32 v9, v12, v12")

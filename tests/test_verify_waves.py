@@ -94,7 +94,10 @@ def test_rules_of_the_older_gpus(cpu, body, faults, notes):
 )
 def test_a_case_fails_and_its_twin_passes(case, faults, notes):
     found, twin = igl.verify(WRONG / f"{case}.s"), igl.verify(WRONG / f"{case}.twin.s")
-    assert ([own.rule for own in found.faults], [own.rule for own in found.notes]) == (
+    assert (
+        [finding.rule for finding in found.faults],
+        [finding.rule for finding in found.notes],
+    ) == (
         faults,
         notes,
     )

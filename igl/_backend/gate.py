@@ -104,7 +104,7 @@ def mended(
         if not faults:
             break
         for fault in faults:
-            if not rounds_left or not can_mend(fault):
+            if not rounds_left or not can_mend(fault, module.cpu):
                 raise RefusedCode(describe(fault), breach=(fault.function, fault.rule))
         assembly, mends = mend(module, faults, _MARK)
         build = replace(build, assembly=assembly, mends=(*build.mends, *mends))

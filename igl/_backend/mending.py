@@ -20,8 +20,8 @@ def with_nops(module: AsmModule) -> str:
     return mend(module, [], mark="")[0]
 
 
-def can_mend(fault: CodeFault) -> bool:
-    return fault.second is not None and bool(fault.wait or fault.wait_states or replacement(fault))
+def can_mend(fault: CodeFault, cpu: str) -> bool:
+    return bool(fault.second and (fault.wait or fault.wait_states or replacement(fault, cpu)))
 
 
 def mend(module: AsmModule, faults: Sequence[CodeFault], mark: str) -> tuple[str, list[Mend]]:
@@ -37,7 +37,7 @@ def mend(module: AsmModule, faults: Sequence[CodeFault], mark: str) -> tuple[str
     mends, lines = [], list(module.source.lines)
     for fault in faults:
         assert fault.second is not None
-        op, instead = fault.second, replacement(fault)
+        op, instead = fault.second, replacement(fault, module.cpu)
         above = [f"s_waitcnt {fault.wait}"] if fault.wait else []
         if fault.wait_states:
             above += nops.pop(op, [])

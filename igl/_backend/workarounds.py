@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
 
 from igl._check.code.fault import CodeFault
-from igl._formats.asm.respell import can_respell, respell
+from igl._formats.asm.printer import build_op
 from igl._target.op import Op, is_vector
 
 _SOURCES = ("src0", "src1", "src2")
@@ -14,35 +13,38 @@ _HALVES = (("op_sel", "neg_lo"), ("op_sel_hi", "neg_hi"))
 _SPARE_PAIRS = (("v0", "v1"), ("v2", "v3"), ("v4", "v5"))  # A shift leaves one of them alone.
 
 
-def replacement(fault: CodeFault) -> list[str]:
+def replacement(fault: CodeFault, cpu: str) -> list[str]:
     """Return what mends a fault in place of its instruction, or nothing if no such code does."""
-    workaround = _WORKAROUNDS.get(fault.rule)
-    return workaround(fault.second) if workaround and fault.second else []
+    if fault.second and fault.rule == "shift64":
+        return _shift_by_low_register(fault.second, cpu)
+    if fault.second and fault.rule == "packed-broadcast":
+        return _unpacked(fault.second) or _commuted(fault.second)
+    return []
 
 
-def _shift_by_low_register(op: Op) -> list[str]:
+def _shift_by_low_register(op: Op, cpu: str) -> list[str]:
     """Swap the amount with a low VGPR for the time of the shift, and with it its aligned pair."""
     named = {register for registers in op.registers.values() for register in registers}
     (amount,) = op.registers["src0"]
     spare = next(pair for pair in _SPARE_PAIRS if named.isdisjoint(pair))
     pair = (f"v{int(amount[1:]) - 1}", amount)
     moved = {old: new for old, new in zip(pair, spare, strict=True) if old in named}
-    changed = {name: tuple(moved.get(r, r) for r in own) for name, own in op.registers.items()}
+    changed = {name: tuple(moved.get(r, r) for r in regs) for name, regs in op.registers.items()}
     swaps = [f"v_swap_b32 {new}, {old}" for old, new in moved.items()]
-    return [*swaps, respell(op, changed).text, *swaps] if can_respell(op) else []
+    return [*swaps, build_op(cpu, op.opcode, changed, op.immediates, symbol=op.symbol).text, *swaps]
 
 
 def _unpacked(op: Op) -> list[str]:
     """Compute the halves one after the other, so that the first spares the second's sources."""
     mnemonic = op.opcode.name.lower().replace("_pk", "")
-    clamp = " clamp" * op.immediates["clamp"]
+    clamp = " clamp" if op.immediates["clamp"] else ""
     results = op.registers["vdst"]
     sources = [_half_sources(op, *modifiers) for modifiers in _HALVES]
     if not all(sources):
         return []
     halves = [
-        f"{mnemonic}_e64 {result}, {', '.join(own)}{clamp}"
-        for result, own in zip(results, sources, strict=True)
+        f"{mnemonic}_e64 {result}, {', '.join(operands)}{clamp}"
+        for result, operands in zip(results, sources, strict=True)
     ]
     for first, second in ((0, 1), (1, 0)):
         if {results[first], f"neg({results[first]})"}.isdisjoint(sources[second]):
@@ -80,11 +82,5 @@ def _commuted(op: Op) -> list[str]:
         f"{name}:[{','.join(str(op.immediates[name] >> index & 1) for index in order)}]"
         for name in ("op_sel", "op_sel_hi", "neg_lo", "neg_hi")
     )
-    clamp = ["clamp"] * op.immediates["clamp"]
+    clamp = ["clamp"] if op.immediates["clamp"] else []
     return [" ".join([", ".join([start, second, first, *third]), *modifiers, *clamp])]
-
-
-_WORKAROUNDS: Mapping[str, Callable[[Op], list[str]]] = {
-    "shift64": _shift_by_low_register,
-    "packed-broadcast": lambda op: _unpacked(op) or _commuted(op),
-}

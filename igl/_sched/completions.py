@@ -15,7 +15,6 @@ Asm that cannot be read needs none: nothing crosses it, and the accesses above i
 from __future__ import annotations
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import chain
@@ -44,12 +43,11 @@ _Pairs = frozenset[tuple[float | None, float, _Target]]
 _RELEVANT = frozenset({"side_effects", "load", "store"})
 _UNSHARED_SPACES = (4, 5, 6)  # Constant and private memory.
 _LDS_SPACES = (0, 3)
-_FLOAT = re.compile(r"_B?F(?:16|32|64)")
 # These stand among the registers that llc knows to be in flight.
 _ANY, _OUT_OF_ORDER, _DMA = "any access", "an access out of order", "DMA into "
 
 
-class _Step(NamedTuple):
+class _Action(NamedTuple):
     """What one Op means to one counter. It happens in the order of the fields."""
 
     node: Instruction
@@ -64,7 +62,7 @@ class _Step(NamedTuple):
     dma: Op | None = None  # Itself, if it writes LDS and can overtake what the counter counts.
 
 
-_Compiled = dict[int, list[_Step]]  # By the number of their block.
+_Compiled = dict[int, list[_Action]]  # By the number of their block.
 
 
 def needed_waits(
@@ -127,7 +125,7 @@ def _is_signal(part: Instruction, opcode: Opcode) -> bool:
         return True
     if "store" not in flags or "lds_dma" in flags or not opcode_counters(opcode):
         return False
-    if _FLOAT.search(opcode.name):  # A sum is no flag.
+    if "float" in flags:  # A sum is no flag.
         return False
     if part.asm:
         return "atomic" in flags or "ds" not in flags
@@ -260,22 +258,22 @@ class _Model:
         part = self._parts[dma.line]
         return target is not None and self._overwrites.may_meet(part, target[0], is_old=target[1])
 
-    def _steps(self, node: Instruction) -> Iterator[_Step]:
+    def _steps(self, node: Instruction) -> Iterator[_Action]:
         parts = {part.line: part for part in node.with_members()}
         for op in self._code.ops[node]:
-            if (step := self._step(node, parts[op.line], op)) != _Step(node):
+            if (step := self._step(node, parts[op.line], op)) != _Action(node):
                 yield step
 
-    def _step(self, node: Instruction, part: Instruction, op: Op) -> _Step:
+    def _step(self, node: Instruction, part: Instruction, op: Op) -> _Action:
         opcode, flags, counter = op.opcode, op.opcode.flags, self._counter
         if op.wait or "call" in flags:  # A callee begins with a wait for everything.
-            return _Step(node, waits_for(op, counter) if op.wait else 0)
+            return _Action(node, waits_for(op, counter) if op.wait else 0)
         if opcode.name == "ATOMIC_FENCE" and self._fences_wait:
             if counter == "vmcnt":
-                return _Step(node, 0 if releases(part) else None)
-            return _Step(node, awaits=(_ANY,))  # llc drops the wait if it knows of no access.
+                return _Action(node, 0 if releases(part) else None)
+            return _Action(node, awaits=(_ANY,))  # llc drops the wait if it knows of no access.
         if opcode.name == "COPY" and not self._eager:
-            return _Step(node, copies=tuple(zip(op.defs, op.uses, strict=False)))
+            return _Action(node, copies=tuple(zip(op.defs, op.uses, strict=False)))
         counts, is_dma = _counts(opcode, counter), "lds_dma" in flags
         queued = counts and counters(op)[counter]
         # Only among vector loads does llc trust the later of two to write later.
@@ -297,7 +295,7 @@ class _Model:
                 results += (_DMA, *places)
         is_shared = not part.memory or not all(map(_is_unshared, part.memory))
         is_shared &= not flags.isdisjoint(("load", "store")) and (is_dma or self._shows_all)
-        return _Step(
+        return _Action(
             node,
             awaits=awaits,
             signals=_is_signal(part, opcode),
@@ -315,7 +313,7 @@ class _Model:
             listed[block.number] = []
             for node in nodes:
                 if node in waits:
-                    listed[block.number].append(_Step(node, waits[node].get(self._counter)))
+                    listed[block.number].append(_Action(node, waits[node].get(self._counter)))
                 listed[block.number] += self.steps[node]
         compiled: _Compiled = {}
 
@@ -382,7 +380,9 @@ class _Model:
         return changed
 
 
-def _stops(flight: InFlight[Hashable], steps: Sequence[_Step]) -> Iterator[tuple[_Step, set[Op]]]:
+def _stops(
+    flight: InFlight[Hashable], steps: Sequence[_Action]
+) -> Iterator[tuple[_Action, set[Op]]]:
     """Go through a block's steps. Pause above each signal and DMA, with the accesses so far."""
     issued: set[Op] = set()
     for step in steps:

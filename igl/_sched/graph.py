@@ -15,7 +15,7 @@ from igl._dag.edges import BARRIER, DATA
 from igl._dag.graph import Dag, group_by
 from igl._formats.mir.effects import properties
 from igl._formats.mir.model import PIPELINE_HINTS, Function, Instruction
-from igl._machine.timing.body import Body, Classes, Link, assemble, read_link
+from igl._machine.timing.body import Body, Link, OpClasses, assemble, read_link
 from igl._machine.timing.emission import Emitter
 from igl._machine.timing.sched_class import LDS, META, MFMA, SchedClass, sched_classes
 from igl._target.hazard_class import hazard_class
@@ -54,7 +54,7 @@ class SchedGraphBuilder:
         self._target = target.without_queues_or_gaps()
         self._in_step = self._target.with_global_latency(target.scheduling_latency)
         self._emitter = Emitter(function, target)
-        self._classes: dict[Classes, int] = {}
+        self._classes: dict[OpClasses, int] = {}
         self._known: dict[object, tuple[SchedNode, list[int]]] = {}
 
     def build(self, dag: Dag) -> SchedGraph:
@@ -99,7 +99,7 @@ class SchedGraphBuilder:
                 node.opcode.name in PIPELINE_HINTS,
             )
             hazards = (hazard_class(emitted.op, self._target.name) for emitted in code)
-            both = map(Classes, ops, hazards)
+            both = map(OpClasses, ops, hazards)
             numbers = [self._classes.setdefault(op, len(self._classes)) for op in both]
             self._known[key] = summary, numbers
         return self._known[key]

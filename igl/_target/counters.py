@@ -35,15 +35,14 @@ def opcode_counters(
         return {"lgkmcnt": "ds" in flags and "side_effects" not in flags} if is_counted else {}
     if flags.isdisjoint(("load", "store")):
         return {"vmcnt": False} if cache_controls else {}
-    # LLVM 22 flags LDS DMA for both counters as well, but it raises only vmcnt.
-    if "lgkm_cnt" in flags and "lds_dma" not in flags and flat_reaches_lds:
+    if "flat_generic" in flags and flat_reaches_lds:
         return {"vmcnt": False, "lgkmcnt": False}
-    return {"vmcnt": True}
+    return {"vmcnt": True}  # LLVM 22 flags LDS DMA for lgkmcnt too, which the GPU leaves alone.
 
 
 def counters(op: Op, *, cache_controls: bool = True) -> Mapping[str, bool]:
     """As `opcode_counters`, but an access to the GDS can be overtaken."""
-    if op.immediates.get("gds") or op.opcode.name == "DS_ORDERED_COUNT":
+    if op.immediates.get("gds") or "gds" in op.opcode.flags:
         return {"lgkmcnt": False}
     return opcode_counters(op.opcode, cache_controls=cache_controls)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import NamedTuple
 
-from igl._target.op import DST_OP_SEL, DWORD, PAIRS, Op, Register, Registers, is_vector
+from igl._target.op import DST_OP_SEL, DWORD, PAIRS, Op, Register, Registers, bank_of, is_vector
 from igl._target.opcodes import Opcode
 
 # The kinds that are one instruction, under its name.
@@ -53,7 +53,7 @@ def hazard_class(op: Op, cpu: str) -> HazardClass:
 def mfma_passes(op: Op, cpu: str) -> int:
     formats = op.immediates.get("cbsz", 0), op.immediates.get("blgp", 0)
     passes = op.opcode.timing[cpu].passes if "mfma" in op.opcode.flags else 0
-    return passes // 2 if "F8F6F4" in op.opcode.name and min(formats) >= _FP6 else passes
+    return passes // 2 if "mixed_formats" in op.opcode.flags and min(formats) >= _FP6 else passes
 
 
 @cache
@@ -88,7 +88,7 @@ def accumulator(op: Op) -> Registers:
     """Return an MFMA's operand C. Any other Op has none."""
     if "mfma" not in op.opcode.flags:
         return ()
-    return op.registers.get("vdst" if op.opcode.name.startswith("V_SMFMAC") else "src2", ())
+    return op.registers.get("vdst" if "sparse" in op.opcode.flags else "src2", ())
 
 
 def _operands(*names: str) -> Callable[[Op], list[Register]]:
@@ -111,7 +111,7 @@ ROLES: Mapping[str, Callable[[Op], Iterable[Register]]] = {
     "uses": lambda op: op.uses,
     "operands": lambda op: op.defs + op.uses,
     "vector_defs": lambda op: [r for r in op.defs if is_vector(r)],
-    "vgpr_defs": lambda op: [r for r in op.defs if is_vector(r) and r[0] != "a"],
+    "vgpr_defs": lambda op: [r for r in op.defs if bank_of(r) == "v"],
     "scalar_defs": lambda op: [r for r in op.defs if not is_vector(r) and r not in ("scc", "mode")],
     "m0_def": lambda op: ["m0"] if "m0" in op.defs else [],
     "constants": _scalar_sources,

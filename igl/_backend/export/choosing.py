@@ -9,7 +9,7 @@ from statistics import fmean
 
 from igl._backend.build import BackendError, Build, Regression
 from igl._backend.export.closeness import assembly_classes, closeness
-from igl._backend.export.groups import CLASS_SETS, Pipeline, attainable, classify, literal
+from igl._backend.export.groups import CLASS_SETS, GroupRuns, attainable, classify, literal
 from igl._backend.export.placing import find_sites, patch_ir, patch_mir
 from igl._backend.export.waits import waits_for_hints
 from igl._backend.figures import code_figures
@@ -31,7 +31,7 @@ from igl._store.result import CodeFigures
 _LLC_TIMEOUT = 30.0
 _NEAR_TIE = 0.05
 
-Hints = dict[Region, Pipeline]
+Hints = dict[Region, GroupRuns]
 
 
 @dataclass(frozen=True)
@@ -198,11 +198,9 @@ def _candidates(record: Run) -> list[Hints]:
 def _classes(record: Run) -> dict[tuple[str, int], list[int]]:
     by_block: dict[tuple[str, int], list[int]] = {}
     for dag, order in _orders(record):
-        own, block = (
-            classify(dag, CLASS_SETS[1]),
-            (dag.region.function.name, dag.region.block.number),
-        )
-        by_block.setdefault(block, []).extend(own[node] for node in order if own[node])
+        block = dag.region.function.name, dag.region.block.number
+        mask_of = classify(dag, CLASS_SETS[1])
+        by_block.setdefault(block, []).extend(mask_of[node] for node in order if mask_of[node])
     return by_block
 
 

@@ -27,7 +27,7 @@ class Group(NamedTuple):
     size: int
 
 
-Pipeline = tuple[Group, ...]
+GroupRuns = tuple[Group, ...]
 
 
 def classify(dag: Dag, classes: Sequence[int]) -> list[int]:
@@ -38,21 +38,21 @@ def classify(dag: Dag, classes: Sequence[int]) -> list[int]:
     return [int(mask) for mask in found]
 
 
-def literal(dag: Dag, order: Sequence[int], classes: Sequence[int]) -> Pipeline:
+def literal(dag: Dag, order: Sequence[int], classes: Sequence[int]) -> GroupRuns:
     """Return the runs of the order as it stands."""
-    own = classify(dag, classes)
-    return _runs([own[node] for node in order if own[node]])
+    mask_of = classify(dag, classes)
+    return _runs([mask_of[node] for node in order if mask_of[node]])
 
 
-def attainable(dag: Dag, order: Sequence[int], classes: Sequence[int]) -> Pipeline:
+def attainable(dag: Dag, order: Sequence[int], classes: Sequence[int]) -> GroupRuns:
     """Return the nearest runs that leave the instructions of each class in the input's order.
 
     LLVM's solver fills a class's groups in that order, whichever instructions were meant. So a
     place is put off for as long as the next instruction of its class depends on a later one.
     """
-    own = classify(dag, classes)
-    queues = {mask: deque(n for n, kind in enumerate(own) if kind == mask) for mask in classes}
-    unplaced = np.array(own, np.bool_)
+    mask_of = classify(dag, classes)
+    queues = {mask: deque(n for n, kind in enumerate(mask_of) if kind == mask) for mask in classes}
+    unplaced = np.array(mask_of, np.bool_)
     owed: list[int] = []
     placed: list[int] = []
 
@@ -60,7 +60,7 @@ def attainable(dag: Dag, order: Sequence[int], classes: Sequence[int]) -> Pipeli
         node = queues[mask][0]
         return not (dag.ancestors(node) & unplaced)[:node].any()
 
-    for wanted in filter(None, (own[node] for node in order)):
+    for wanted in filter(None, (mask_of[node] for node in order)):
         owed.append(wanted)
         while mask := next(filter(is_ready, dict.fromkeys(owed)), 0):
             owed.remove(mask)
@@ -69,7 +69,7 @@ def attainable(dag: Dag, order: Sequence[int], classes: Sequence[int]) -> Pipeli
     return _runs(placed)
 
 
-def _runs(sequence: Sequence[int]) -> Pipeline:
+def _runs(sequence: Sequence[int]) -> GroupRuns:
     """A single run orders nothing, and would only switch off LLVM's load clustering."""
     runs = tuple(Group(mask, len(list(run))) for mask, run in groupby(sequence))
     return runs if len(runs) > 1 else ()

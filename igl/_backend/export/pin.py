@@ -21,9 +21,9 @@ def fence_each_instruction(module: Module) -> str:
             for node in region.nodes:
                 if node in prologues or (node is region.nodes[-1] and node not in sinkable):
                     continue
-                own = module.source.lines[node.line]
+                line = module.source.lines[node.line]
                 anchor = f", implicit {sinkable[node]}" if node in sinkable else ""
-                lines[node.end - 1] += f"\n{own.removesuffix(own.lstrip())}{FENCE}{anchor}"
+                lines[node.end - 1] += f"\n{line.removesuffix(line.lstrip())}{FENCE}{anchor}"
     return "\n".join(lines)
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from igl._backend.export.groups import Pipeline
+from igl._backend.export.groups import GroupRuns
 from igl._backend.export.text import (
     DECLARATION,
     INTRINSIC,
@@ -76,7 +76,7 @@ def find_sites(
 
 def patch_ir(
     ir: str,
-    pipelines: Mapping[Site, Pipeline],
+    pipelines: Mapping[Site, GroupRuns],
     waits: Mapping[Site, Sequence[BarrierWait]],
     *,
     ignore_hints: bool,
@@ -100,7 +100,7 @@ def patch_ir(
     return _declared("\n".join(line for line in lines if line is not None))
 
 
-def patch_mir(module: Module, pipelines: Mapping[Region, Pipeline], *, ignore_hints: bool) -> str:
+def patch_mir(module: Module, pipelines: Mapping[Region, GroupRuns], *, ignore_hints: bool) -> str:
     """Replace the hints of each region with its pipeline."""
     lines = list(module.source.lines)
     replaced = ("SCHED_GROUP_BARRIER", "IGLP_OPT", *(["SCHED_BARRIER"] if ignore_hints else []))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from igl._backend.export.groups import Pipeline
+from igl._backend.export.groups import GroupRuns
 from igl._base.errors import printable
 from igl._igrouplp.groups.masks import mask_name
 from igl._target.op import Wait
@@ -31,7 +31,7 @@ def wait_call(wait: Wait, language: Language) -> str:
     return f"call void {WAIT_INTRINSIC}(i32 {wait.simm16()})  ; {wait}"
 
 
-def render(sections: Sequence[tuple[Sequence[str], Pipeline | Wait]], language: Language) -> str:
+def render(sections: Sequence[tuple[Sequence[str], GroupRuns | Wait]], language: Language) -> str:
     """Return each pipeline or wait below the lines of its comment."""
     lines: list[str] = []
     declarations = [DECLARATION]
@@ -54,11 +54,11 @@ def _harmless(comment: str) -> str:
     return printable(comment).replace("\\", " ")
 
 
-def _ir(pipeline: Pipeline) -> Iterator[str]:
+def _ir(pipeline: GroupRuns) -> Iterator[str]:
     return (f"{ir_call(mask, size, 0)}  ; {mask_name(mask)}" for mask, size in pipeline)
 
 
-def _hip(pipeline: Pipeline) -> Iterator[str]:
+def _hip(pipeline: GroupRuns) -> Iterator[str]:
     while pipeline:
         period, count = _opening_repeat(pipeline)
         calls = [
@@ -75,7 +75,7 @@ def _hip(pipeline: Pipeline) -> Iterator[str]:
         pipeline = pipeline[period * count :]
 
 
-def _opening_repeat(pipeline: Pipeline) -> tuple[int, int]:
+def _opening_repeat(pipeline: GroupRuns) -> tuple[int, int]:
     """Return the length and the count of the repeat that saves the most lines at the start."""
     best, saved = (1, 1), _LEAST_SAVING - 1
     for period in range(2, min(_LONGEST_PERIOD, len(pipeline)) + 1):

@@ -11,28 +11,28 @@ from collections.abc import Iterator
 from dataclasses import replace
 from enum import Enum, auto
 
-from igl._check.code.counters import Effect, Flights, wait_for
-from igl._check.code.fault import CodeNote, Finding, wait_fault
+from igl._check.code.counters import Busy, Flights, wait_for
+from igl._check.code.fault import CodeFinding, CodeNote, wait_fault
 from igl._check.code.runs import Run
-from igl._check.code.waits import Walk
+from igl._check.code.waits import CounterWalk
 from igl._formats.asm.flow import propagate
 from igl._target.op import Op
 from igl._target.subtarget import Subtarget
 
 
-class _Event(Enum):
+class _Ahead(Enum):
     LDS_WRITE = auto()
     RELEASE = auto()
     POSSIBLE_RELEASE = auto()
     DRAINED_WRITE = auto()  # It may be a release whose wait a load needs too, or that needs none.
 
 
-def barrier_findings(walk: Walk, target: Subtarget) -> Iterator[Finding]:
+def barrier_findings(walk: CounterWalk, target: Subtarget) -> Iterator[CodeFinding]:
     # Before gfx942, a release to the other waves of the GPU is no more than a wait.
     unmarked = "gfx940-insts" not in target.features
     for entry in walk.entries:
         fewest, most = _barriers_passed(walk, entry)
-        last = dict.fromkeys(_Event, 0.0)  # How many barriers each may follow.
+        last = dict.fromkeys(_Ahead, 0.0)  # How many barriers each may follow.
         for run, passed in most.items():
             for op in run.ops:
                 passed += op in walk.scans[run].barriers
@@ -40,12 +40,12 @@ def barrier_findings(walk: Walk, target: Subtarget) -> Iterator[Finding]:
                     last[event] = max(last[event], passed)
         for run, passed in fewest.items():
             for number, (op, flights) in enumerate(walk.scans[run].barriers.items(), passed):
-                ahead = {event for event in _Event if last[event] > number}
+                ahead = {event for event in _Ahead if last[event] > number}
                 yield from _lds_notes(op, flights, ahead, run.function.name)
                 yield from _release_faults(op, flights, ahead, run.function.name)
 
 
-def _barriers_passed(walk: Walk, entry: int) -> tuple[dict[Run, int], dict[Run, float]]:
+def _barriers_passed(walk: CounterWalk, entry: int) -> tuple[dict[Run, int], dict[Run, float]]:
     """Return the fewest and the most on the way to each run. Round a loop there is no most."""
     runs = walk.runs
 
@@ -64,43 +64,45 @@ def _barriers_passed(walk: Walk, entry: int) -> tuple[dict[Run, int], dict[Run, 
     return {runs[i]: n for i, n in fewest.items()}, {runs[i]: n for i, n in most.items()}
 
 
-def _events(op: Op, run: Run, walk: Walk, unmarked_releases: bool) -> Iterator[_Event]:
+def _events(op: Op, run: Run, walk: CounterWalk, unmarked_releases: bool) -> Iterator[_Ahead]:
     scan = walk.scans[run]
     effects = scan.effects.get(op, ())
     calls_unknown_code = run.leaves_file and op is run.ops[-1]
-    if Effect.LDS_WRITE in effects or Effect.LDS_DMA in effects or calls_unknown_code:
-        yield _Event.LDS_WRITE
-    if Effect.WRITEBACK in effects:
-        yield from (_Event.RELEASE, _Event.POSSIBLE_RELEASE)
+    if Busy.LDS_WRITE in effects or Busy.LDS_DMA in effects or calls_unknown_code:
+        yield _Ahead.LDS_WRITE
+    if Busy.WRITEBACK in effects:
+        yield from (_Ahead.RELEASE, _Ahead.POSSIBLE_RELEASE)
     elif calls_unknown_code or (unmarked_releases and op in scan.fenced):
-        yield _Event.POSSIBLE_RELEASE
+        yield _Ahead.POSSIBLE_RELEASE
     if unmarked_releases and op in scan.drained:
-        yield _Event.DRAINED_WRITE
+        yield _Ahead.DRAINED_WRITE
 
 
-def _lds_notes(op: Op, flights: Flights, ahead: set[_Event], function: str) -> Iterator[Finding]:
+def _lds_notes(
+    op: Op, flights: Flights, ahead: set[_Ahead], function: str
+) -> Iterator[CodeFinding]:
     """Which accesses to LDS meet depends on their addresses."""
     lds = flights["lgkmcnt"]
-    if write := lds.get(Effect.LDS_WRITE) or flights["vmcnt"].get(Effect.LDS_DMA):
+    if write := lds.get(Busy.LDS_WRITE) or flights["vmcnt"].get(Busy.LDS_DMA):
         message = "an LDS write is in flight at this barrier, so other waves may not see it yet"
         yield CodeNote("lds-barrier", message, function, write.op, op)
-    read = lds.get(Effect.LDS_READ)
-    if read and read != write and _Event.LDS_WRITE in ahead:
+    read = lds.get(Busy.LDS_READ)
+    if read and read != write and _Ahead.LDS_WRITE in ahead:
         message = "an LDS read is in flight at this barrier, so other waves may overwrite its data"
         yield CodeNote("lds-read-barrier", message, function, read.op, op)
 
 
 def _release_faults(
-    op: Op, flights: Flights, ahead: set[_Event], function: str
-) -> Iterator[Finding]:
+    op: Op, flights: Flights, ahead: set[_Ahead], function: str
+) -> Iterator[CodeFinding]:
     """A release waits only for the accesses of its own wave."""
     memory = flights["vmcnt"]
-    writes = [effect for effect in (Effect.ATOMIC, Effect.STORE) if effect in memory]
-    may_pass_atomic = Effect.ATOMIC in writes and _Event.DRAINED_WRITE in ahead
-    if may_pass_atomic or (writes and _Event.POSSIBLE_RELEASE in ahead):
+    writes = [effect for effect in (Busy.ATOMIC, Busy.STORE) if effect in memory]
+    may_pass_atomic = Busy.ATOMIC in writes and _Ahead.DRAINED_WRITE in ahead
+    if may_pass_atomic or (writes and _Ahead.POSSIBLE_RELEASE in ahead):
         youngest = min((memory[effect] for effect in writes), key=lambda flight: flight.age)
         message = f"another wave's release after this barrier may pass the {writes[0]} in flight"
         wait = wait_for({"vmcnt": youngest})
         fault = wait_fault("release-barrier", message, function, memory[writes[0]].op, op, wait)
-        is_reported = Effect.ATOMIC in writes and _Event.RELEASE in ahead
+        is_reported = Busy.ATOMIC in writes and _Ahead.RELEASE in ahead
         yield replace(fault, is_precaution=not is_reported)

@@ -23,13 +23,13 @@ _RELOADS = ("SCRATCH_LOAD_", "BUFFER_LOAD_")
 _SPILLS = ("SCRATCH_STORE_", "BUFFER_STORE_")
 
 
-class _Value(NamedTuple):
+class _Origin(NamedTuple):
     writes: frozenset[Op | None]  # None stands for the function's entry.
     lost: frozenset[tuple[Op | None, Op, Op]]  # The write, the call, and what overwrote it.
 
 
-_Values = Mapping[str, _Value]  # By register, or by a lane such as "v40.3".
-_AT_ENTRY = _Value(frozenset({None}), frozenset())
+_Origins = Mapping[str, _Origin]  # By register, or by a lane such as "v40.3".
+_AT_ENTRY = _Origin(frozenset({None}), frozenset())
 
 
 def clobber_faults(module: AsmModule, calls: CallGraph) -> Iterator[CodeFault]:
@@ -41,7 +41,7 @@ def clobber_faults(module: AsmModule, calls: CallGraph) -> Iterator[CodeFault]:
             if op in calls.callee and follows_convention(op)
         }
         if overwritten or function in calls.called:
-            walk = _Walk(function, overwritten)
+            walk = _ClobberScan(function, overwritten)
             clobbers[function] = walk.run()
             yield from walk.faults.values()
 
@@ -50,7 +50,7 @@ def _callees_first(module: AsmModule, calls: CallGraph) -> list[AsmFunction]:
     return sorted(module.functions, key=lambda function: len(calls.closure(function)))
 
 
-class _Walk:
+class _ClobberScan:
     def __init__(self, function: AsmFunction, overwritten: Mapping[Op, Mapping[str, Op]]) -> None:
         self._function = function
         self._overwritten = overwritten
@@ -60,7 +60,7 @@ class _Walk:
     def run(self) -> dict[str, Op]:
         """Find the faults. Return the registers that the function loses, and what writes each."""
         blocks, exits = self._function.blocks, set(exit_blocks(self._function))
-        start: _Values = {}
+        start: _Origins = {}
         states = propagate(
             {0: start},
             lambda index: blocks[index].successors,
@@ -91,14 +91,14 @@ class _Walk:
                 clobbers[register] = min(culprits, key=lambda op: op.line)
         return clobbers
 
-    def _through(self, ops: list[Op], before: _Values, is_final: bool) -> _Values:
+    def _through(self, ops: list[Op], before: _Origins, is_final: bool) -> _Origins:
         values = dict(before)
         lanes = {place for place in values if "." in place}
         for op in ops:
             reads, writes = _places(op)
             if is_final:
                 self._read(op, reads, values)
-            written = _Value(frozenset({op}), frozenset())
+            written = _Origin(frozenset({op}), frozenset())
             values.update(dict.fromkeys(writes, written))
             if lanes:
                 for lane in [lane for lane in lanes if lane.partition(".")[0] in writes]:
@@ -110,10 +110,10 @@ class _Walk:
                     if culprit := overwritten.get(place.partition(".")[0]):
                         value = values.get(place, _AT_ENTRY)
                         lost = {(write, op, culprit) for write in value.writes}
-                        values[place] = _Value(value.writes, value.lost | lost)
+                        values[place] = _Origin(value.writes, value.lost | lost)
         return values
 
-    def _read(self, op: Op, places: tuple[str, ...], values: _Values) -> None:
+    def _read(self, op: Op, places: tuple[str, ...], values: _Origins) -> None:
         for place in places:
             value = values.get(place, _AT_ENTRY)
             if None in value.writes and _moves(op, _SPILLS):
@@ -150,11 +150,11 @@ def _moves(op: Op, through_memory: tuple[str, ...]) -> bool:
     return name.startswith(through_memory) or (name.startswith(_COPIES) and "src0" in op.registers)
 
 
-def _join(first: _Values, second: _Values) -> _Values:
+def _join(first: _Origins, second: _Origins) -> _Origins:
     merged = {}
     for place in first.keys() | second.keys():
         one, other = first.get(place, _AT_ENTRY), second.get(place, _AT_ENTRY)
         merged[place] = (
-            one if one == other else _Value(one.writes | other.writes, one.lost | other.lost)
+            one if one == other else _Origin(one.writes | other.writes, one.lost | other.lost)
         )
     return merged

@@ -39,7 +39,7 @@ class Completions:
     @classmethod
     def of(cls, function: AsmFunction) -> Completions:
         in_flight = [
-            frozenset(key for own in flights.values() for key in own)
+            frozenset[str]().union(*flights.values())
             for flights in _lds_in_flight(function).values()
         ]
         return cls(_steps(function), in_flight)
@@ -51,7 +51,7 @@ class Completions:
     def lost_in(self, function: AsmFunction) -> Iterator[CodeFault]:
         """A barrier that could stand for several of this compile's must do for each of them."""
         barriers = _lds_in_flight(function)
-        if not any(own for flights in barriers.values() for own in flights.values()):
+        if not any(any(flights.values()) for flights in barriers.values()):
             return
         pairs = _partners(_steps(function), self._steps)
         for number, (barrier, flights) in enumerate(barriers.items()):
@@ -59,8 +59,8 @@ class Completions:
             allowed = frozenset.intersection(*partners) if partners else frozenset()
             youngest = {
                 name: min(lost, key=lambda flight: flight.age)
-                for name, own in flights.items()
-                if (lost := [flight for key, flight in own.items() if key not in allowed])
+                for name, busy in flights.items()
+                if (lost := [flight for key, flight in busy.items() if key not in allowed])
             }
             if youngest:
                 first, wait = next(iter(youngest.values())).op, wait_for(youngest)
@@ -76,7 +76,7 @@ def _lds_in_flight(function: AsmFunction) -> dict[Op, Flights]:
     has_lds = not function.descriptor.get("tg_split")
 
     def transfer(index: int, flights: Flights) -> Flights:
-        counters = {name: Counter(name, own) for name, own in flights.items()}
+        counters = {name: Counter(name, busy) for name, busy in flights.items()}
         for op in function.blocks[index].ops:
             if op.wait or op in function.calls:  # A callee begins with a wait for everything.
                 for name, count in (op.wait or Wait(0, 0)).counts().items():
@@ -120,7 +120,7 @@ def _steps(function: AsmFunction) -> _Steps:
     def transfer(index: int, latest: frozenset[int]) -> frozenset[int]:
         block = function.blocks[index]
         stops = [numbers[op] for op in block.ops if op in numbers]
-        for stop in stops + [_EXIT] * (not block.successors):
+        for stop in stops if block.successors else [*stops, _EXIT]:
             for number in latest:
                 steps[number].add(stop)
             latest = frozenset({stop})

@@ -18,7 +18,6 @@ _ALLOCATED = re.compile(
     r"|private_segment_fixed_size|enable_private_segment"
     r"|system_sgpr_private_segment_wavefront_offset"
 )
-_FLOAT = re.compile(r"_(?:F16|F32|F64|BF16|FP8|BF8)(?![A-Z0-9])")
 # llc picks among these spellings of one operation by the registers that it was given.
 _SPELLINGS = (
     (r"_[a-z].*", ""),
@@ -28,7 +27,6 @@ _SPELLINGS = (
     (r"^V_SUBREV_", "V_SUB_"),
     (r"^(V_CMPX?_N?)G([TE])_", r"\1L\2_"),
 )
-_PACKED_F32 = re.compile(r"V_PK_((?:ADD|MUL|FMA)_F32)")
 _MODIFIERS = ("clamp", "omod", "cbsz", "blgp")
 
 
@@ -88,9 +86,9 @@ class Contract:
 def _operations(function: AsmFunction) -> Counter[str]:
     counts: Counter[str] = Counter()
     for op in function.ops():
-        if op.opcode.name.startswith("S_SETREG"):
+        if "setreg" in op.opcode.flags:
             counts[op.text.partition(")")[0] + ")"] += 1
-        elif _FLOAT.search(op.opcode.name):
+        elif "float" in op.opcode.flags:
             counts.update(_float_operations(op))
     return counts
 
@@ -102,8 +100,8 @@ def _float_operations(op: Op) -> list[str]:
     modifiers = "".join(
         f" {key}:{value}" for key in _MODIFIERS if (value := op.immediates.get(key))
     )
-    if packed := _PACKED_F32.fullmatch(name):  # llc splits some that follow an MFMA.
-        return [f"v_{packed[1].lower()}{modifiers}"] * 2
+    if "packed_f32" in op.opcode.flags:  # llc splits some that follow an MFMA.
+        return [name.lower().replace("_pk", "") + modifiers] * 2
     return [name.lower() + modifiers]
 
 

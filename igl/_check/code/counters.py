@@ -20,7 +20,7 @@ UNORDERED = -1
 ANY_REGISTER = "any register"  # A load of an unknown caller.
 
 
-class Effect(StrEnum):
+class Busy(StrEnum):
     """What an access in flight keeps busy, besides registers."""
 
     ACCESS = "access"  # Of any kind.
@@ -66,7 +66,7 @@ def counters_of(op: Op, flat_reaches_lds: bool = True) -> dict[str, bool]:
     flags = op.opcode.flags
     if "vm_cnt" in flags:
         # LLVM 22 also flags LDS DMA for lgkmcnt, which the hardware leaves alone (LLVM PR 179305).
-        if "flat" in flags and flags.isdisjoint(("flat_global", "flat_scratch")):
+        if "flat_generic" in flags:
             # Each lane goes to LDS or to memory, and the half without work is done at once.
             return {"vmcnt": False, "lgkmcnt": False} if flat_reaches_lds else {"vmcnt": True}
         if not flags.isdisjoint(("load", "store")) or op.opcode.name == "BUFFER_WBL2":
@@ -77,24 +77,23 @@ def counters_of(op: Op, flat_reaches_lds: bool = True) -> dict[str, bool]:
 
 
 def uses_gds(op: Op) -> bool:
-    always = "gws" in op.opcode.flags or op.opcode.name.startswith("DS_ORDERED_COUNT")
-    return always or bool(op.immediates.get("gds"))
+    return "gds" in op.opcode.flags or bool(op.immediates.get("gds"))
 
 
-def effects_of(op: Op, counter: str) -> list[Effect]:
+def effects_of(op: Op, counter: str) -> list[Busy]:
     """Return the effects of an instruction that one of its counters stands for."""
-    flags, effects = op.opcode.flags, [Effect.ACCESS]
+    flags, effects = op.opcode.flags, [Busy.ACCESS]
     if op.opcode.name == "BUFFER_WBL2":
-        effects.append(Effect.WRITEBACK)
+        effects.append(Busy.WRITEBACK)
     elif "lds_dma" in flags:
-        effects.append(Effect.LDS_DMA)
+        effects.append(Busy.LDS_DMA)
     elif uses_gds(op):
-        effects += [Effect.GDS] if "gds" in op.opcode.operand_names else [Effect.GDS, Effect.GWS]
+        effects += [Busy.GDS] if "gds" in op.opcode.operand_names else [Busy.GDS, Busy.GWS]
     elif counter == "lgkmcnt" and "smrd" not in flags:
-        by_flag = {"load": Effect.LDS_READ, "store": Effect.LDS_WRITE}
+        by_flag = {"load": Busy.LDS_READ, "store": Busy.LDS_WRITE}
         effects += [effect for flag, effect in by_flag.items() if flag in flags]
     elif "store" in flags and "flat_scratch" not in flags:
-        effects.append(Effect.ATOMIC if "atomic" in flags else Effect.STORE)
+        effects.append(Busy.ATOMIC if "atomic" in flags else Busy.STORE)
     return effects
 
 
@@ -124,7 +123,7 @@ class Counter:
         return {register: self.flight(register) for register in self.busy}
 
     def awaits_data(self) -> bool:
-        return any(key is Effect.LDS_DMA or not isinstance(key, Effect) for key in self.busy)
+        return any(key is Busy.LDS_DMA or not isinstance(key, Busy) for key in self.busy)
 
     def issue(self, op: Op, registers: tuple[str, ...], in_order: bool) -> None:
         self._issued += in_order
@@ -135,7 +134,7 @@ class Counter:
             self.wait(self._limit)
         for register in registers:
             # A wait that covers this access does not cover an earlier one that has no age.
-            if not isinstance(register, Effect) or self.busy.get(register, (0,))[0] is not None:
+            if not isinstance(register, Busy) or self.busy.get(register, (0,))[0] is not None:
                 self.busy[register] = (self._issued if in_order else None, op)
 
     def wait(self, count: int) -> None:

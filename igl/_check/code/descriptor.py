@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from igl._base.rounding import round_up
 from igl._check.code.calls import exit_blocks, reached_blocks
-from igl._check.code.fault import CodeFault, CodeNote, Finding
+from igl._check.code.fault import CodeFault, CodeFinding, CodeNote
 from igl._formats.asm.model import AsmFunction, AsmModule
 from igl._target.op import Op
 from igl._target.subtarget import subtarget
@@ -16,7 +16,7 @@ from igl._target.subtarget import subtarget
 _RESERVED = {"vcc": 2, "xnack_mask": 4, "flat_scratch": 6}
 
 
-def register_findings(functions: Sequence[AsmFunction], module: AsmModule) -> Iterator[Finding]:
+def register_findings(functions: Sequence[AsmFunction], module: AsmModule) -> Iterator[CodeFinding]:
     """Check the kernel that `functions` starts with. The others are its callees."""
     kernel, target = functions[0], subtarget(module.cpu)
     settings = kernel.descriptor
@@ -32,7 +32,7 @@ def register_findings(functions: Sequence[AsmFunction], module: AsmModule) -> It
         numbers = (name[1:] for name in users if name[0] == bank and name[1:].isdigit())
         return max(map(int, numbers), default=-1)
 
-    def beyond(bank: str, setting: str, rule: str, base: int = 0) -> Iterator[Finding]:
+    def beyond(bank: str, setting: str, rule: str, base: int = 0) -> Iterator[CodeFinding]:
         number = highest(bank)
         if setting not in settings:
             message = f"this file does not give .amdhsa_{setting} a value, so it is not checked"
@@ -69,10 +69,8 @@ def register_findings(functions: Sequence[AsmFunction], module: AsmModule) -> It
             yield replace(fault, is_precaution=True, counts=((key, least),))
 
     defaults = {"vcc": 1, "xnack_mask": module.xnack is not False, "flat_scratch": 1}
-    reserved = max(
-        size * bool(settings.get(f"reserve_{name}", defaults[name]))
-        for name, size in _RESERVED.items()
-    )
+    names = [name for name in defaults if settings.get(f"reserve_{name}", defaults[name])]
+    reserved = max((_RESERVED[name] for name in names), default=0)
     free = settings.get("next_free_sgpr", 0) + reserved - highest("s") - 1
     for name, size in _RESERVED.items():
         # Every FLAT opcode lists flat_scratch as a source, so only a write shows that it is used.

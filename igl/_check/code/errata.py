@@ -7,15 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from igl._check.code.fault import CodeFault, CodeNote, Finding, wait_fault
+from igl._check.code.fault import CodeFault, CodeFinding, CodeNote, wait_fault
 from igl._formats.asm.flow import propagate
 from igl._formats.asm.model import AsmFunction
 from igl._target.op import PAIRS, Op, Wait, is_vector
 from igl._target.subtarget import Subtarget
 
-_SHIFTS = ("V_LSHLREV_B64", "V_LSHRREV_B64", "V_ASHRREV_I64")
 _BLOCK = 8  # VGPRs are allocated in blocks of so many.
-_PACKED_F32 = ("V_PK_ADD_F32", "V_PK_MUL_F32", "V_PK_FMA_F32")
 _SRC1 = 2  # Its bit in op_sel and op_sel_hi.
 _FP8_VOP1 = ("V_CVT_F32_FP8_e32", "V_CVT_F32_BF8_e32")
 _SCALAR_STORE = re.compile(r"S_(BUFFER_|SCRATCH_)?STORE_")
@@ -26,7 +24,7 @@ def shift_faults(functions: Sequence[AsmFunction], target: Subtarget) -> Iterato
     if "shift64-high-reg-bug" not in target.features:
         return
     for function in functions:
-        for op in (op for op in function.ops() if op.opcode.name.startswith(_SHIFTS)):
+        for op in (op for op in function.ops() if "shift64" in op.opcode.flags):
             for amount in filter(_is_vgpr, op.registers.get("src0", ())):
                 count = int(amount[1:]) + 1
                 if count % _BLOCK == 0 and count >= _allocated_vgprs(functions):
@@ -46,10 +44,10 @@ def _allocated_vgprs(functions: Sequence[AsmFunction]) -> int:
     return max(int(register[1:]) for register in named if _is_vgpr(register)) + 1
 
 
-def errata_findings(function: AsmFunction, target: Subtarget) -> Iterator[Finding]:
+def errata_findings(function: AsmFunction, target: Subtarget) -> Iterator[CodeFinding]:
     ops = function.ops()
     for op in ops if "packed-f32-broadcast-bug" in target.features else ():
-        if op.opcode.name in _PACKED_F32 and "src1" in op.registers and _broadcasts_high_half(op):
+        if "packed_f32" in op.opcode.flags and "src1" in op.registers and _broadcasts_high_half(op):
             message = "packed f32 that broadcasts the high half of src1 is reported to go wrong"
             yield CodeFault(
                 "packed-broadcast", message, function.name, None, op, is_precaution=True

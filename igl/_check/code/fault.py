@@ -43,7 +43,7 @@ class CodeNote:
     second: Op | None
 
 
-Finding = CodeFault | CodeNote
+CodeFinding = CodeFault | CodeNote
 
 
 def wait_fault(

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from igl._check.code.calls import CallGraph, follows_convention
-from igl._check.code.fault import CodeFault, CodeNote, Finding
+from igl._check.code.fault import CodeFault, CodeFinding, CodeNote
 from igl._formats.asm.flow import agreed, propagate
 from igl._formats.asm.model import AsmFunction
 from igl._target.op import Op
@@ -30,10 +30,9 @@ _BINARY = {
     "S_AND_B32": operator.and_,
     "S_OR_B32": operator.or_,
 }
-_NARROW = {"BYTE": 1, "SHORT": 2}
 
 
-def scratch_findings(kernel: AsmFunction, calls: CallGraph) -> Iterator[Finding]:
+def scratch_findings(kernel: AsmFunction, calls: CallGraph) -> Iterator[CodeFinding]:
     settings = kernel.descriptor
     size = settings.get("private_segment_fixed_size")
     if size is None and "private_segment_fixed_size" in kernel.metadata:
@@ -60,7 +59,6 @@ class _Stack:
         self._calls = calls
         self._scale = scale
         self._seen: set[tuple[AsmFunction, frozenset[tuple[str, int]]]] = set()
-        self._written: dict[AsmFunction, set[str]] = {}
         self.needs: dict[Op, int] = {}  # Bytes for each lane.
 
     def walk(
@@ -121,9 +119,7 @@ class _Stack:
         is_buffer = "mubuf" in op.opcode.flags
         if is_buffer and values.get(op.registers["srsrc"][3]) != _SCRATCH_BUFFER:
             return 0
-        data = op.registers.get("vdata") or op.registers.get("vdst") or ("",)
-        narrow = (size for word, size in _NARROW.items() if word in op.opcode.name)
-        width = next(narrow, 4 * len(data))
+        width = op.opcode.access_bytes
         with suppress(KeyError):
             if "vaddr" not in op.registers:
                 base = 0

@@ -21,7 +21,7 @@ _Place = tuple[int, str, int]  # An Op of a statement, one of its operands, and 
 
 
 @dataclass(frozen=True)
-class _Statement:
+class _AsmText:
     """`reads` and `writes` have, for each Op, the registers that only the text names."""
 
     sources: Mapping[_Place, int | None]
@@ -48,11 +48,11 @@ _Writes = Mapping[Register, frozenset[_Write]]
 class AsmStatements:
     """A program's statements, by their mnemonics. It can be pickled."""
 
-    _by_mnemonics: Mapping[tuple[str, ...], list[_Statement]]
+    _by_mnemonics: Mapping[tuple[str, ...], list[_AsmText]]
 
     @classmethod
     def of(cls, module: Module) -> AsmStatements:
-        found: dict[tuple[str, ...], list[_Statement]] = {}
+        found: dict[tuple[str, ...], list[_AsmText]] = {}
         for function in module.functions:
             for part in (p for whole in function.instructions() for p in whole.with_members()):
                 if part.asm and part.asm.ops:
@@ -60,7 +60,7 @@ class AsmStatements:
                     if (statement := _describe(function, part, part.asm.ops)) not in alike:
                         alike.append(statement)
         for alike in found.values():
-            alike.sort(key=lambda own: -sum(map(len, own.reads + own.writes)))
+            alike.sort(key=lambda asm: -sum(map(len, asm.reads + asm.writes)))
         return cls(found)
 
     def breaches(self, module: AsmModule) -> Iterator[tuple[str, str]]:
@@ -72,18 +72,18 @@ class AsmStatements:
             for op in function.ops():
                 if op.line in openings:
                     by_opening.setdefault(openings[op.line], []).append(op)
-            matched: dict[Op, tuple[_Statement, int]] = {}
+            matched: dict[Op, tuple[_AsmText, int]] = {}
             for ops in by_opening.values():
                 alike = self._by_mnemonics.get(_mnemonics(ops), [])
-                fits = [(own, _early_write(own, ops)) for own in alike if own.names_match(ops)]
+                fits = [(asm, _early_write(asm, ops)) for asm in alike if asm.names_match(ops)]
                 if fits:
-                    own, overlap = min(fits, key=lambda fit: bool(fit[1]))
-                    matched |= {op: (own, index) for index, op in enumerate(ops)}
+                    asm, overlap = min(fits, key=lambda fit: bool(fit[1]))
+                    matched |= {op: (asm, index) for index, op in enumerate(ops)}
                     if overlap:
                         hint = 'mark that output as early-clobber, as in "=&v"'
                         yield f"in '{function.name}', {overlap}", hint
             unread = {op for ops in by_opening.values() for op in ops} - matched.keys()
-            yield from _Flow(function, matched, unread).breaches()
+            yield from _NamedRegisters(function, matched, unread).breaches()
 
 
 def _stray_jumps(module: AsmModule, openings: Mapping[int, int]) -> Iterator[tuple[str, str]]:
@@ -91,7 +91,7 @@ def _stray_jumps(module: AsmModule, openings: Mapping[int, int]) -> Iterator[tup
     distances, hint = module.distances, "name the target by a label"
     for op, target in distances.numeric.items():
         lines = sorted((op.line, target.line))
-        between = [own.line for own in module.ops if lines[0] <= own.line <= lines[1]]
+        between = [other.line for other in module.ops if lines[0] <= other.line <= lines[1]]
         # A jump to the end of a statement leads to the first instruction after it.
         if len({*map(openings.get, between[:-1]), openings.get(op.line)}) > 1:
             yield f"the inline asm `{op.text}` has a distance that leads out of its statement", hint
@@ -115,9 +115,9 @@ def _openings(lines: Sequence[str]) -> dict[int, int]:
     return openings
 
 
-def _describe(function: Function, statement: Instruction, ops: Sequence[Op]) -> _Statement:
+def _describe(function: Function, statement: Instruction, ops: Sequence[Op]) -> _AsmText:
     reads, writes, clobbers, restored = named_in_text(function, statement)
-    return _Statement(
+    return _AsmText(
         _sources(ops),
         tuple(reads.intersection(op.uses) for op in ops),
         tuple(writes.intersection(op.defs) for op in ops),
@@ -139,7 +139,7 @@ def _sources(ops: Sequence[Op]) -> dict[_Place, int | None]:
     return sources
 
 
-def _early_write(statement: _Statement, ops: Sequence[Op]) -> str:
+def _early_write(statement: _AsmText, ops: Sequence[Op]) -> str:
     for place, writer in sorted(_sources(ops).items()):
         if writer is not None and statement.sources.get(place, writer) != writer:
             reader, name, dword = place
@@ -151,14 +151,14 @@ def _early_write(statement: _Statement, ops: Sequence[Op]) -> str:
     return ""
 
 
-class _Flow:
+class _NamedRegisters:
     """Follows the registers that the text of some statement writes, round the whole function."""
 
     def __init__(
-        self, function: AsmFunction, matched: Mapping[Op, tuple[_Statement, int]], unread: set[Op]
+        self, function: AsmFunction, matched: Mapping[Op, tuple[_AsmText, int]], unread: set[Op]
     ) -> None:
         self._function, self._matched, self._unread = function, matched, unread
-        self._followed = {name for own, index in matched.values() for name in own.writes[index]}
+        self._followed = {name for asm, index in matched.values() for name in asm.writes[index]}
         self._found: dict[int, list[tuple[str, str]]] = {}
 
     def breaches(self) -> Iterator[tuple[str, str]]:
@@ -171,20 +171,20 @@ class _Flow:
     def _through(self, block: int, before: _Writes) -> _Writes:
         state, self._found[block] = dict(before), []
         for op in self._function.blocks[block].ops:
-            own, index = self._matched.get(op, (None, 0))
+            asm, index = self._matched.get(op, (None, 0))
             if op in self._unread:
                 state |= dict.fromkeys(self._followed.intersection(op.defs), frozenset())
                 continue
-            followed = self._followed - own.restored if own else self._followed
+            followed = self._followed - asm.restored if asm else self._followed
             kept = op.registers.get("vdst_in", ()) + op.registers.get("old", ())
             for register in sorted(followed.intersection(op.uses).difference(kept)):
-                by_text = own is not None and register in own.reads[index]
+                by_text = asm is not None and register in asm.reads[index]
                 for write in sorted(state.get(register, ()), key=lambda write: write.op.line):
                     if write.harmful and write.by_text != by_text:
                         self._found[block].append(self._breach(register, write, op))
             for register in followed.intersection(op.defs):
-                if own and register in own.writes[index]:
-                    write = _Write(op, True, register not in own.clobbers)
+                if asm and register in asm.writes[index]:
+                    write = _Write(op, True, register not in asm.clobbers)
                 else:
                     earlier = state.get(register, ())
                     write = _Write(op, False, any(w.by_text or w.harmful for w in earlier))

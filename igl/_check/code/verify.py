@@ -10,15 +10,13 @@ from igl._check.code.calls import CallGraph, exit_blocks, reached_blocks
 from igl._check.code.clobbers import clobber_faults
 from igl._check.code.descriptor import register_findings
 from igl._check.code.errata import errata_findings, shift_faults
-from igl._check.code.fault import CodeFault, CodeNote, Finding
+from igl._check.code.fault import CodeFault, CodeFinding, CodeNote
 from igl._check.code.hazards import hazard_faults
 from igl._check.code.scratch import scratch_findings
 from igl._check.code.waits import walk_waits
 from igl._formats.asm.model import AsmFunction, AsmModule
 from igl._target.op import Op
 from igl._target.subtarget import subtarget
-
-_INDEXED = ("S_SET_GPR_IDX_ON", "S_MOVREL", "V_MOVREL")
 
 
 @dataclass(frozen=True)
@@ -65,11 +63,11 @@ def verify_module(module: AsmModule) -> CodeReport:
     return CodeReport(list(faults.values()), list(notes.values()))
 
 
-def _line(finding: Finding) -> int:
+def _line(finding: CodeFinding) -> int:
     return finding.second.line if finding.second else -1
 
 
-def _limits(function: AsmFunction, calls: CallGraph, reached: set[Op]) -> Iterator[Finding]:
+def _limits(function: AsmFunction, calls: CallGraph, reached: set[Op]) -> Iterator[CodeFinding]:
     def note(rule: str, message: str, op: Op | None) -> CodeNote:
         return CodeNote(rule, message, function.name, None, op)
 
@@ -94,6 +92,6 @@ def _limits(function: AsmFunction, calls: CallGraph, reached: set[Op]) -> Iterat
             yield note("unknown-jump", function.distances.unresolved[op.line], op)
         elif function.descriptor and op in jumps:
             yield note("unknown-jump", "the code does not show where this jump goes", op)
-        elif name.startswith(_INDEXED):
+        elif "indexed" in op.opcode.flags and name != "S_SET_GPR_IDX_OFF":
             message = "M0 chooses registers here, and only those that are named are checked"
             yield note("indexed-registers", message, op)

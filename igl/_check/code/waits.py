@@ -12,8 +12,8 @@ from igl._check.code.counters import (
     ANY_REGISTER,
     NOTHING,
     UNORDERED,
+    Busy,
     Counter,
-    Effect,
     Flight,
     Flights,
     counters_of,
@@ -21,29 +21,27 @@ from igl._check.code.counters import (
     wait_for,
     worst_of,
 )
-from igl._check.code.fault import CodeNote, Finding, wait_fault
+from igl._check.code.fault import CodeFinding, CodeNote, wait_fault
 from igl._check.code.runs import Run, connect
 from igl._formats.asm.flow import propagate
 from igl._formats.asm.model import AsmModule
 from igl._target.op import MAX_COUNT, PAIRS, Op, Wait
 from igl._target.subtarget import subtarget
 
-_INVALIDATIONS = ("BUFFER_INV", "BUFFER_WBINVL1")
-
 
 @dataclass(frozen=True, eq=False)
-class Walk:
+class CounterWalk:
     """What the walk of a file has found. `entries` are indices into `runs`."""
 
     runs: list[Run]
     entries: list[int]
     scans: dict[Run, CounterScan]  # Of each run that is reached.
 
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[CodeFinding]:
         return [finding for scan in self.scans.values() for finding in scan.findings]
 
 
-def walk_waits(module: AsmModule, calls: CallGraph) -> Walk:
+def walk_waits(module: AsmModule, calls: CallGraph) -> CounterWalk:
     runs, entries = connect(module, calls)
     # With a workgroup split over several CUs, there is no LDS.
     kernels = [function.descriptor for function in module.functions if function.descriptor]
@@ -62,7 +60,7 @@ def walk_waits(module: AsmModule, calls: CallGraph) -> Walk:
         return NOTHING if run.leaves_file else scan.flights()
 
     propagate(entries, lambda index: runs[index].successors, transfer, worst_of)
-    return Walk(runs, list(entries), {run: scans[run] for run in runs if run in scans})
+    return CounterWalk(runs, list(entries), {run: scans[run] for run in runs if run in scans})
 
 
 class CounterScan:
@@ -83,9 +81,9 @@ class CounterScan:
         self._barriers_drain = barriers_drain
         self._counters = {name: Counter(name, flights[name]) for name in MAX_COUNT}
         self._behind_fence = False
-        self.findings: list[Finding] = []
+        self.findings: list[CodeFinding] = []
         self.barriers: dict[Op, Flights] = {}
-        self.effects: dict[Op, set[Effect]] = {}
+        self.effects: dict[Op, set[Busy]] = {}
         self.fenced: set[Op] = set()
         self.drained: set[Op] = set()
 
@@ -98,7 +96,7 @@ class CounterScan:
                 self._behind_fence = not self._counters["vmcnt"].awaits_data()
             self._wait(op.wait)
             return
-        if gws := self._in_flight("lgkmcnt", Effect.GWS):
+        if gws := self._in_flight("lgkmcnt", Busy.GWS):
             self._fault("gws", "this follows a GWS access at once", gws.op, op, Wait(lgkmcnt=0))
         raised = counters_of(op, self._flat_reaches_lds)
         early: dict[str, tuple[Flight, str]] = {}
@@ -108,7 +106,7 @@ class CounterScan:
         self._report(op, early)
         if op.opcode.name == "S_BARRIER":
             self._barrier(op)
-        elif op.opcode.name.startswith(_INVALIDATIONS):
+        elif "invalidates" in op.opcode.flags:
             self._invalidate(op)
         elif raised:
             self._issue(op, raised)
@@ -120,7 +118,7 @@ class CounterScan:
             flights = [
                 (flight, f"returns with {register}")
                 for register, flight in counter.flights().items()
-                if not isinstance(register, Effect)
+                if not isinstance(register, Busy)
             ]
             if flights:
                 early[name] = min(flights, key=lambda conflict: conflict[0].age)
@@ -141,7 +139,7 @@ class CounterScan:
         self._await_writeback(op)
         if self._behind_fence:
             self.fenced.add(op)
-        access = self._in_flight("vmcnt", Effect.ACCESS)
+        access = self._in_flight("vmcnt", Busy.ACCESS)
         if access and op.opcode.name.startswith("BUFFER_WBINVL1"):
             message = "an access in flight may fill the cache after this has emptied it"
             fault = wait_fault("invalidate", message, self._function, access.op, op, Wait(vmcnt=0))
@@ -149,39 +147,39 @@ class CounterScan:
 
     def _issue(self, op: Op, raised: dict[str, bool]) -> None:
         by_counter = {name: effects_of(op, name) for name in raised}
-        effects = self.effects[op] = set[Effect]().union(*by_counter.values())
-        if not effects.isdisjoint((Effect.STORE, Effect.ATOMIC, Effect.LDS_WRITE)):
+        effects = self.effects[op] = set[Busy]().union(*by_counter.values())
+        if not effects.isdisjoint((Busy.STORE, Busy.ATOMIC, Busy.LDS_WRITE)):
             self._await_writeback(op)
-        if not effects.isdisjoint((Effect.STORE, Effect.ATOMIC)):
+        if not effects.isdisjoint((Busy.STORE, Busy.ATOMIC)):
             if self._behind_fence:
                 self.fenced.add(op)
-            if not self._in_flight("vmcnt", Effect.ACCESS):
+            if not self._in_flight("vmcnt", Busy.ACCESS):
                 self.drained.add(op)
         self._behind_fence &= "vmcnt" not in raised
-        dma = self._in_flight("vmcnt", Effect.LDS_DMA)
-        if dma and not effects.isdisjoint((Effect.LDS_READ, Effect.LDS_WRITE)):
+        dma = self._in_flight("vmcnt", Busy.LDS_DMA)
+        if dma and not effects.isdisjoint((Busy.LDS_READ, Busy.LDS_WRITE)):
             message = (
                 "this may access LDS while LDS DMA is in flight, so their addresses must differ"
             )
             self.findings.append(CodeNote("lds-dma", message, self._function, dma.op, op))
-        if Effect.GDS in effects:
-            self._issue_gds(op, is_gws=Effect.GWS in effects)
+        if Busy.GDS in effects:
+            self._issue_gds(op, is_gws=Busy.GWS in effects)
         for name, in_order in raised.items():
             self._counters[name].issue(op, (*op.defs, *by_counter[name]), in_order)
 
     def _issue_gds(self, op: Op, *, is_gws: bool) -> None:
-        if is_gws and (earlier := self._in_flight("lgkmcnt", Effect.GDS)):
+        if is_gws and (earlier := self._in_flight("lgkmcnt", Busy.GDS)):
             message = "this may pass an earlier GDS access"
             self._fault("gws", message, earlier.op, op, Wait(lgkmcnt=0))
         read = (r for name in ("data0", "data1", "addr") for r in op.registers.get(name, ()))
         self._counters["expcnt"].issue(op, (*read, *PAIRS["exec"]), False)
 
     def _await_writeback(self, op: Op) -> None:
-        if writeback := self._in_flight("vmcnt", Effect.WRITEBACK):
+        if writeback := self._in_flight("vmcnt", Busy.WRITEBACK):
             message = "this may pass the write-back of the cache, and so the data that it releases"
             self._fault("writeback", message, writeback.op, op, Wait(vmcnt=0))
 
-    def _in_flight(self, name: str, effect: Effect) -> Flight | None:
+    def _in_flight(self, name: str, effect: Busy) -> Flight | None:
         counter = self._counters[name]
         return counter.flight(effect) if effect in counter.busy else None
 
@@ -193,7 +191,7 @@ class CounterScan:
         if busy.keys().isdisjoint(op.uses) and busy.keys().isdisjoint(op.defs):
             return []
         reads = () if name == "expcnt" else op.uses
-        if in_order and "D16" in op.opcode.name and op.defs:
+        if in_order and "d16" in op.opcode.flags and op.defs:
             # A 16-bit load takes the other half of its register only when the data arrives.
             reads = (*op.registers.get("addr", ()), *op.registers.get("vaddr", ()))
         conflicts = [(counter.flight(r), f"reads {r}") for r in reads if r in busy]

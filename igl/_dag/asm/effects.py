@@ -69,10 +69,10 @@ def carried_registers(code: FunctionOps) -> frozenset[Register]:
     made: set[Register] = set()
     for part in (part for node in code.ops for part in node.with_members() if part.asm):
         reads, writes, *_ = named_in_text(code.function, part)
-        own: set[Register] = set()
+        local: set[Register] = set()
         for op in part.asm.ops if part.asm else ():
-            needed |= reads.intersection(op.uses) - own
-            own.update(op.defs)
+            needed |= reads.intersection(op.uses) - local
+            local.update(op.defs)
         made |= writes
     return frozenset(name for name in needed & made if name[0] in "vas" and name[1].isdigit())
 

@@ -33,7 +33,7 @@ _MAX_LISTS = 32
 _LOST = -1
 
 
-class _Flight(NamedTuple):
+class _PendingDma(NamedTuple):
     """A DMA that may not be complete. Since then, the outermost loop that has gone round has done
     so `turns` times. It is named by its header, or is `_LOST`."""
 
@@ -43,7 +43,7 @@ class _Flight(NamedTuple):
     turns: int = 0
 
 
-_Flights = Mapping[_Flight, float]  # The age of each, in which only DMAs count.
+_DmaAges = Mapping[_PendingDma, float]  # The age of each, in which only DMAs count.
 _Lists = frozenset[tuple[Instruction, ...]]  # Those that llc may have. Empty if they are too many.
 
 
@@ -56,7 +56,7 @@ def with_dma_waits(module: Module) -> tuple[Source, list[Instruction]]:
         return module.source, []
     lines, untagged = list(module.source.lines), []
     for function in module.functions:
-        for access, is_listed in _Analysis(module, function).unguarded():
+        for access, is_listed in _DmaHazards(module, function).unguarded():
             line = lines[access.line]
             lines[access.line] = (
                 _SIZE.sub("unknown-size", line) if is_listed else _TAG.sub("", line)
@@ -67,7 +67,7 @@ def with_dma_waits(module: Module) -> tuple[Source, list[Instruction]]:
     return module.source if is_same else Source(module.source.path, "\n".join(lines)), untagged
 
 
-class _Analysis:
+class _DmaHazards:
     def __init__(self, module: Module, function: Function) -> None:
         self._function, blocks = function, function.blocks
         self._parts = [
@@ -105,11 +105,11 @@ class _Analysis:
                 lists = reduce(_with_listed, above, entering.get(block, frozenset()))
                 yield access, all(self._is_listed(dma, lists, access) for dma in met)
 
-    def _exposed(self) -> dict[Instruction, tuple[int, _Flights]]:
+    def _exposed(self) -> dict[Instruction, tuple[int, _DmaAges]]:
         """Return the block of each access with tags, and what may be in flight there."""
         count, fences_wait = len(self._parts), fences_cover_lds(self._function)
-        none: _Flights = {}
-        exposed: dict[Instruction, tuple[int, _Flights]] = {}
+        none: _DmaAges = {}
+        exposed: dict[Instruction, tuple[int, _DmaAges]] = {}
         # The back edges to a block lead through an extra node, `count` further on.
         edges = [
             [to + count if self._dominates(to, block) else to for to in targets]
@@ -119,17 +119,17 @@ class _Analysis:
         forward = [[to for to in targets if to < count] for targets in edges]
         is_tangled = cache(lambda node: node in reachable(forward[node], forward.__getitem__))
 
-        def aged(flights: _Flights, header: int) -> _Flights:
+        def aged(flights: _DmaAges, header: int) -> _DmaAges:
             older = ({self._aged(flight, header): later} for flight, later in flights.items())
             return reduce(youngest, older, none)
 
-        def transfer(node: int, flights: _Flights) -> _Flights:
+        def transfer(node: int, flights: _DmaAges) -> _DmaAges:
             if node >= count:
                 return aged(flights, node - count)
             dmas = InFlight("vmcnt", flights)
             for part in self._parts[node]:
                 if "lds_dma" in part.opcode.flags:
-                    dmas.issue([_Flight(part, node)], in_order=True)
+                    dmas.issue([_PendingDma(part, node)], in_order=True)
                 elif dmas.issues and (left := _left_in_flight(part, fences_wait)) is not None:
                     dmas.wait(left)
                 elif dmas.issues and _TAG.search(part.text) and may_access_lds(part):
@@ -152,7 +152,7 @@ class _Analysis:
     def _dominates(self, upper: int, lower: int) -> bool:
         return lower not in self._avoiding(upper)
 
-    def _aged(self, flight: _Flight, header: int) -> _Flight:
+    def _aged(self, flight: _PendingDma, header: int) -> _PendingDma:
         if _LOST not in (flight.loop, header) and flight.turns < MAX_STAGES:
             if flight.loop == header:
                 return flight._replace(turns=flight.turns + 1)
@@ -162,7 +162,7 @@ class _Analysis:
                 return flight
         return flight._replace(loop=_LOST, turns=0)
 
-    def _misses(self, access: Instruction, block: int, flight: _Flight) -> bool:
+    def _misses(self, access: Instruction, block: int, flight: _PendingDma) -> bool:
         if not self._overwrites.may_meet(flight.dma, access, is_old=flight.loop is not None):
             return True
         written = [operand for operand in footprints(flight.dma) if operand.store]
@@ -173,7 +173,7 @@ class _Analysis:
         )
 
     def _are_in_other_stages(
-        self, written: PointerRange, accessed: PointerRange, block: int, flight: _Flight
+        self, written: PointerRange, accessed: PointerRange, block: int, flight: _PendingDma
     ) -> bool:
         # After register allocation, a copy of a loop's header may stand in the block above it.
         if flight.loop == _LOST or self._function.post_ra:

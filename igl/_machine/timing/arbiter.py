@@ -65,7 +65,7 @@ class Workgroup:
     arrived: int
 
 
-class Slot:
+class IssueSlot:
     """In one pass a SIMD issues at most one each of vector, scalar, LDS, global and branch work."""
 
     free: int
@@ -96,7 +96,7 @@ class ComputeUnit(NamedTuple):
     waves: Records[Resident]
     workgroups: Records[Workgroup]
     units: Records[Units]  # Of each SIMD.
-    slots: Records[Slot]  # By SIMD and kind.
+    slots: Records[IssueSlot]  # By SIMD and kind.
     queues: Records[Queue]  # The LDS ports, and last the address path.
     memory: Memory
     order: Ints  # Each SIMD's waves as the arbiter prefers them, filled up with -1.
@@ -127,7 +127,8 @@ def run(body: Body, cu: ComputeUnit) -> None:
                         changed = True
                     elif _may_issue(body, cu, index, time):
                         _issue(body, cu, index, time)
-                        served |= (op.kind in (LDS, VMEM)) << simd
+                        if op.kind in (LDS, VMEM):
+                            served |= 1 << simd
                         changed |= op.priority >= 0 or resident.lap != lap
                 soonest = min(soonest, resident.ready)
         if served:
@@ -166,14 +167,14 @@ def _may_issue(body: Body, cu: ComputeUnit, index: int, time: int) -> bool:
 @inlined
 def _issue(body: Body, cu: ComputeUnit, index: int, time: int) -> None:
     resident, size = cu.waves[index], len(body.classes)
-    own, simd, wave, accesses = resident.next, resident.simd, resident.wave, cu.accesses[index]
-    op, number, event = body.classes[own], index * size + own, cu.log[index, resident.lap, own]
+    at, simd, wave, accesses = resident.next, resident.simd, resident.wave, cu.accesses[index]
+    op, number, event = body.classes[at], index * size + at, cu.log[index, resident.lap, at]
     event.reached, event.time, event.stall = reached(op, wave), time, time - wave.now
     event.cause, event.by = resident.cause if event.stall else NO_CAUSE, resident.by
 
     queue, returned = _queue(cu, op.kind, simd), 0
     if op.kind == LDS:
-        take_banks(cu.memory, queue, op, own, time)
+        take_banks(cu.memory, queue, op, at, time)
     elif op.kind == VMEM:
         returned = request(cu.memory, queue, op, time)
     event.start = issue(op, number, time, wave, cu.units[simd], queue, accesses)
@@ -185,12 +186,12 @@ def _issue(body: Body, cu: ComputeUnit, index: int, time: int) -> None:
         slot.free, slot.op = time + 1, number
     if op.priority >= 0:
         resident.priority = op.priority
-    cu.issued[index, own] = time
+    cu.issued[index, at] = time
 
     _spend(cu.spent[index, NO_CAUSE], 1, number)
     _spend(cu.spent[index, event.cause], event.stall, number)
     resident.longest, resident.cause, resident.by = 0, NO_CAUSE, NO_OP
-    resident.next = own + 1
+    resident.next = at + 1
     if resident.next == size:
         resident.next, resident.lap = 0, resident.lap + 1
     resident.ready = NEVER if resident.lap == cu.most_laps else wave.now

@@ -48,7 +48,7 @@ class Link(NamedTuple):
     counter: int = NO_COUNTER  # The one that an s_waitcnt must wait on.
 
 
-class Classes(NamedTuple):
+class OpClasses(NamedTuple):
     sched: SchedClass
     hazard: HazardClass
 
@@ -99,7 +99,7 @@ def written(op: Op) -> list[Register]:
 
 
 def read_link(
-    number: int, source: Classes, reader: Classes, cpu: str, rules: Container[str] = _READ
+    number: int, source: OpClasses, reader: OpClasses, cpu: str, rules: Container[str] = _READ
 ) -> Link:
     """Return the link to Op `number` from one that reads its result."""
     if source.sched.kind > MFMA:
@@ -107,7 +107,7 @@ def read_link(
     return Link(number, source.sched.latency, _expected_nops(source, reader, cpu, rules))
 
 
-def _expected_nops(first: Classes, second: Classes, cpu: str, rules: Container[str]) -> int:
+def _expected_nops(first: OpClasses, second: OpClasses, cpu: str, rules: Container[str]) -> int:
     if first.sched.verbatim or second.sched.verbatim:
         return 0
     # In MIR, a copy that reads an AGPR looks like any other move.
@@ -130,8 +130,8 @@ def _find_links(
     def writers(registers: Sequence[Register]) -> set[int]:
         return {writer[register] for register in registers if register in writer}
 
-    def both(number: int) -> Classes:
-        return Classes(classes[number], hazard_class(code[number].op, target.name))
+    def both(number: int) -> OpClasses:
+        return OpClasses(classes[number], hazard_class(code[number].op, target.name))
 
     def nops(source: int, number: int, rule: str) -> Link:
         return Link(source, 0, _expected_nops(both(source), both(number), target.name, [rule]))

@@ -33,7 +33,7 @@ def unit_bounds(classes: Sequence[SchedClass], target: Subtarget, *, loop: bool)
     """Return the passes for which each shared unit is taken. These bind any number of waves."""
 
     def busy(*kinds: int) -> int:
-        return sum(own.busy for own in classes if own.kind in kinds)
+        return sum(op.busy for op in classes if op.kind in kinds)
 
     matrix, packed = busy(MFMA), busy(PACKED)
     if matrix and packed and loop:
@@ -42,7 +42,7 @@ def unit_bounds(classes: Sequence[SchedClass], target: Subtarget, *, loop: bool)
     return {
         "MFMA": matrix,
         "MFMA and packed f32": matrix + packed,
-        "VALU issue": sum(own.kind <= MFMA for own in classes),
+        "VALU issue": sum(op.kind <= MFMA for op in classes),
         "VALU and transcendentals": busy(VALU, TRANS, PACKED, SPLITTABLE),
         "LDS port": busy(LDS),
         "address path": busy(VMEM),
@@ -60,14 +60,14 @@ def compute_unit_bounds(
         name: time * PASS * sharers.get(name, held.waves)
         for name, time in unit_bounds(classes, target, loop=False).items()
     }
-    lds = sum(own.dwords for own in classes if own.kind == LDS) * DWORD_BYTES
-    streamed = sum(own.dwords for own in classes if own.streamed) * DWORD_BYTES
-    in_flight = sum(own.dwords * own.latency for own in classes if own.kind == VMEM) * DWORD_BYTES
+    lds = sum(op.dwords for op in classes if op.kind == LDS) * DWORD_BYTES
+    streamed = sum(op.dwords for op in classes if op.streamed) * DWORD_BYTES
+    in_flight = sum(op.dwords * op.latency for op in classes if op.kind == VMEM) * DWORD_BYTES
     return bounds | {
         "LDS banks": held.total * (lds / target.lds_bandwidth + sum(conflicts.values())),
         "memory bandwidth": held.total * streamed / target.memory_bandwidth,
         "bytes in flight": held.total * in_flight * PASS / target.bytes_in_flight,
-        "issue": sum(own.slots for own in classes if own.kind <= BARRIER) * PASS,
+        "issue": sum(op.slots for op in classes if op.kind <= BARRIER) * PASS,
     }
 
 
@@ -78,7 +78,7 @@ def lower_bounds(code: list[Emitted], target: Subtarget, *, loop: bool) -> dict[
     slots = [(head, 1) for _, head in heads]
     late = [_after_heads(slots)]
     for kind in (MFMA, TRANS):
-        late.append(_after_heads([(head, own.busy) for own, head in heads if own.kind == kind]))
+        late.append(_after_heads([(head, op.busy) for op, head in heads if op.kind == kind]))
     return unit_bounds(classes, target, loop=loop) | {
         "issue": len(slots),
         "dependences": max(late),
@@ -105,22 +105,22 @@ def _heads(code: list[Emitted], classes: list[SchedClass]) -> list[tuple[SchedCl
     made: dict[Register, tuple[int, int, int]] = {}  # The writer's place, head and delay.
     since_barrier: list[tuple[int, int]] = []
     barrier = waited = 0
-    for place, own in enumerate(classes):
-        waited = place if own.kind == WAIT else waited
-        if own.kind > BARRIER:
+    for place, op in enumerate(classes):
+        waited = place if op.kind == WAIT else waited
+        if op.kind > BARRIER:
             continue
-        op = code[place].op
-        fenced = own.kind == LDS and not op.opcode.flags.isdisjoint({"load", "store"})
+        decoded = code[place].op
+        fenced = op.kind == LDS and not decoded.opcode.flags.isdisjoint({"load", "store"})
         head = barrier if fenced else 0
-        for at, start, delay in {made[r] for r in op.uses if r in made}:
+        for at, start, delay in {made[r] for r in decoded.uses if r in made}:
             # The hardware does not hold back the reader of a load, unless the code has a wait.
             unguarded = classes[at].verbatim and at >= waited and classes[at].kind > MFMA
             head = max(head, start + (1 if unguarded else delay))
-        if own.kind == BARRIER:
+        if op.kind == BARRIER:
             head = max(barrier, _after_heads(since_barrier))
             barrier, since_barrier = head + 1, []
         elif fenced:
             since_barrier.append((head, 1))
-        made.update(dict.fromkeys(written(op), (place, head, own.latency)))
-        heads.append((own, head))
+        made.update(dict.fromkeys(written(decoded), (place, head, op.latency)))
+        heads.append((op, head))
     return heads

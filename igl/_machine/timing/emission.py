@@ -72,12 +72,12 @@ class Emitter:
         code = []
         for place, whole in enumerate(instructions):
             wait = [whole.added_wait] if added_waits and whole.added_wait else []
-            own = [
+            emitted = [
                 item._replace(dma_groups=self._dma_groups.get(part, 0))
                 for part in (*wait, *(whole.members or (whole,)))
                 for item in _emit(self._function, part, place, self._target, self._opcodes)
             ]
-            code += own or [Emitted(Op(self._opcodes["KILL"], whole.text, whole.line), place)]
+            code += emitted or [Emitted(Op(self._opcodes["KILL"], whole.text, whole.line), place)]
         return code
 
 
@@ -105,7 +105,7 @@ def _emit(
     elif name == "ATOMIC_FENCE":  # It becomes a wait.
         scope = operands[1].value if len(operands) > 1 else None
         op.wait = Wait(vmcnt=0 if scope == _SYSTEM else None, lgkmcnt=0)
-        count = scope != _SINGLE_THREAD
+        count = 0 if scope == _SINGLE_THREAD else 1
     elif name == "COPY" and operands and operands[0].register:  # It becomes moves.
         op = replace(op, opcode=opcodes["S_MOV_B32" if scalar_defs else "V_MOV_B32_e32"])
         wide = scalar_defs or "mov-b64" in target.features
@@ -119,7 +119,7 @@ def _falls_through(function: Function, branch: Instruction) -> bool:
     """After a conditional branch, one of the two is taken or the other becomes nothing."""
     for block in function.blocks:
         if block.instructions[-1:] == [branch] and len(block.instructions) > 1:
-            return block.instructions[-2].opcode.name.startswith("S_CBRANCH")
+            return block.instructions[-2].opcode.taken_if is not None
     return False
 
 

@@ -107,7 +107,7 @@ def walk(body: Body, order: Ints, trace: Trace, lap: int, start: int, stop: int)
                 state.split = op.kind == SPLITTABLE and state.shadow > 2
                 operands = operands_ready(links, first, end, issued, base)
                 queue = _queue(op, state)
-                for _ in range(1 + state.split):
+                for _ in range(2 if state.split else 1):
                     part = half if state.split else op
                     time = earliest(part, wave, units, queue, accesses, operands).until
                     issue(part, number, time, wave, units, queue, accesses)

@@ -71,25 +71,25 @@ def request(memory: Memory, path: Queue, op: SchedClass, time: int) -> int:
     bandwidth. In the long run it gets only that share.
     """
     requests, progress = memory.requests, memory.progress
-    previous, own = requests[progress.sent], requests[progress.sent + 1]
-    own.dwords = previous.dwords + op.dwords
-    own.streamed = previous.streamed + (op.dwords if op.streamed else 0)
+    previous, latest = requests[progress.sent], requests[progress.sent + 1]
+    latest.dwords = previous.dwords + op.dwords
+    latest.streamed = previous.streamed + (op.dwords if op.streamed else 0)
     start = max(time, path.free)
     while progress.returned < progress.sent:
         done = requests[progress.returned + 1].done
-        in_flight = own.dwords - requests[progress.returned].dwords
+        in_flight = latest.dwords - requests[progress.returned].dwords
         if done > start and in_flight <= memory.most_in_flight:
             break
         start = max(start, done)
         progress.returned += 1
     done = start + op.latency
     if op.streamed:
-        ahead = own.streamed - requests[progress.returned].streamed
+        ahead = latest.streamed - requests[progress.returned].streamed
         saved = int(memory.most_in_flight * memory.share_clocks)
         progress.share_used = max(progress.share_used, start * PASS - saved)
         progress.share_used += round(op.dwords * memory.share_clocks)
         queued = max(int(ahead * memory.burst_clocks), progress.share_used - start * PASS)
         done += queued // PASS
-    own.done = max(done, previous.done)  # Data comes back in order, whichever wave asked.
+    latest.done = max(done, previous.done)  # Data comes back in order, whichever wave asked.
     path.free, progress.sent = start, progress.sent + 1
-    return own.done
+    return latest.done

@@ -34,14 +34,14 @@ def finish(code: list[Emitted], target: Subtarget, *, loop: bool) -> list[Emitte
         column(trace.states, name)[rows].tolist() for name in ("wave.lgkm_sent", "wave.vm_sent")
     )
     finished: list[Emitted] = []
-    for before, (own, kind) in enumerate(zip(code, body.classes["kind"].tolist(), strict=True)):
-        op, place, after = own.op, own.place, before + 1
+    for before, (emitted, kind) in enumerate(zip(code, body.classes["kind"].tolist(), strict=True)):
+        op, place, after = emitted.op, emitted.place, before + 1
         vm, lgkm = (
             sent[before] - seen[after] if seen[after] > seen[before] else None
             for sent, seen in ((vm_sent, vm_seen), (lgkm_sent, lgkm_seen))
         )
         if kind == WAIT and slots[after] > slots[before]:
-            finished.append(Emitted(_tightened(op, vm, lgkm) if own.dma_groups else op, place))
+            finished.append(Emitted(_tightened(op, vm, lgkm) if emitted.dma_groups else op, place))
         elif (vm, lgkm) != (None, None) and folds[before] and finished:
             finished[-1] = finished[-1]._replace(op=_tightened(finished[-1].op, vm, lgkm))
         elif (vm, lgkm) != (None, None):
@@ -59,7 +59,9 @@ def finish(code: list[Emitted], target: Subtarget, *, loop: bool) -> list[Emitte
                 Emitted(replace(half, uses=()), place),
             ]
         elif kind not in (META, WAIT):
-            finished.append(Emitted(op, place, scalar_defs=own.scalar_defs, taken=own.taken))
+            finished.append(
+                Emitted(op, place, scalar_defs=emitted.scalar_defs, taken=emitted.taken)
+            )
     return finished
 
 

@@ -24,9 +24,6 @@ SALU, BRANCH, BARRIER, WAIT, NOP, META = range(8, 14)
 NO_WAIT = 1 << 20  # More accesses than are ever outstanding.
 MAX_LGKMCNT, MAX_VMCNT = MAX_COUNT["lgkmcnt"], MAX_COUNT["vmcnt"]
 
-_SPLITTABLE = re.compile(r"V_PK_(ADD|MUL|FMA)_F32")
-_LDS_BITS = re.compile(r"_[BUIF](\d+)")
-_GLOBAL_WIDTH = re.compile(r"(?:DWORD|_)X(\d)|_(XY|XYZ|XYZW)(?:_|$)")
 _WIDE_INPUTS = re.compile(r"\dF(32|64)")
 _NONTEMPORAL = 2  # The bit of cpol that assembly spells nt or slc.
 _SLEEP = 64  # Clocks, for each unit of s_sleep's operand.
@@ -135,7 +132,7 @@ def _of_opcode(variant: _Variant, target: Subtarget) -> SchedClass:
     # The latencies are those of a pointer chase, which includes the issue slot of the wait.
     raised = opcode_counters(variant.opcode, flat_reaches_lds=False)
     if "ds" in flags:
-        return _of_lds(name, "store" in flags, target)
+        return _of_lds(variant.opcode, target)
     if "lgkmcnt" in raised:
         latency = passes(target.scalar_latency) - 1
         return SchedClass(SMEM, 1, latency, lgkmcnt=MAX_LGKMCNT - 1)
@@ -154,7 +151,7 @@ def _of_opcode(variant: _Variant, target: Subtarget) -> SchedClass:
         return SchedClass(SALU, priority=variant.simm16 & 3)
     if name == "S_BARRIER":
         return SchedClass(BARRIER, slots=passes(target.barrier))
-    if "terminator" in flags and "BRANCH" in name:
+    if "branch" in flags:
         taken = variant.taken or name == "S_BRANCH"
         return SchedClass(BRANCH, slots=passes(target.taken_branch) if taken else 1)
     return SchedClass(SALU, before_branch=passes(target.branch_after_scalar))
@@ -164,30 +161,30 @@ def _of_vector(variant: _Variant, target: Subtarget) -> SchedClass:
     name, flags = variant.opcode.name, variant.opcode.flags
     timing = variant.opcode.timing[target.name]
     if variant.passes:
-        return _of_mfma(name, variant.passes, target)
+        return _of_mfma(variant.opcode, variant.passes, target)
     if "trans" in flags:
         return SchedClass(TRANS, passes(target.transcendental), passes(target.transcendental))
     kind = PACKED if "dot" in flags or name == "V_PK_MOV_B32" else VALU
-    if _SPLITTABLE.match(name):
+    if "packed_f32" in flags:
         kind = SPLITTABLE if "unpacks-packed-f32" in target.features else PACKED
     return SchedClass(kind, 1, max(timing.writes, default=1))
 
 
-def _of_mfma(name: str, length: int, target: Subtarget) -> SchedClass:
+def _of_mfma(opcode: Opcode, length: int, target: Subtarget) -> SchedClass:
     packed = length + passes(target.packed_after_mfma)
-    plain = passes(target.valu_after_sparse) if name.startswith("V_SMFMAC") else 1
-    wide = _WIDE_INPUTS.search(name)
+    plain = passes(target.valu_after_sparse) if "sparse" in opcode.flags else 1
+    wide = _WIDE_INPUTS.search(opcode.name)
     if wide and (wide[1] == "64" or "valu-under-f32-mfma" not in target.features):
         plain = packed
-    slots = 2 if "_SCALE_" in name else 1  # The scales are an instruction of their own.
+    slots = 2 if "scaled" in opcode.flags else 1  # The scales are an instruction by themselves.
     return SchedClass(MFMA, length, length, slots, holds_valu=plain, holds_packed=packed)
 
 
-def _of_lds(name: str, writes: bool, target: Subtarget) -> SchedClass:
-    bits = _LDS_BITS.search(name)
-    dwords = max(1, int(bits[1]) // 32 if bits else 1)
-    dwords *= 2 if name.startswith(("DS_READ2", "DS_WRITE2", "DS_WRXCHG2")) else 1
-    if writes:  # A write reads its data as it is sent, so it cannot wait in the queue.
+def _of_lds(opcode: Opcode, target: Subtarget) -> SchedClass:
+    dwords = max(1, opcode.access_bytes // 4) * (2 if "paired" in opcode.flags else 1)
+    if (
+        "store" in opcode.flags
+    ):  # A write reads its data as it is sent, so it cannot wait in the queue.
         busy = passes(target.lds_write_fixed + dwords * target.lds_write_per_dword)
         slots, backlog = max(1, busy), 0
     else:
@@ -198,8 +195,7 @@ def _of_lds(name: str, writes: bool, target: Subtarget) -> SchedClass:
 
 
 def _of_global(variant: _Variant, target: Subtarget) -> SchedClass:
-    width = _GLOBAL_WIDTH.search(variant.opcode.name)
-    dwords = 1 if not width else int(width[1]) if width[1] else len(width[2])
+    dwords = max(1, variant.opcode.access_bytes // 4)
     return SchedClass(
         VMEM,
         passes(dwords * target.address_per_dword),

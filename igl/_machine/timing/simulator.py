@@ -14,8 +14,8 @@ from igl._machine.timing.arbiter import (
     NEVER,
     ComputeUnit,
     Event,
+    IssueSlot,
     Resident,
-    Slot,
     Spent,
     Workgroup,
     run,
@@ -91,7 +91,7 @@ def simulate(
     measured = period * ceil_div(_LEAST_OPS, period * len(code)) if loop else 1
     warm_up = max(2, ceil_div(_LEAST_OPS, len(code))) if loop else 0
     extra = np.array([(conflicts or {}).get(item.op, 0) for item in code], np.int64)
-    cu = _compute_unit(body, target, residency, extra, warm_up + measured + loop)
+    cu = _compute_unit(body, target, residency, extra, warm_up + measured + (1 if loop else 0))
     run(body, cu)
     return _timeline(code, body, cu.log, slice(warm_up, warm_up + measured), loop)
 
@@ -127,7 +127,7 @@ def _compute_unit(
         waves,
         workgroups,
         zeros(Units, simds),
-        zeros(Slot, simds, BRANCH + 1),
+        zeros(IssueSlot, simds, BRANCH + 1),
         zeros(Queue, SIMDS // SIMDS_PER_PORT + 1),
         new_memory(target, count * sent, conflicts, limited=residency is not None),
         order.reshape(-1, simds).T.copy(),
@@ -145,7 +145,7 @@ def _timeline(
     code: list[Emitted], body: Body, log: Records[Event], laps: slice, loop: bool
 ) -> Timeline:
     issues = _issues(code, body, log[0, laps.stop - 1])  # type: ignore[arg-type]
-    reached = log["reached"][:, laps.start : laps.stop + loop].reshape(len(log), -1)
+    reached = log["reached"][:, laps.start : laps.stop + (1 if loop else 0)].reshape(len(log), -1)
     if not loop:
         end = max(issue.start + issue.duration for issue in issues) // PASS
         reached = np.pad(reached, ((0, 0), (0, 1)), constant_values=end)
@@ -205,13 +205,13 @@ def _delays(body: Body, log: Records[Event], laps: slice) -> tuple[Delay, ...]:
     clocks = np.bincount(which, stall[where]) * PASS / (stall.size // size)
     columns = (clocks, *np.unravel_index(keys, shape))
     delays = [
-        Delay(own, mean, CAUSES[why], source if source < size else None, bool(other))
-        for mean, own, why, source, other in zip(*(c.tolist() for c in columns), strict=True)
+        Delay(op, mean, CAUSES[why], source if source < size else None, bool(other))
+        for mean, op, why, source, other in zip(*(c.tolist() for c in columns), strict=True)
     ]
     kinds = body.classes["kind"]
     held = body.classes["slots"] - ((kinds != NOP) & (kinds != META))
     delays += (
-        Delay(own, float(held[own] * PASS), CAUSES[_HOLDS[int(kinds[own])]], None, False)
-        for own in np.flatnonzero(held).tolist()
+        Delay(op, float(held[op] * PASS), CAUSES[_HOLDS[int(kinds[op])]], None, False)
+        for op in np.flatnonzero(held).tolist()
     )
     return tuple(sorted(delays, key=lambda delay: -delay.clocks))

@@ -26,7 +26,7 @@ _FIRST_NARROW_FORMAT = 2  # In cbsz and blgp, 0 and 1 are the 8-bit formats.
 
 
 @dataclass(frozen=True, eq=False)
-class _Shape:
+class _RuleSet:
     """The rules that instructions of the same kinds and passes come under.
 
     Attributes:
@@ -47,7 +47,7 @@ class Profile:
 
     def __init__(self, op: Op, cpu: str) -> None:
         self.op = op
-        self.shape = _shape(cpu, kinds_of(op), _passes(op, cpu))
+        self.shape = _rule_set(cpu, kinds_of(op), _passes(op, cpu))
         self._roles: dict[str, frozenset[Register]] = {}
         counts = (count for role, count in self.shape.reach.items() if self.registers(role))
         self.reach = next(counts, 0)
@@ -122,17 +122,17 @@ def longest_count(cpu: str) -> int:
 
 
 @cache
-def _shape(cpu: str, kinds: frozenset[str], passes: int) -> _Shape:
+def _rule_set(cpu: str, kinds: frozenset[str], passes: int) -> _RuleSet:
     rules = (rule for rule in subtarget(cpu).wait_state_rules if rule.first.kinds & kinds)
     counts = sorted(((rule, rule.wait_states(passes)) for rule in rules), key=lambda row: -row[1])
     reach: dict[str, int] = {}
     for rule, count in counts:
         reach.setdefault(rule.first.role, count)
-    return _Shape(kinds, passes, counts, reach)
+    return _RuleSet(kinds, passes, counts, reach)
 
 
 @cache
-def _rules_between(first: _Shape, second: _Shape) -> Sequence[tuple[WaitStateRule, int]]:
+def _rules_between(first: _RuleSet, second: _RuleSet) -> Sequence[tuple[WaitStateRule, int]]:
     return [(rule, count) for rule, count in first.counts if rule.second.kinds & second.kinds]
 
 

@@ -27,7 +27,7 @@ def with_waits(module: Module) -> Module:
     for function in module.functions:
         orders = {block: block.instructions for block in function.blocks}
         writer.set_added_waits(function, needed_waits(function, orders))
-    return parse_module(Source(module.source.path, writer.text()), module)
+    return parse_module(Source(module.source.path, writer.text()))
 
 
 def waits_for_hints(module: Module, regions: Iterable[Region]) -> dict[Region, list[BarrierWait]]:

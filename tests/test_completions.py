@@ -339,7 +339,7 @@ def under_triton(source):
 
 def test_under_triton_the_gate_adds_the_wait():
     assembly, report = under_triton(BARE_BARRIER)
-    assert report["scheduled"] and "(rule lds-complete)" in report["warnings"][-1]
+    assert report.scheduled and "(rule lds-complete)" in report.warnings[-1]
     assert reads_at_barriers(assembly) == [0, 0]
 
 
@@ -348,7 +348,7 @@ def test_triton_keeps_its_code_if_the_gate_cannot():
         "\n    __builtin_amdgcn_s_barrier();", "\n    *(volatile int *)(out + 4096) = i;"
     )
     _, report = under_triton(source)
-    assert not report["scheduled"] and "needs a wait" in report["reason"]
+    assert not report.scheduled and "needs a wait" in report.reason
 
 
 def test_reads_that_cross_a_barrier_on_purpose_still_do():

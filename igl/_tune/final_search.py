@@ -33,7 +33,7 @@ _RECIPES = (
     Recipe(slow_memory=True, headroom=0.1),
     Recipe(renamed="", prefetch=False),
     Recipe(slow_memory=True, prefetch=False, headroom=0.03),
-    Recipe(headroom=0.2),
+    Recipe(renamed="vas", headroom=0.2),
 )
 _OVERHEAD_PER_NODE = 5e-4  # Seconds, as a first guess.
 _PROOF_PER_LINE = 4e-4  # Likewise, for each line of a build.

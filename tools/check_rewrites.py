@@ -26,8 +26,8 @@ from igl._formats.asm.printer import Unencodable
 from igl._frontends.api.running import load_kernel, run_kernel
 from igl._opt.form.kernel import Kernel
 from igl._opt.form.nodes import UnsupportedRegion
-from igl._opt.form.region import Pass, Region
-from igl._opt.form.shape import Shape
+from igl._opt.form.region import CodeRegion, Pass
+from igl._opt.form.shape import RegionShape
 from igl._opt.lowering.allocation import allocate, register_budget
 from igl._opt.lowering.applying import apply_rewrites
 from igl._opt.lowering.graph import ModuloOrder, RegionGraph, build_graph
@@ -49,7 +49,7 @@ _Fault = Callable[[list[str], int, random.Random], None]
 
 
 def random_pipeline(
-    region: Region, rng: random.Random, renamed: str = "vas", stages: int = 2
+    region: CodeRegion, rng: random.Random, renamed: str = "vas", stages: int = 2
 ) -> Pipeline | None:
     """Lower a region in any legal order. Return None if that finds no registers."""
     graph = build_graph(region, renamed=renamed, stages=stages)
@@ -61,7 +61,7 @@ def random_pipeline(
     return None if registers is None else build_pipeline(graph, order, registers)
 
 
-def _edited(region: Region, rng: random.Random) -> Region:
+def _edited(region: CodeRegion, rng: random.Random) -> CodeRegion:
     passes: list[Pass] = [*PASSES.values(), forward_copies, partial(add_copies, rng=rng)]
     if region.shape.repeats:
         passes.append(partial(unroll, times=rng.choice((2, 2, 3))))
@@ -74,7 +74,7 @@ def _edited(region: Region, rng: random.Random) -> Region:
 class Subject:
     build: Build
     module: AsmModule
-    regions: list[Region]
+    regions: list[CodeRegion]
     expected: list[object]
 
     @classmethod
@@ -102,7 +102,7 @@ class Subject:
             return None
         return subject if regions[0].shape.repeats else None
 
-    def rewrite(self, rng: random.Random) -> dict[Shape, list[str]] | None:
+    def rewrite(self, rng: random.Random) -> dict[RegionShape, list[str]] | None:
         """Rewrite the loop, and some of the straight code. Return None if the loop does not fit."""
         rewritten = {}
         for region in (self.regions[0], *(r for r in self.regions[1:] if rng.random() < 0.3)):
@@ -113,7 +113,7 @@ class Subject:
                     rewritten[region.shape] = region_lines(self.module, pipeline)
         return rewritten if self.regions[0].shape in rewritten else None
 
-    def accepted(self, regions: Mapping[Shape, list[str]]) -> AsmModule:
+    def accepted(self, regions: Mapping[RegionShape, list[str]]) -> AsmModule:
         return apply_rewrites(self.build, self.module, regions)[1]
 
     def runs_alike(self, module: AsmModule) -> bool:
@@ -215,7 +215,7 @@ def judge(seed: int, orders: int, faults: int) -> Iterator[tuple[str, str]]:
                 yield name, _verdict(subject, {loop: spoiled}, is_legal=False)
 
 
-def _verdict(subject: Subject, regions: Mapping[Shape, list[str]], *, is_legal: bool) -> str:
+def _verdict(subject: Subject, regions: Mapping[RegionShape, list[str]], *, is_legal: bool) -> str:
     try:
         return "right" if subject.runs_alike(subject.accepted(regions)) else "WRONG"
     except (RefusedCode, igl.IglError) as error:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import random
 from dataclasses import replace
 
-from igl._opt.form.region import IMPLICIT, Instruction, Region, Use, Value
+from igl._opt.form.region import IMPLICIT, CodeRegion, Use, Value, ValueOp
 from igl._opt.lowering.copies import copy_of
 
 
-def unroll(region: Region, times: int = 2) -> Region:
+def unroll(region: CodeRegion, times: int = 2) -> CodeRegion:
     """Each copy keeps its exits."""
     made = [value for op in region.instructions for value in (*op.defs(), *op.completions)]
     copies = [{value: replace(value) for value in made} for _ in range(times)]
@@ -20,8 +20,8 @@ def unroll(region: Region, times: int = 2) -> Region:
         laps, source = divmod(number - use.distance, times)
         return Use(copies[source][use.value], -laps)
 
-    def copy(number: int) -> Region:
-        def renamed(op: Instruction) -> list[Instruction]:
+    def copy(number: int) -> CodeRegion:
+        def renamed(op: ValueOp) -> list[ValueOp]:
             return [op.substitute(lambda use: seen_from(number, use), copies[number].__getitem__)]
 
         return region.rewrite(renamed)
@@ -31,17 +31,17 @@ def unroll(region: Region, times: int = 2) -> Region:
     return replace(region, body=body, entry=entry)
 
 
-def _unmasked(region: Region) -> set[Instruction]:
+def _unmasked(region: CodeRegion) -> set[ValueOp]:
     if any(value.home == "exec_lo" for op in region.instructions for value in op.defs()):
         return set()
     return {node.ops[0] for node in region.body if not node.is_stretch}
 
 
-def add_copies(region: Region, rng: random.Random, share: float = 0.1) -> Region:
+def add_copies(region: CodeRegion, rng: random.Random, share: float = 0.1) -> CodeRegion:
     """Let some instructions read a copy of one of their operands."""
     unmasked = _unmasked(region)
 
-    def through_copies(op: Instruction) -> list[Instruction]:
+    def through_copies(op: ValueOp) -> list[ValueOp]:
         names = [n for n in op.sources if op.sources[n][0].value.bank in ("v", "s")]
         names = [name for name in names if not name.startswith(IMPLICIT)]
         sees_inactive_lanes = not op.opcode.flags.isdisjoint(("picks_lanes", "mfma"))
@@ -55,7 +55,7 @@ def add_copies(region: Region, rng: random.Random, share: float = 0.1) -> Region
     return region.rewrite(through_copies)
 
 
-def forward_copies(region: Region) -> Region:
+def forward_copies(region: CodeRegion) -> CodeRegion:
     """Read the source of each plain v_mov_b32 in its place, even from an earlier iteration."""
     sources: dict[Value, Use] = {}
     makers = {value for op in region.instructions for value in op.defs()}
@@ -73,7 +73,7 @@ def forward_copies(region: Region) -> Region:
         value, distance = sources.get(use.value, Use(use.value))
         return Use(value, distance + use.distance)
 
-    def without_copy(op: Instruction) -> list[Instruction]:
+    def without_copy(op: ValueOp) -> list[ValueOp]:
         return [] if sources.keys() & op.defs() else [op.substitute(forwarded)]
 
     entry = {forwarded(use): register for use, register in region.entry.items()}

@@ -115,12 +115,6 @@ def mended(
     return build, module
 
 
-def require_faultless(module: AsmModule) -> None:
-    """Refuse code to which igl itself has given its waits and nops, if it lacks any."""
-    for fault in _verify(module):
-        raise RefusedCode(describe(fault), breach=(fault.function, fault.rule))
-
-
 def faults_of(build: Build, cpu: str) -> Sequence[CodeFault]:
     return _verify(read_final(build.assembly, cpu))
 

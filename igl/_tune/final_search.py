@@ -11,7 +11,7 @@ from igl._backend.gate import RefusedCode, read_final
 from igl._base.errors import IglError
 from igl._opt.form.kernel import Kernel
 from igl._opt.form.nodes import UnsupportedRegion
-from igl._opt.form.region import Region
+from igl._opt.form.region import CodeRegion
 from igl._opt.form.shape import loop_shape
 from igl._opt.lowering.allocation import register_budget
 from igl._opt.lowering.applying import apply_rewrites
@@ -39,7 +39,7 @@ _OVERHEAD_PER_NODE = 5e-4  # Seconds, as a first guess.
 _PROOF_PER_LINE = 4e-4  # Likewise, for each line of a build.
 
 
-def _recipes_for(region: Region) -> list[Recipe]:
+def _recipes_for(region: CodeRegion) -> list[Recipe]:
     """The recipes take turns with each pass that changes the loop, with all of those, and with
     none. The simulator then shows which pays."""
     useful = tuple(name for name, edit in PASSES.items() if edit(region) is not region)

@@ -8,13 +8,13 @@ from functools import cached_property
 
 from igl._formats.asm.exec_mask import under_full_exec
 from igl._formats.asm.model import AsmFunction
-from igl._opt.form.liveness import Liveness
+from igl._opt.form.liveness import RegisterLiveness
 from igl._opt.form.memory import Effect, Sharing, completions
-from igl._opt.form.nodes import SchedNode, expand, ops_of
+from igl._opt.form.nodes import Bundle, expand, ops_of
 from igl._opt.form.publishing import find_sharing
-from igl._opt.form.region import IMPLICIT, Instruction, Region, Use, Value
+from igl._opt.form.region import IMPLICIT, CodeRegion, Use, Value, ValueOp
 from igl._opt.form.shape import (
-    Shape,
+    RegionShape,
     priority_set_by,
     region_shapes,
     without_idle_branches,
@@ -34,37 +34,37 @@ class Kernel:
     target: Subtarget
 
     @cached_property
-    def regions(self) -> list[Region]:
+    def regions(self) -> list[CodeRegion]:
         """Each innermost loop, and each run of straight code elsewhere."""
         return [self.lift(shape) for shape in region_shapes(self.function)]
 
-    def lift(self, shape: Shape) -> Region:
+    def lift(self, shape: RegionShape) -> CodeRegion:
         sharing = find_sharing(shape, self.target)
         publishers = sharing.publishers
         if "back-off-barrier" not in self.target.features:
             publishers |= Effect.BARRIER  # A barrier would only wait for a load that rose above it.
         lifter = _Lifter(shape, replace(sharing, publishers=publishers))
-        body: list[SchedNode[Instruction]] = []
+        body: list[Bundle[ValueOp]] = []
         for node in shape.body:
             body += lifter.lift(
                 node, self._liveness.above(node.exit.target) if node.exit else set()
             )
         all_lanes = shape.first in self._full
-        return Region(shape, self.target, tuple(body), lifter.entry, publishers, all_lanes)
+        return CodeRegion(shape, self.target, tuple(body), lifter.entry, publishers, all_lanes)
 
     @cached_property
     def _full(self) -> set[Op]:
         return under_full_exec(self.function)
 
     @cached_property
-    def _liveness(self) -> Liveness:
-        return Liveness(without_idle_branches(self.function), self._full)
+    def _liveness(self) -> RegisterLiveness:
+        return RegisterLiveness(without_idle_branches(self.function), self._full)
 
 
 class _Lifter:
     """Follows the registers through one iteration, and gives each write a value."""
 
-    def __init__(self, shape: Shape, sharing: Sharing) -> None:
+    def __init__(self, shape: RegionShape, sharing: Sharing) -> None:
         ops, self._sharing = ops_of(shape.body), sharing
         self.entry: dict[Use, Register] = {}
         self._made = {
@@ -85,7 +85,7 @@ class _Lifter:
                 awaited = Use(self._completions[access][counter], distance)
                 self._awaits.setdefault(before, []).append(awaited)
 
-    def lift(self, node: SchedNode[Op], live: Set[Register]) -> list[SchedNode[Instruction]]:
+    def lift(self, node: Bundle[Op], live: Set[Register]) -> list[Bundle[ValueOp]]:
         """`live` has the registers that matter if the node leaves the region."""
         return expand([node], lambda op: self._instruction(op, node, live))
 
@@ -98,7 +98,7 @@ class _Lifter:
             self.entry[use] = register
         return use
 
-    def _instruction(self, op: Op, node: SchedNode[Op], live: Set[Register]) -> list[Instruction]:
+    def _instruction(self, op: Op, node: Bundle[Op], live: Set[Register]) -> list[ValueOp]:
         if (priority := priority_set_by(op)) is not None:
             self._priority = priority
         if "padding" in op.opcode.flags:  # It is made afresh for each order.
@@ -117,7 +117,7 @@ class _Lifter:
                 read[name] = registers
         named = {register for registers in read.values() for register in registers}
         read |= {IMPLICIT + r: (r,) for r in op.uses if r not in named}
-        lifted = Instruction(
+        lifted = ValueOp(
             op.opcode,
             {name: tuple(made[r] for r in registers) for name, registers in written.items()},
             {name: tuple(map(self._read, registers)) for name, registers in read.items()},

@@ -29,7 +29,7 @@ class _Live(NamedTuple):
     exposed: frozenset[Register] = frozenset()
 
 
-class Liveness:
+class RegisterLiveness:
     """`full` has the instructions that run with every lane active."""
 
     def __init__(self, function: AsmFunction, full: Set[Op]) -> None:

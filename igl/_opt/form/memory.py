@@ -62,7 +62,7 @@ class Sharing:
         return Effect.STABLE_LDS_READ if kind == Effect.LDS else kind ^ LOADS
 
 
-class Completion(NamedTuple):
+class Awaited(NamedTuple):
     """An access is complete before another Op of `distance` iterations later issues."""
 
     access: Op
@@ -104,7 +104,7 @@ def is_ordered(first: Effect, second: Effect, publishers: Effect) -> bool:
     )
 
 
-def completions(ops: Sequence[Op], sharing: Sharing) -> Iterator[Completion]:
+def completions(ops: Sequence[Op], sharing: Sharing) -> Iterator[Awaited]:
     """Yield what the waits of an iteration ensure, where the order of issue would not.
 
     Conditional code is taken to run, which makes its waits ensure the most.
@@ -118,7 +118,7 @@ def completions(ops: Sequence[Op], sharing: Sharing) -> Iterator[Completion]:
                 queue = counter if in_order else "", counters(ops[other]).get(counter, False)
                 if _needs_wait(kind, other_kind, *queue, sharing.publishers):
                     distance = (done - other) // len(ops) + 1
-                    yield Completion(ops[index], counter, ops[other], distance)
+                    yield Awaited(ops[index], counter, ops[other], distance)
 
 
 @cache

@@ -41,7 +41,7 @@ class Exit(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class SchedNode(Generic[_Old]):
+class Bundle(Generic[_Old]):
     """Attributes:
     keeps_exec: It narrows EXEC and restores it, so to other nodes it only reads EXEC.
     exit: It is one branch, which may leave the region.
@@ -57,15 +57,15 @@ class SchedNode(Generic[_Old]):
         return bool(self.jumps) or self.keeps_exec
 
 
-def ops_of(nodes: Iterable[SchedNode[_Old]]) -> list[_Old]:
+def ops_of(nodes: Iterable[Bundle[_Old]]) -> list[_Old]:
     return [op for node in nodes for op in node.ops]
 
 
 def expand(
-    nodes: Iterable[SchedNode[_Old]], rule: Callable[[_Old], Sequence[_New]]
-) -> list[SchedNode[_New]]:
+    nodes: Iterable[Bundle[_Old]], rule: Callable[[_Old], Sequence[_New]]
+) -> list[Bundle[_New]]:
     """Put any number of instructions in the place of each. A branch must be the last of its own."""
-    expanded: list[SchedNode[_New]] = []
+    expanded: list[Bundle[_New]] = []
     for node in nodes:
         ops: list[_New] = []
         starts = [0]
@@ -74,10 +74,10 @@ def expand(
             starts.append(len(ops))
         if node.is_stretch:
             jumps = tuple(Jump(starts[at + 1] - 1, starts[to]) for at, to in node.jumps)
-            expanded.append(SchedNode(tuple(ops), jumps, node.keeps_exec))
+            expanded.append(Bundle(tuple(ops), jumps, node.keeps_exec))
         elif ops:
             expanded += [
-                *(SchedNode((op,)) for op in ops[:-1]),
-                SchedNode((ops[-1],), exit=node.exit),
+                *(Bundle((op,)) for op in ops[:-1]),
+                Bundle((ops[-1],), exit=node.exit),
             ]
     return expanded

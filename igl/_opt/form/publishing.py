@@ -9,7 +9,7 @@ from igl._formats.asm.flow import propagate, reverse
 from igl._formats.asm.model import AsmFunction
 from igl._formats.asm.uniformity import uniform_code
 from igl._opt.form.memory import Effect, Sharing, effects
-from igl._opt.form.shape import Shape
+from igl._opt.form.shape import RegionShape
 from igl._target.counters import counters
 from igl._target.op import Op
 from igl._target.subtarget import Subtarget
@@ -19,7 +19,7 @@ _WAVE = 64
 _UNKNOWN = Sharing(Effect.BARRIER | Effect.LDS)
 
 
-def find_sharing(shape: Shape, target: Subtarget) -> Sharing:
+def find_sharing(shape: RegionShape, target: Subtarget) -> Sharing:
     """If all waves pass the same barriers up to the loop's end, two of its instructions can run at
     the same time only where no barrier stands between them."""
     function = shape.function
@@ -59,7 +59,7 @@ def _may_bring_news(op: Op, kind: Effect, target: Subtarget) -> bool:
 
 
 def _may_set_flag(
-    shape: Shape, stores: Set[Op], loads: Set[Op], lds: Set[Op], barriers: Set[Op]
+    shape: RegionShape, stores: Set[Op], loads: Set[Op], lds: Set[Op], barriers: Set[Op]
 ) -> bool:
     """A wave that has left the loop may store, and then set a flag in LDS for one that is still
     below the last barrier. Or a third wave may load what it stored, and set the flag."""

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from igl._opt.form.memory import Effect
-from igl._opt.form.nodes import SchedNode, expand, ops_of
-from igl._opt.form.shape import Shape
+from igl._opt.form.nodes import Bundle, expand, ops_of
+from igl._opt.form.shape import RegionShape
 from igl._target.op import Op, Register
 from igl._target.opcodes import Opcode
 from igl._target.subtarget import Subtarget
@@ -40,7 +40,7 @@ class Use(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Instruction:
+class ValueOp:
     """Operands have LLVM's names. A result is among the sources too if its old value shows through.
 
     Attributes:
@@ -76,17 +76,15 @@ class Instruction:
         results: Mapping[str, tuple[Value, ...]],
         sources: Mapping[str, tuple[Use, ...]],
         immediates: Mapping[str, int],
-    ) -> Instruction:
+    ) -> ValueOp:
         """Return an instruction for part of this one's arithmetic, under its EXEC and MODE."""
         implicit = {name: uses for name, uses in self.sources.items() if name.startswith(IMPLICIT)}
         sources = {**sources, **implicit}
-        return Instruction(
-            opcode, results, sources, immediates, self.origin, priority=self.priority
-        )
+        return ValueOp(opcode, results, sources, immediates, self.origin, priority=self.priority)
 
     def substitute(
         self, use_for: Callable[[Use], Use], value_for: Callable[[Value], Value] = lambda old: old
-    ) -> Instruction:
+    ) -> ValueOp:
         return replace(
             self,
             results={name: tuple(map(value_for, old)) for name, old in self.results.items()},
@@ -98,7 +96,7 @@ class Instruction:
 
 
 @dataclass(frozen=True, eq=False)
-class Region:
+class CodeRegion:
     """A loop, or straight code, which is a loop that runs once.
 
     Attributes:
@@ -109,22 +107,22 @@ class Region:
         all_lanes: Every lane is active at the start.
     """
 
-    shape: Shape
+    shape: RegionShape
     target: Subtarget
-    body: tuple[SchedNode[Instruction], ...]
+    body: tuple[Bundle[ValueOp], ...]
     entry: Mapping[Use, Register]
     publishers: Effect
     all_lanes: bool
 
     @property
-    def instructions(self) -> list[Instruction]:
+    def instructions(self) -> list[ValueOp]:
         return ops_of(self.body)
 
-    def rewrite(self, rule: Callable[[Instruction], Sequence[Instruction]]) -> Region:
+    def rewrite(self, rule: Callable[[ValueOp], Sequence[ValueOp]]) -> CodeRegion:
         """Put what a rule gives in the place of each instruction. If it changes none, the result
         is this very region."""
         body = expand(self.body, rule)
         return self if ops_of(body) == self.instructions else replace(self, body=tuple(body))
 
 
-Pass = Callable[[Region], Region]
+Pass = Callable[[CodeRegion], CodeRegion]

@@ -15,7 +15,7 @@ from igl._dag.loop import Loop, asm_loops
 from igl._formats.asm.flow import reachable
 from igl._formats.asm.model import AsmFunction, AsmModule
 from igl._opt.form.hidden import hidden_register_uses
-from igl._opt.form.nodes import Exit, Jump, SchedNode, UnsupportedRegion, ops_of
+from igl._opt.form.nodes import Bundle, Exit, Jump, UnsupportedRegion, ops_of
 from igl._target.op import PAIRS, Op
 from igl._target.opcodes import Opcodes
 
@@ -23,7 +23,7 @@ MAX_INSTRUCTIONS = 8000
 
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class RegionShape:
     """A region runs `lead`, if there is one, and then `body` until an exit is taken.
 
     Attributes:
@@ -37,8 +37,8 @@ class Shape:
     function: AsmFunction
     place: tuple[int, ...]
     runs: tuple[Sequence[Op], ...]
-    lead: tuple[SchedNode[Op], ...]
-    body: tuple[SchedNode[Op], ...]
+    lead: tuple[Bundle[Op], ...]
+    body: tuple[Bundle[Op], ...]
     repeats: bool = True
 
     @property
@@ -65,12 +65,12 @@ def priority_set_by(op: Op) -> int | None:
     return op.immediates.get("simm16", 0) & 3 if op.opcode.name == "S_SETPRIO" else None
 
 
-def shapes_of(module: AsmModule) -> Iterator[Shape]:
+def shapes_of(module: AsmModule) -> Iterator[RegionShape]:
     """Yield the loops that can be rewritten."""
     return (shape for function in module.functions for shape in _loop_shapes(function))
 
 
-def region_shapes(function: AsmFunction) -> list[Shape]:
+def region_shapes(function: AsmFunction) -> list[RegionShape]:
     """Return the loops that can be rewritten, and the straight code outside them."""
     shapes = list(_loop_shapes(function))
     in_loops = {index for shape in shapes for index in shape.place}
@@ -80,13 +80,13 @@ def region_shapes(function: AsmFunction) -> list[Shape]:
     return sorted(shapes, key=lambda shape: shape.first.line)
 
 
-def _loop_shapes(function: AsmFunction) -> Iterator[Shape]:
+def _loop_shapes(function: AsmFunction) -> Iterator[RegionShape]:
     for loop in asm_loops(function):
         with suppress(UnsupportedRegion):
             yield loop_shape(function, loop)
 
 
-def loop_shape(function: AsmFunction, loop: Loop[Op]) -> Shape:
+def loop_shape(function: AsmFunction, loop: Loop[Op]) -> RegionShape:
     """Raises: UnsupportedRegion."""
     if not loop.repeats:
         raise UnsupportedRegion("it has no loop")
@@ -112,10 +112,10 @@ def loop_shape(function: AsmFunction, loop: Loop[Op]) -> Shape:
     top, rest = tuple(nodes[: exits[-1] + 1]), tuple(nodes[exits[-1] + 1 :])
     lead = () if all(map(_is_padding, ops_of(rest))) else top
     runs = tuple(function.blocks[index].ops for index in order)
-    return Shape(function, tuple(order), runs, lead, rest + top)
+    return RegionShape(function, tuple(order), runs, lead, rest + top)
 
 
-def _straight_shapes(function: AsmFunction, index: int) -> Iterator[Shape]:
+def _straight_shapes(function: AsmFunction, index: int) -> Iterator[RegionShape]:
     block = function.blocks[index]
     _require_movable(function, index, block.ops)
     following = [*block.ops[1:], *(function.blocks[n].ops[0] for n in block.successors)]
@@ -129,9 +129,9 @@ def _straight_shapes(function: AsmFunction, index: int) -> Iterator[Shape]:
     for moves, group in groupby(block.ops, may_move):
         ops = list(group)
         if moves and not all(map(_is_padding, ops)):
-            leave = SchedNode((_goto(ops[-1]),), exit=Exit(following[start + len(ops) - 1], False))
-            body = *_masked_stretches([SchedNode((op,)) for op in ops]), leave
-            yield Shape(function, (index, start), (ops,), (), body, repeats=False)
+            leave = Bundle((_goto(ops[-1]),), exit=Exit(following[start + len(ops) - 1], False))
+            body = *_masked_stretches([Bundle((op,)) for op in ops]), leave
+            yield RegionShape(function, (index, start), (ops,), (), body, repeats=False)
         start += len(ops)
 
 
@@ -154,7 +154,7 @@ def _require_movable(function: AsmFunction, block: int, ops: Sequence[Op]) -> No
         raise UnsupportedRegion(reason)
 
 
-def _with_priorities(function: AsmFunction, nodes: list[SchedNode[Op]]) -> list[SchedNode[Op]]:
+def _with_priorities(function: AsmFunction, nodes: list[Bundle[Op]]) -> list[Bundle[Op]]:
     """Note at each exit of a loop the priority that the wave has there, once it has gone round."""
     is_never_set = all(priority_set_by(op) is None for op in function.ops())
     priority, noted = 0 if is_never_set else None, []
@@ -198,7 +198,7 @@ def _topological(inside: set[int], successors: dict[int, list[int]], header: int
         raise UnsupportedRegion("its loop holds another loop") from None
 
 
-def _nodes(function: AsmFunction, order: list[int]) -> Iterator[SchedNode[Op]]:
+def _nodes(function: AsmFunction, order: list[int]) -> Iterator[Bundle[Op]]:
     """Lay the blocks out in this order. Whatever a branch may skip becomes one node with it."""
     place = {block: index for index, block in enumerate(order)} | {order[0]: len(order)}
     ops: list[Op] = []
@@ -221,10 +221,10 @@ def _nodes(function: AsmFunction, order: list[int]) -> Iterator[SchedNode[Op]]:
             ops.append(_goto(last))
         if max((to for _, to in jumps), default=0) <= index + 1:
             first, starts[index + 1] = jumps[0][0] if jumps else len(ops), len(ops)
-            yield from (SchedNode((op,), exit=exits.get(op)) for op in ops[:first])
+            yield from (Bundle((op,), exit=exits.get(op)) for op in ops[:first])
             if jumps:
                 inner = tuple(Jump(at - first, starts[to] - first) for at, to in jumps)
-                yield SchedNode(tuple(ops[first:]), inner)
+                yield Bundle(tuple(ops[first:]), inner)
             ops, jumps = [], []
 
 
@@ -232,7 +232,7 @@ def _goto(like: Op) -> Op:
     return Op(Opcodes()["S_BRANCH"], "s_branch", like.line)
 
 
-def _masked_stretches(nodes: Sequence[SchedNode[Op]]) -> Iterator[SchedNode[Op]]:
+def _masked_stretches(nodes: Sequence[Bundle[Op]]) -> Iterator[Bundle[Op]]:
     """Join each s_and_saveexec with all up to the s_or that restores EXEC from its copy."""
     at = 0
     while at < len(nodes):
@@ -246,11 +246,11 @@ def _masked_stretches(nodes: Sequence[SchedNode[Op]]) -> Iterator[SchedNode[Op]]
         for node in nodes[at : end + 1]:
             jumps += (Jump(op + len(ops), to + len(ops)) for op, to in node.jumps)
             ops += node.ops
-        yield SchedNode(tuple(ops), tuple(jumps), keeps_exec=True)
+        yield Bundle(tuple(ops), tuple(jumps), keeps_exec=True)
         at = end + 1
 
 
-def _restored_at(nodes: Sequence[SchedNode[Op]], start: int) -> int | None:
+def _restored_at(nodes: Sequence[Bundle[Op]], start: int) -> int | None:
     first = nodes[start].ops[0]
     if first.opcode.name != "S_AND_SAVEEXEC_B64":
         return None

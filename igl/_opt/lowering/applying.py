@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from igl._backend.build import TIMEOUT, Build
-from igl._backend.gate import RefusedCode, mended, read_final, require_faultless
+from igl._backend.gate import RefusedCode, mended, read_final
 from igl._backend.llc.objects import assemble
 from igl._backend.mending import with_nops
 from igl._base.toolchain import find_toolchain
@@ -14,7 +14,7 @@ from igl._check.code.contract import Contract
 from igl._check.rewrite import difference
 from igl._formats.asm.declaring import declare_registers, named_registers
 from igl._formats.asm.model import AsmFunction, AsmModule
-from igl._opt.form.shape import Shape
+from igl._opt.form.shape import RegionShape
 from igl._opt.lowering.text import exit_label, with_regions
 from igl._target.subtarget import subtarget
 
@@ -28,13 +28,14 @@ def _most_bytes(function: AsmFunction) -> int:
 def apply_rewrites(
     build: Build,
     module: AsmModule,
-    regions: Mapping[Shape, Sequence[str]],
+    regions: Mapping[RegionShape, Sequence[str]],
     *,
     is_saved: bool = False,
 ) -> tuple[Build, AsmModule]:
     """Return the new code, and the same as it is read. `module` is `build` as it was read.
 
-    Saved lines are an input like any other, so they get the waits that they lack.
+    Saved lines are an input like any other, so they get the waits that they lack. New ones get only
+    the gate's precautions, which a drain can call for by looking like a fence.
 
     Raises:
         RefusedCode: The result is not proved to do what the input does.
@@ -51,11 +52,14 @@ def apply_rewrites(
             resources[function.name] = replace(used, **counts)
     text = with_nops(read_final(text, module.target_id))  # Of the prologues, tails and seams.
     new = read_final(text, module.target_id)
-    if is_saved:
-        made, new = mended(Build(text, resources), new)
-        text = made.assembly
-    else:
-        require_faultless(new)
+    made, new = mended(Build(text, resources), new)
+    for mend in made.mends:
+        if not (is_saved or mend.is_precaution):
+            place = f"`{mend.first}` and `{mend.second}`"
+            raise RefusedCode(
+                f"a rewrite of '{mend.function}' breaks the rule {mend.rule} at {place}"
+            )
+    text = made.assembly
     exits = {shape.first.line: [exit_label(shape, to) for to in shape.targets] for shape in regions}
     for problem in filter(
         None, (*Contract.of(module).differences(new), difference(module, new, exits))

@@ -6,15 +6,15 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from igl._opt.form.nodes import UnsupportedRegion
-from igl._opt.form.region import IMPLICIT, Instruction, Region, Use, Value
-from igl._opt.lowering.webs import Conflicts, Operand, Webs
+from igl._opt.form.region import IMPLICIT, CodeRegion, Use, Value, ValueOp
+from igl._opt.lowering.webs import Conflicts, SourceOperand, Webs
 from igl._target.opcodes import Opcodes
 
 _MOVES = {"v": "V_MOV_B32_e32", "a": "V_ACCVGPR_MOV_B32", "s": "S_MOV_B32"}
 _ROUNDS = 12  # A copy can have a conflict of its own, as when a value is needed iterations later.
 
 
-def coalesce(region: Region, renamed: str) -> tuple[Region, Webs]:
+def coalesce(region: CodeRegion, renamed: str) -> tuple[CodeRegion, Webs]:
     """Return a region with the copies that it needs, and its webs. `Webs` has `renamed`.
 
     Raises:
@@ -28,26 +28,24 @@ def coalesce(region: Region, renamed: str) -> tuple[Region, Webs]:
     raise UnsupportedRegion("its values do not fit the registers in which they enter and leave")
 
 
-def copy_of(use: Use, beside: Instruction) -> Instruction:
+def copy_of(use: Use, beside: ValueOp) -> ValueOp:
     """Return an instruction that copies a value in the lanes that are active at the top."""
     if use.value.bank not in _MOVES:
         raise UnsupportedRegion(f"it would need a copy of {use.value.home}")
     opcode = Opcodes()[_MOVES[use.value.bank]]
     results = {opcode.operand_names[0]: (Value(use.value.bank),)}
-    return Instruction(
-        opcode, results, {"src0": (use,)}, {}, beside.origin, priority=beside.priority
-    )
+    return ValueOp(opcode, results, {"src0": (use,)}, {}, beside.origin, priority=beside.priority)
 
 
 class _Copier:
-    def __init__(self, region: Region) -> None:
+    def __init__(self, region: CodeRegion) -> None:
         self._region, self._entry = region, dict(region.entry)
         self._makers = {value: made for made in region.instructions for value in made.defs()}
-        self._above: dict[Instruction, list[Instruction]] = {}
-        self._below: dict[Instruction, list[Instruction]] = {}
-        self._edited: dict[Instruction, Instruction] = {}
+        self._above: dict[ValueOp, list[ValueOp]] = {}
+        self._below: dict[ValueOp, list[ValueOp]] = {}
+        self._edited: dict[ValueOp, ValueOp] = {}
 
-    def resolve(self, conflicts: Conflicts) -> Region:
+    def resolve(self, conflicts: Conflicts) -> CodeRegion:
         """Resolve the conflicts of one kind, which may do away with the others."""
         if conflicts.not_carried:
             self._carry_copies(dict.fromkeys(conflicts.not_carried))
@@ -60,7 +58,7 @@ class _Copier:
                 self._redirect(operand, self._rescued(*operand.uses))
         self._require_all_lanes()
 
-        def with_copies(old: Instruction) -> list[Instruction]:
+        def with_copies(old: ValueOp) -> list[ValueOp]:
             new = self._edited.get(old, old)
             return [*self._above.get(old, ()), new, *self._below.get(old, ())]
 
@@ -87,13 +85,11 @@ class _Copier:
             self._entry[Use(copy, back)] = self._entry[Use(value, back + 1)]
         return Use(copy, max(distance - 1, 0))
 
-    def _copy(
-        self, use: Use, side: dict[Instruction, list[Instruction]], beside: Instruction
-    ) -> Value:
+    def _copy(self, use: Use, side: dict[ValueOp, list[ValueOp]], beside: ValueOp) -> Value:
         side.setdefault(beside, []).append(copy := copy_of(use, beside))
         return next(copy.defs())
 
-    def _redirect(self, operand: Operand, *uses: Use) -> None:
+    def _redirect(self, operand: SourceOperand, *uses: Use) -> None:
         old = self._edited.get(operand.instruction, operand.instruction)
         if operand.name in old.sources:
             new = replace(old, sources={**old.sources, operand.name: uses})

@@ -12,14 +12,14 @@ import numpy as np
 
 from igl._base.jit import Ints
 from igl._opt.form.memory import Effect, is_ordered
-from igl._opt.form.nodes import SchedNode
-from igl._opt.form.region import Instruction, Region, Value
+from igl._opt.form.nodes import Bundle
+from igl._opt.form.region import CodeRegion, Value, ValueOp
 from igl._opt.lowering.copies import coalesce
 from igl._opt.lowering.webs import Webs
 from igl._target.op import Register
 
 
-class Edge(NamedTuple):
+class LoopEdge(NamedTuple):
     """Node `pred` comes before the node `succ` of so many iterations later."""
 
     pred: int
@@ -44,7 +44,7 @@ class RegionGraph:
         pred, succ, distance: The columns of the edges.
     """
 
-    region: Region
+    region: CodeRegion
     webs: Webs
     makers: dict[Value, int]
     reads: dict[Value, set[Read]]
@@ -87,7 +87,7 @@ class ModuloOrder:
         return np.argsort(places), laps
 
 
-def build_graph(region: Region, *, renamed: str = "vas", stages: int = 2) -> RegionGraph:
+def build_graph(region: CodeRegion, *, renamed: str = "vas", stages: int = 2) -> RegionGraph:
     """An iteration may spread over so many stages. `Webs` has `renamed`.
 
     Raises:
@@ -113,22 +113,22 @@ def build_graph(region: Region, *, renamed: str = "vas", stages: int = 2) -> Reg
     return RegionGraph(region, webs, makers, reads, exits, *rows.reshape(-1, 3).T.copy())
 
 
-def _forward(first: int, second: int) -> Edge:
+def _forward(first: int, second: int) -> LoopEdge:
     """Return the edge from a node to the next run of another."""
-    return Edge(first, second, 0 if first < second else 1)
+    return LoopEdge(first, second, 0 if first < second else 1)
 
 
-def _control_edges(nodes: Sequence[SchedNode[Instruction]], stages: int) -> Iterator[Edge]:
+def _control_edges(nodes: Sequence[Bundle[ValueOp]], stages: int) -> Iterator[LoopEdge]:
     """No node runs before an exit that may make it needless, so nothing is speculated."""
     everything = range(len(nodes))
-    yield from (Edge(number, everything[-1], stages - 1) for number in everything)
+    yield from (LoopEdge(number, everything[-1], stages - 1) for number in everything)
     for test in (number for number in everything if nodes[number].exit):
         yield from (_forward(test, number) for number in everything)
 
 
 def _register_edges(
-    nodes: Sequence[SchedNode[Instruction]], webs: Webs, needed: set[Value]
-) -> Iterator[Edge]:
+    nodes: Sequence[Bundle[ValueOp]], webs: Webs, needed: set[Value]
+) -> Iterator[LoopEdge]:
     """Results that nothing needs, as most of SCC's, keep no order among themselves."""
     writer: dict[Register, int] = {}
     readers: dict[Register, list[int]] = {}
@@ -151,7 +151,7 @@ def _register_edges(
             writer[slot], readers[slot], spoilers[slot] = number, [], []
 
 
-def _memory_edges(region: Region) -> Iterator[Edge]:
+def _memory_edges(region: CodeRegion) -> Iterator[LoopEdge]:
     kinds = [reduce(or_, (op.effect for op in node.ops)) for node in region.body]
     accesses = [number for number, kind in enumerate(kinds) if kind]
     for first in accesses:

@@ -12,14 +12,14 @@ from dataclasses import dataclass, field, replace
 
 from igl._formats.asm.model import AsmModule
 from igl._formats.asm.printer import build_op
-from igl._opt.form.nodes import Exit, SchedNode, expand, ops_of
-from igl._opt.form.region import IMPLICIT, Instruction, Region, Value
+from igl._opt.form.nodes import Bundle, Exit, expand, ops_of
+from igl._opt.form.region import IMPLICIT, CodeRegion, Value, ValueOp
 from igl._opt.lowering.graph import ModuloOrder, RegionGraph
 from igl._opt.lowering.waits import place_waits
 from igl._target.hazards import needed_nops, nop_operands, op_flow
 from igl._target.op import Op, Register, Wait
 
-Lap = list[SchedNode[Op]]  # It expects no access in flight.
+Lap = list[Bundle[Op]]  # It expects no access in flight.
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +36,11 @@ class Pipeline:
     priority: What the wave needs at the top of the kernel, if the kernel sets any.
     """
 
-    region: Region
+    region: CodeRegion
     prologue: list[Lap]
     kernel: Lap
     tails: list[dict[Op, Tail]]
-    sources: Mapping[Op, Instruction] = field(repr=False)
+    sources: Mapping[Op, ValueOp] = field(repr=False)
     priority: int | None = None
 
     @property
@@ -98,7 +98,7 @@ def build_pipeline(
 
 
 def _with_registers(
-    instruction: Instruction, graph: RegionGraph, registers: Mapping[Value, Register]
+    instruction: ValueOp, graph: RegionGraph, registers: Mapping[Value, Register]
 ) -> Op:
     """One that is as the input had it keeps its spelling."""
     operands = {name: [use.value for use in uses] for name, uses in instruction.sources.items()}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from igl._opt.form.nodes import SchedNode
+from igl._opt.form.nodes import Bundle
 from igl._opt.lowering.pipeline import Pipeline, priority_op
 from igl._target.op import Op
 
@@ -31,9 +31,9 @@ def with_priorities(pipeline: Pipeline, levels: Sequence[int]) -> Pipeline:
         if _is_barrier(node):
             phase = (phase + 1) % len(levels)
             if levels[phase] != levels[phase - 1]:
-                kernel.append(SchedNode((priority_op(pipeline.region.target.name, levels[phase]),)))
+                kernel.append(Bundle((priority_op(pipeline.region.target.name, levels[phase]),)))
     return replace(pipeline, kernel=kernel, priority=levels[0] if any(levels) else None)
 
 
-def _is_barrier(node: SchedNode[Op]) -> bool:
+def _is_barrier(node: Bundle[Op]) -> bool:
     return node.ops[0].opcode.name == "S_BARRIER"

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from igl._backend.mending import LABELS
 from igl._formats.asm.model import AsmModule
-from igl._opt.form.nodes import Exit, SchedNode
-from igl._opt.form.shape import Shape
+from igl._opt.form.nodes import Bundle, Exit
+from igl._opt.form.shape import RegionShape
 from igl._opt.lowering.pipeline import Pipeline, Tail, nop_ops, priority_op, wait_op
 from igl._target.op import Op, Wait
 
@@ -19,12 +19,12 @@ _OPPOSITE = {
 }
 
 
-def exit_label(shape: Shape, target: Op | None = None) -> str:
+def exit_label(shape: RegionShape, target: Op | None = None) -> str:
     """Return the label of one of a region's `targets`, or else of the first."""
     return _label(shape, "exit", shape.targets.index(target) if target else 0)
 
 
-def _label(shape: Shape, name: str, number: int = 0) -> str:
+def _label(shape: RegionShape, name: str, number: int = 0) -> str:
     return f".Ligl_{shape.fingerprint}_{name}{number or ''}"
 
 
@@ -90,7 +90,7 @@ class _Writer:
             self._leave(tail.exit)
             self.lines.append(f"\ts_branch {exit_label(self._shape, tail.exit.target)}")
 
-    def nodes(self, nodes: Sequence[SchedNode[Op]], tails: Mapping[Op, Tail]) -> None:
+    def nodes(self, nodes: Sequence[Bundle[Op]], tails: Mapping[Op, Tail]) -> None:
         for node in nodes:
             if node.exit:
                 self._branch(node, self._labels[tails[node.ops[0]]], if_staying=False)
@@ -113,7 +113,7 @@ class _Writer:
         if is_changed and way_out.priority is not None:
             self._ops([priority_op(self._cpu, way_out.priority)])
 
-    def _branch(self, test: SchedNode[Op], label: str, *, if_staying: bool) -> None:
+    def _branch(self, test: Bundle[Op], label: str, *, if_staying: bool) -> None:
         name = test.ops[0].opcode.name
         if test.exit and test.exit.stays_if_taken != if_staying:
             name = _OPPOSITE[name]
@@ -130,7 +130,7 @@ class _Writer:
         self.lines.append(f"\t{text}")
 
 
-def with_regions(module: AsmModule, regions: Mapping[Shape, Sequence[str]]) -> str:
+def with_regions(module: AsmModule, regions: Mapping[RegionShape, Sequence[str]]) -> str:
     """Return a file with other lines in place of some regions. Their labels and directives stay."""
     lines = [[line] for line in module.source.lines]
     for shape in regions:
@@ -154,6 +154,6 @@ def with_regions(module: AsmModule, regions: Mapping[Shape, Sequence[str]]) -> s
     return "\n".join(line for group in lines for line in group)
 
 
-def _lines_of(shape: Shape) -> Iterator[int]:
+def _lines_of(shape: RegionShape) -> Iterator[int]:
     for run in shape.runs:
         yield from range(run[0].line, run[-1].line + 1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from igl._opt.form.nodes import SchedNode
+from igl._opt.form.nodes import Bundle
 from igl._target.counters import COUNTERS, InFlight, counters
 from igl._target.op import MAX_COUNT, Op, Wait
 from igl._target.subtarget import Subtarget
@@ -16,7 +16,7 @@ _Flights = Mapping[str, InFlight[tuple[Op, int]]]  # Of each access and its lap.
 
 
 def place_waits(
-    nodes: Sequence[SchedNode[Op]], needs: Needs, target: Subtarget, *, loop: bool
+    nodes: Sequence[Bundle[Op]], needs: Needs, target: Subtarget, *, loop: bool
 ) -> dict[Op, Wait]:
     """Return the wait that goes above each Op that needs one.
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from igl._opt.form.region import IMPLICIT, Instruction, Region, Use, Value
+from igl._opt.form.region import IMPLICIT, CodeRegion, Use, Value, ValueOp
 from igl._target.op import Register
 
 _DATA_OPERANDS = ("vdst", "vdata", "data0")
@@ -36,10 +36,10 @@ class Web:
     shift_amounts: list[Value] = field(default_factory=list)
 
 
-class Operand(NamedTuple):
+class SourceOperand(NamedTuple):
     """A source of an instruction. One of its `live_out` is named as an implicit operand is."""
 
-    instruction: Instruction
+    instruction: ValueOp
     name: str
     uses: tuple[Use, ...]
 
@@ -52,8 +52,8 @@ class Conflicts:
     not_carried: Values that cannot cross the back edge in the register in which they enter.
     """
 
-    misplaced: list[Operand] = field(default_factory=list)
-    overwritten: list[Operand] = field(default_factory=list)
+    misplaced: list[SourceOperand] = field(default_factory=list)
+    overwritten: list[SourceOperand] = field(default_factory=list)
     not_carried: list[Value] = field(default_factory=list)
 
     def __bool__(self) -> bool:
@@ -63,7 +63,7 @@ class Conflicts:
 class Webs:
     """`renamed` has the banks whose values may leave the registers that the input gave them."""
 
-    def __init__(self, region: Region, renamed: str) -> None:
+    def __init__(self, region: CodeRegion, renamed: str) -> None:
         self._region, self.conflicts = region, Conflicts()
         self._web_of: dict[Value, Web] = {}
         instructions = region.instructions
@@ -96,7 +96,7 @@ class Webs:
         return f"{web.bank}{web.base + web.offsets[value]}"
 
     def _place(
-        self, instruction: Instruction, name: str, values: Sequence[Value], *, at_home: bool = False
+        self, instruction: ValueOp, name: str, values: Sequence[Value], *, at_home: bool = False
     ) -> bool:
         """Give an operand's values consecutive registers, or return False."""
         if not values[0].bank:
@@ -113,7 +113,7 @@ class Webs:
             web.shift_amounts.append(values[0])
         return True
 
-    def _reaches_inactive_lanes(self, instruction: Instruction) -> bool:
+    def _reaches_inactive_lanes(self, instruction: ValueOp) -> bool:
         """Those may hold anything of the code around. GWS needs an even register."""
         flags = instruction.opcode.flags
         picks_lane = "picks_lanes" in flags or "gws" in flags
@@ -187,18 +187,18 @@ class Webs:
         return not value.bank or value in self._web_of
 
 
-def _sources(instruction: Instruction) -> Iterator[Operand]:
-    yield from (Operand(instruction, *source) for source in instruction.sources.items())
+def _sources(instruction: ValueOp) -> Iterator[SourceOperand]:
+    yield from (SourceOperand(instruction, *source) for source in instruction.sources.items())
     for register, use in instruction.live_out.items():
-        yield Operand(instruction, IMPLICIT + register, (use,))
+        yield SourceOperand(instruction, IMPLICIT + register, (use,))
 
 
-def _is_tied_or_fixed(operand: Operand) -> bool:
+def _is_tied_or_fixed(operand: SourceOperand) -> bool:
     instruction, name, _ = operand
     return name.startswith(IMPLICIT) or _tied_result(instruction, name) in instruction.results
 
 
-def _tied_result(instruction: Instruction, name: str) -> str:
+def _tied_result(instruction: ValueOp, name: str) -> str:
     """Return the name of the result that has a source's registers, if it has any. An MFMA that
     accumulates in place needs the fewest wait states."""
     was = instruction.origin.registers
@@ -207,7 +207,7 @@ def _tied_result(instruction: Instruction, name: str) -> str:
     return instruction.opcode.tied.get(name, name)
 
 
-def _alignment(instruction: Instruction, name: str, values: Sequence[Value]) -> tuple[int, int]:
+def _alignment(instruction: ValueOp, name: str, values: Sequence[Value]) -> tuple[int, int]:
     """A wide vector operand keeps the parity that the input gave it, which on most GPUs is even."""
     if len(values) == 1:
         return 1, 0
@@ -218,7 +218,7 @@ def _alignment(instruction: Instruction, name: str, values: Sequence[Value]) -> 
     return 2, int(was[0][1:]) % 2 if was else 0
 
 
-def _takes_either_bank(instruction: Instruction, name: str) -> bool:
+def _takes_either_bank(instruction: ValueOp, name: str) -> bool:
     opcode = instruction.opcode
     if "mfma" in opcode.flags:
         return name in ("src0", "src1")

@@ -6,7 +6,7 @@ identity that this relies on.
 
 from __future__ import annotations
 
-from igl._opt.form.region import Instruction, Region, Use
+from igl._opt.form.region import CodeRegion, Use, ValueOp
 from igl._target.op import NEG
 from igl._target.opcodes import Opcodes
 
@@ -21,20 +21,20 @@ _HALVES = {
 _NEGATES, _SELECTS = (1, 2), (4, 8)
 
 
-def split_packed_f32(region: Region) -> Region:
+def split_packed_f32(region: CodeRegion) -> CodeRegion:
     if not any("mfma" in instruction.opcode.flags for instruction in region.instructions):
         return region
     return region.rewrite(_split)
 
 
-def _split(packed: Instruction) -> list[Instruction]:
+def _split(packed: ValueOp) -> list[ValueOp]:
     if packed.opcode.name not in _HALVES or packed.immediates["clamp"]:
         return [packed]
     low, high = _half(packed, 0), _half(packed, 1)
     return [low, high] if low and high else [packed]
 
 
-def _half(packed: Instruction, half: int) -> Instruction | None:
+def _half(packed: ValueOp, half: int) -> ValueOp | None:
     """Return None if it would take the upper 32 bits of a constant."""
     sources: dict[str, tuple[Use, ...]] = {}
     immediates: dict[str, int] = {}

@@ -10,7 +10,7 @@ from igl._formats.asm.printer import Unencodable
 from igl._machine.timing.emission import as_final
 from igl._machine.workload import Workload
 from igl._opt.form.nodes import UnsupportedRegion
-from igl._opt.form.region import Region
+from igl._opt.form.region import CodeRegion
 from igl._opt.lowering.allocation import RegisterBudget, allocate
 from igl._opt.lowering.graph import ModuloOrder, build_graph
 from igl._opt.lowering.pipeline import Pipeline, build_pipeline, with_nops
@@ -35,7 +35,7 @@ class FinalLoop:
     """A loop that can be rewritten, and what it takes as it is."""
 
     module: AsmModule
-    region: Region
+    region: CodeRegion
     workload: Workload
     budget: RegisterBudget
     clocks: Clocks

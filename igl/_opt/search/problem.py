@@ -20,7 +20,7 @@ from igl._dag.values import Values
 from igl._machine.timing.body import IN_LGKM, IN_VM, Body, Link, assemble, lower
 from igl._machine.timing.emission import Emitted
 from igl._machine.timing.memory import DWORD_BYTES
-from igl._opt.form.region import IMPLICIT, Instruction
+from igl._opt.form.region import IMPLICIT, ValueOp
 from igl._opt.lowering.allocation import RegisterBudget
 from igl._opt.lowering.graph import Read, RegionGraph
 from igl._opt.lowering.webs import Web, Webs
@@ -78,7 +78,7 @@ def _closure(order: Ints, start: Ints, succs: Ints) -> Bools:
     return below
 
 
-def _emitted(instruction: Instruction, place: int, webs: Webs) -> Emitted:
+def _emitted(instruction: ValueOp, place: int, webs: Webs) -> Emitted:
     """Return it with a name in place of each register that is yet to be chosen."""
     results = {name: tuple(map(webs.slot, values)) for name, values in instruction.results.items()}
     sources = {

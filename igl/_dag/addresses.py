@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from igl._formats.mir.model import Instruction, Operand
 
 
-@dataclass(frozen=True, slots=True)
-class BaseAndOffset:
+class BaseAndOffset(NamedTuple):
     base: tuple[Operand, ...]
     offset: int
     data_bytes: int

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,8 +31,7 @@ _CONDITION = {
 }
 
 
-@dataclass(frozen=True)
-class _Load:
+class _Load(NamedTuple):
     node: int
     address: BaseAndOffset
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from igl._base.errors import IglError, Span
 
@@ -12,8 +11,7 @@ _ENTRIES = tuple(f"{verb}_b{bits}" for verb in ("read", "write") for bits in (32
 _LANES = list(range(64))
 
 
-@dataclass(frozen=True)
-class LdsPhases:
+class LdsPhases(NamedTuple):
     """One width of read or write. Lanes of a phase conflict if they ask a bank for different words.
 
     A file writes each phase as ranges of lanes, such as "0-3 20-23". The other instructions are

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from typing import NamedTuple
 
 from igl._base.errors import IglError
 from igl._target.subtarget import CPUS, STAND_IN
@@ -60,8 +61,7 @@ FLAGS = (
 _NEWER = {"ASYNCMARK": "WAVE_BARRIER", "WAIT_ASYNCMARK": "SCHED_BARRIER"}
 
 
-@dataclass(frozen=True)
-class Timing:
+class Timing(NamedTuple):
     """LLVM's scheduling model for one opcode on one CPU, in passes of 4 clocks."""
 
     writes: tuple[int, ...] = ()  # The latency of each def. Empty if the model has no entry.
@@ -74,8 +74,7 @@ class _ByCpu(dict[str, Timing]):
         return self[STAND_IN]
 
 
-@dataclass(frozen=True)
-class Addressing:
+class Addressing(NamedTuple):
     """Which operands make up an address, as LLVM's getMemOperandsWithOffsetWidth has it."""
 
     base: tuple[int, ...]

@@ -7,7 +7,7 @@ they share a *lane*. Both are 16 bits wide, so bits 2n and 2n+1 of a lane mask a
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from igl._target.tables import Table
 
@@ -17,8 +17,7 @@ _MEMBER = re.compile(r"(?:[vas]gpr|ttmp)\d+")
 _TUPLE = re.compile(rf"{_MEMBER.pattern}(?:_{_MEMBER.pattern})+")
 
 
-@dataclass(frozen=True)
-class PhysicalRegister:
+class PhysicalRegister(NamedTuple):
     units: range
     constant: bool  # Always reads the same, so it orders nothing.
 
@@ -26,8 +25,7 @@ class PhysicalRegister:
         return self.units.start < other.units.stop and other.units.start < self.units.stop
 
 
-@dataclass(frozen=True)
-class RegisterClass:
+class RegisterClass(NamedTuple):
     name: str
     bits: int
     lanes: int

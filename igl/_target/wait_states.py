@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 
-@dataclass(frozen=True)
-class Side:
+class Side(NamedTuple):
     """An instruction of any of these kinds, and the role of the registers that matter in it."""
 
     kinds: frozenset[str]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 from igl._formats.mir.effects import footprints
 from igl._formats.mir.memory import MemOperand
@@ -27,8 +27,7 @@ class AccessPath(Enum):
     ANY = auto()  # LDS DMA, inline asm and bundles, whose opcode proves nothing.
 
 
-@dataclass(frozen=True, slots=True)
-class ByteRange:
+class ByteRange(NamedTuple):
     """Bytes `start` up to `stop`, counted from a place that only compares as equal or not."""
 
     origin: object
@@ -36,8 +35,7 @@ class ByteRange:
     stop: int
 
 
-@dataclass(frozen=True, slots=True)
-class MemoryAccess:
+class MemoryAccess(NamedTuple):
     """One memory operand of a plain load or store."""
 
     operand: MemOperand
@@ -46,8 +44,7 @@ class MemoryAccess:
     extent: ByteRange | None  # From the instruction's address operands.
 
 
-@dataclass(frozen=True, slots=True)
-class Effects:
+class Effects(NamedTuple):
     ordered: bool = False  # Keeps its place among all instructions that have effects.
     may_trap: bool = False
     accesses: tuple[MemoryAccess, ...] = ()

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import reduce
 from itertools import zip_longest
 from operator import or_
+from typing import NamedTuple
 
 from igl._check.code.counters import counters_of
 from igl._check.mir.accesses import effects
@@ -22,8 +22,7 @@ Exposure = tuple[Instruction, Instruction, str]
 _FENCES = ("ATOMIC_FENCE", "S_WAITCNT_soft", "S_BARRIER")
 
 
-@dataclass(frozen=True)
-class _Outstanding:
+class _Outstanding(NamedTuple):
     """The accesses that may be in flight, as bit sets. Those in `queue[n]` have had n others
     issued after them, or in its last place at least n. The `unordered` complete in any order."""
 

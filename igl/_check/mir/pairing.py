@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import accumulate
+from typing import NamedTuple
 
 from igl._check.mir.violation import Violation
 from igl._formats.mir.model import Block, Function, Instruction, Module
@@ -20,8 +20,7 @@ _MMRA = re.compile(r"(?<=[\s,])mmra\s+(!\d+)")
 _WORD = re.compile(r'"[^"]*"|[^\s",]+')
 
 
-@dataclass(frozen=True)
-class Pairing:
+class Pairing(NamedTuple):
     """A block in both files, without its debug instructions.
 
     An instruction's *number* is its position in BEFORE, and indexes `old` and `new` alike.

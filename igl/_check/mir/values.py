@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from igl._check.mir.flow import RegisterDataflow
 from igl._check.mir.pairing import Pairing
@@ -14,8 +14,7 @@ from igl._check.mir.violation import Violation
 _INCOMING = 0
 
 
-@dataclass(frozen=True)
-class _SymbolicRun:
+class _SymbolicRun(NamedTuple):
     found: list[list[list[int]]]  # By instruction, read and cell.
     final: dict[str, list[int]]  # By register and cell.
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from igl._formats.mir.memory import FLAT, LDS, MemOperand
 from igl._formats.mir.model import Instruction
 from igl._target.opcodes import Opcode
@@ -38,7 +36,7 @@ def footprints(instruction: Instruction) -> tuple[MemOperand, ...]:
         offset = instruction.operands[instruction.opcode.operand_names.index("offset")].value
         written = _LANES * (16 if instruction.opcode.access_bytes > 4 else 4) + abs(offset or 0)
     return tuple(
-        replace(operand, size=written if operand.address_space == LDS else None)
+        operand._replace(size=written if operand.address_space == LDS else None)
         for operand in instruction.memory
     )
 

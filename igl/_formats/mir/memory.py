@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from igl._formats.mir.syntax import BadSyntax, blank_strings, split_commas
 
@@ -21,8 +21,7 @@ _POINTER_BITS = {2: 32, 3: 32, 5: 32, 6: 32, 7: 160, 8: 128, 9: 192}
 _ORDERED = frozenset({"volatile", "monotonic", "acquire", "release", "acq_rel", "seq_cst"})
 
 
-@dataclass(frozen=True, slots=True)
-class MemOperand:
+class MemOperand(NamedTuple):
     load: bool
     store: bool
     ordered: bool  # Volatile, or atomic with monotonic or stronger ordering.

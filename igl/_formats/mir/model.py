@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from igl._base.errors import Span
 from igl._base.files import Source
@@ -53,8 +53,7 @@ class Operand:
         return f"{self.register}.{self.subregister}" if self.subregister else self.register
 
 
-@dataclass(frozen=True)
-class InlineAsm:
+class InlineAsm(NamedTuple):
     """The instructions in the text of an INLINEASM. If there is a `problem`, there are none."""
 
     ops: tuple[Op, ...] = ()

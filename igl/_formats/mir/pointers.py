@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from igl._formats.mir.ir import NAME, IRFunction
 from igl._formats.mir.syntax import bracketed, split_commas
@@ -28,8 +28,7 @@ _SCALAR_BYTES = {"i8": 1, "i16": 2, "half": 2, "bfloat": 2, "i32": 4, "float": 4
 _SCALAR_BYTES |= {"i64": 8, "double": 8}
 
 
-@dataclass(frozen=True)
-class DecomposedPointer:
+class DecomposedPointer(NamedTuple):
     """A pointer as a base, plus variable indices times their strides, plus a constant.
 
     Two addresses with the same `origin` lie exactly the difference of their `offset`s apart.
@@ -39,8 +38,7 @@ class DecomposedPointer:
     offset: int
 
 
-@dataclass(frozen=True)
-class _IrExpression:
+class _IrExpression(NamedTuple):
     opcode: str
     operands: list[str]
     text: str

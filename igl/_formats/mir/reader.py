@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import re
 from collections import ChainMap
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from igl._base.errors import IglError, Span, suggest
 from igl._base.files import Source
@@ -35,15 +35,13 @@ _REGISTER_ENTRY = re.compile(r"id:(?<!\wid:)\s*+(\d++)[\s,]*+class:\s*'?(\w+)")
 _SPILL_SLOT = re.compile(r"\bid:\s*+(\d++)[\s,]*+(?:name:\s*''[\s,]*+)?type:\s*spill-slot")
 
 
-@dataclass(frozen=True)
-class _Document:
+class _Document(NamedTuple):
     lines: range
     is_ir: bool
     closed: bool  # Followed by `...` or `---`, so certainly not cut short.
 
 
-@dataclass(frozen=True)
-class _YamlEntry:
+class _YamlEntry(NamedTuple):
     line: int
     value: str
     nested: range

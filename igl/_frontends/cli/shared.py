@@ -9,8 +9,8 @@ import shutil
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 
@@ -135,8 +135,7 @@ job_options = together(strategy_option, strategy_settings, cpu_option, schedulin
 job_arguments = together(click.argument("path", metavar="IN"), job_options)
 
 
-@dataclass(frozen=True)
-class ScheduleInput:
+class ScheduleInput(NamedTuple):
     program: LoadedProgram
     strategy: igl.Strategy | None
     options: igl.Options

@@ -25,11 +25,11 @@ from igl._igrouplp.groups.hints import (
 from igl._igrouplp.groups.masks import Classifier, dialect_of
 from igl._igrouplp.groups.view import Graph, open_for_edges
 from igl._igrouplp.solver.options import SolverOptions
-from igl._igrouplp.solver.solve import Solution, solve
 from igl._igrouplp.strategy.library import as_loaded
 from igl._igrouplp.strategy.strategy import Expansion, LoadedStrategy
 
 if TYPE_CHECKING:
+    from igl._igrouplp.solver.solve import Solution
     from igl._igrouplp.strategy.orders import SavedOrder
 
 IGLP_STRATEGIES = ("iglp0", "iglp1", "iglp2", "iglp3")
@@ -141,6 +141,8 @@ def _igrouplp(
     # An IGLP_OPT below group barriers shares their pipelines, and imposes its direction on them.
     ordered = barriers + groups if bottom_up else groups + barriers[::-1]
     if ordered:
+        from igl._igrouplp.solver.solve import solve  # A run with no pipeline needs none of it.
+
         lines = pipelines(ordered, created)
         mutation.solution = solve(dag, graph, lines, request.solver, bottom_up=bottom_up)
 

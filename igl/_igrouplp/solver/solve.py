@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from igl._base.bits import insert, remove
 from igl._base.records import zeros
@@ -31,8 +32,7 @@ from igl._igrouplp.solver.steps import (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class LeftOut:
+class LeftOut(NamedTuple):
     """A node that a pipeline had groups for, and placed in none."""
 
     node: int

@@ -11,7 +11,6 @@ from igl._base.errors import IglError, Span, suggest
 from igl._dag.graph import Dag
 from igl._igrouplp.groups.masks import ALL, MASKS
 from igl._igrouplp.groups.predicates import IN_SET, All, Any, Callback, Not, Rule, Test
-from igl._igrouplp.groups.rules import RULES
 from igl._igrouplp.strategy.classes import Classes, Selector
 from igl._igrouplp.strategy.document import YamlValue
 from igl._igrouplp.strategy.expressions import Expression, Scope, compile_expression
@@ -150,6 +149,8 @@ class Compiler:
         return lambda scope, classes: make(scope, classes) if when(scope) else None
 
     def _named_rule(self, name: str, span: Span, given: YamlValue, names: Names) -> RuleMaker:
+        from igl._igrouplp.groups.rules import RULES  # Many strategies name no rule.
+
         built_in = {rule.__name__: rule for rule in RULES}
         build: Callable[..., Rule]
         if name in self._extensions.rules:

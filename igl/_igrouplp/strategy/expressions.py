@@ -6,10 +6,10 @@ import ast
 import operator
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from igl._base.errors import IglError, Span, suggest
 from igl._base.rounding import ceil_div
@@ -22,8 +22,7 @@ _LIMIT = 1 << 62
 Quantity = int | Sequence[int]
 
 
-@dataclass(frozen=True)
-class Scope:
+class Scope(NamedTuple):
     """What an expression can see: named quantities, and measures of the region's classes."""
 
     names: Mapping[str, Quantity]
@@ -112,8 +111,7 @@ def _bounded(number: int, span: Span) -> int:
     return number
 
 
-@dataclass(frozen=True)
-class _ExpressionCompiler:
+class _ExpressionCompiler(NamedTuple):
     text: str
     span: Span
     names: Collection[str] | None

@@ -74,8 +74,6 @@ class LoadedStrategy(Strategy):
     ) -> None:
         from igl._igrouplp.strategy.compiler import Compiler
         from igl._igrouplp.strategy.document import YamlValue, read_yaml
-        from igl._igrouplp.strategy.final import read_final_key
-        from igl._igrouplp.strategy.orders import read_orders
 
         self.mutation: PythonMutation | None = None
         document = read_yaml(source)
@@ -120,11 +118,15 @@ class LoadedStrategy(Strategy):
         self._require = [_requirement(compiler, condition, names) for condition in requirements]
         self._let, names = compiler.bindings(keys.get("let"), names)
         self._steps = compiler.steps(keys.get("groups", YamlValue([], document.span)), names)
-        self.orders = read_orders(keys["orders"]) if "orders" in keys else None
-        has_orders = self.orders is not None
-        self.final = (
-            read_final_key(keys["final"], has_orders=has_orders) if "final" in keys else None
-        )
+        self.orders = self.final = None  # Only what `tune` has saved has these.
+        if "orders" in keys:
+            from igl._igrouplp.strategy.orders import read_orders
+
+            self.orders = read_orders(keys["orders"])
+        if "final" in keys:
+            from igl._igrouplp.strategy.final import read_final_key
+
+            self.final = read_final_key(keys["final"], has_orders="orders" in keys)
 
     def __reduce__(self) -> tuple[type[Strategy], tuple[object, ...]]:
         return LoadedStrategy, (self.source, self.name, self.settings, self.extensions)

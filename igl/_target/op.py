@@ -71,7 +71,7 @@ class Op:
     Attributes:
         opcode: LLVM's opcode as MIR names it, such as V_ADD_F32_e32. Its flags give the class of
             the instruction, and say whether it loads or stores.
-        text: The instruction as it was written, without a comment.
+        text: As it was written or printed, without a comment. It adds nothing to the meaning.
         line: The index of its line in the source.
         defs: Every register that it writes, implicit ones included.
         uses: Every register that it reads. That includes a destination that it only changes.

@@ -42,13 +42,12 @@ def unmatched(strategy: LoadedStrategy | None, options: Options, mutations: list
 
 
 def stopped_solver(mutation: Mutation) -> str:
-    solution = mutation.solution
+    solution, place = mutation.solution, region_name(mutation.dag.region)
     if solution and solution.lower_bound is not None and solution.lower_bound < solution.cost:
         return (
-            f"{region_name(mutation.dag.region)}: the optimal solver met its time limit; this fit "
-            f"costs {solution.cost}, and none costs less than {solution.lower_bound}"
+            f"{place}: the optimal solver met its time limit; this fit costs {solution.cost}, "
+            f"and none costs less than {solution.lower_bound}"
         )
-    if not mutation.solution or not mutation.solution.stopped:
-        return ""
-    place, limit = region_name(mutation.dag.region), mutation.solution.stopped
-    return f"{place}: the exact solver met its {limit}; this is the best fit so far"
+    if solution and solution.stopped:
+        return f"{place}: the exact solver met its {solution.stopped}; this is the best fit so far"
+    return ""

@@ -59,7 +59,7 @@ def _function_violations(
     before: Module, after: Module, old: Function, new: Function, trusts_llvm: bool
 ) -> Iterator[Violation]:
     stepper = Stepper(old)
-    flow = RegisterDataflow(before.source, old, stepper)
+    flow = RegisterDataflow(old, stepper)
     pointers = Pointers(old.ir)
     pairings: list[Pairing] = []
     is_sound = True

@@ -5,17 +5,13 @@ A cell is a lane or a unit of a register (see steps.py). Each register is solved
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from igl._base.files import Source
 from igl._check.mir.steps import PHYSICAL, Stepper
 from igl._formats.asm.flow import reachable
 from igl._formats.mir.model import Block, Function
-
-_LIVE_IN = re.compile(r"(\$\w+)(?:\s*:\s*(0x[0-9a-fA-F]+|[0-9]{1,20}))?")
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -30,8 +26,7 @@ class _Summary:
 class RegisterDataflow:
     """Liveness and reaching definitions, from real reads and writes and not from flags."""
 
-    def __init__(self, source: Source, function: Function, stepper: Stepper) -> None:
-        self._source = source
+    def __init__(self, function: Function, stepper: Stepper) -> None:
         self._blocks = function.blocks
         self._stepper = stepper
         self._successors = {block.number: block.successors for block in function.blocks}
@@ -89,7 +84,8 @@ class RegisterDataflow:
         by_register: defaultdict[str, dict[int, _Summary]] = defaultdict(dict)
         for block in self._blocks:
             local: defaultdict[str, _Summary] = defaultdict(_Summary)
-            local[PHYSICAL].needs = self._live_ins(block)
+            for livein, lanes in block.liveins:
+                local[PHYSICAL].needs |= lanes % (1 << len(livein.units)) << livein.units.start
             for steps in self._stepper.before(block):
                 for step in steps:
                     for part in step.reads:
@@ -107,20 +103,3 @@ class RegisterDataflow:
             for register, summary in local.items():
                 by_register[register][block.number] = summary
         return by_register
-
-    def _live_ins(self, block: Block) -> int:
-        """Return the declared units. `Block.liveins` lacks the lane masks, so read the text."""
-        units = {
-            livein.register: livein.physical.units for livein in block.liveins if livein.physical
-        }
-        cells = 0
-        for index in range(block.line + 1, len(self._source.lines)):
-            line = self._source.lines[index].partition(";")[0].strip()
-            if line.startswith("liveins:"):
-                for name, mask in _LIVE_IN.findall(line):
-                    if name in units:
-                        lanes = int(mask, 16 if "x" in mask else 10) if mask else -1
-                        cells |= (lanes & ((1 << len(units[name])) - 1)) << units[name].start
-            elif line and not line.startswith(("successors:", "#")):
-                break
-        return cells

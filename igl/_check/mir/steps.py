@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from igl._check.mir.pairing import Pairing, spelling
 from igl._formats.mir.model import Block, Function, Instruction, Operand
@@ -55,7 +56,7 @@ class Stepper:
 
     def __init__(self, function: Function) -> None:
         self._function = function
-        self._parts: dict[Operand, list[LaneSet]] = {}
+        self._parts = cache(self._touched)
         self._programs: dict[Block, BlockSteps] = {}
         self._units = 0
 
@@ -103,9 +104,7 @@ class Stepper:
         for operand in instruction.operands:
             if not operand.register:
                 continue
-            parts = self._parts.get(operand)
-            if parts is None:
-                parts = self._parts[operand] = self._touched(operand)
+            parts = self._parts(operand)
             if operand.is_def:
                 writes += parts
                 if operand.dead:

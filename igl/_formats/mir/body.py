@@ -11,6 +11,7 @@ from igl._formats.mir.model import ADDED_WAIT, ASM_FENCE, Block, Instruction
 from igl._formats.mir.syntax import BadSyntax, blank_strings
 
 _LABEL = re.compile(r"bb\.(\d{1,9})\b.*:")
+_LIVE_IN = re.compile(r"(\$\w+)(?:\s*:\s*(0x[0-9a-fA-F]+|[0-9]{1,20}))?")
 _BLOCK_REFERENCE = re.compile(r"%bb\.(\d{1,9})")
 
 
@@ -78,8 +79,10 @@ class _BodyReader:
             block.successors += map(int, _BLOCK_REFERENCE.findall(items))
             self.successor_lines[block] = index
         else:
-            registers = map(self.parser.operand, re.findall(r"\$\w+", items))
-            block.liveins += filter(None, registers)
+            for name, mask in _LIVE_IN.findall(items):
+                if (operand := self.parser.operand(name)) and operand.physical:
+                    lanes = int(mask, 16 if "x" in mask else 10) if mask else -1
+                    block.liveins.append((operand.physical, lanes))
 
     def _add(self, instruction: Instruction, opens_bundle: bool) -> None:
         if self.bundle:

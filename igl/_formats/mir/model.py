@@ -94,7 +94,7 @@ class Block:
     line: int
     instructions: list[Instruction] = field(default_factory=list)
     successors: list[int] = field(default_factory=list)  # Block numbers, stated or inferred.
-    liveins: list[Operand] = field(default_factory=list)
+    liveins: list[tuple[PhysicalRegister, int]] = field(default_factory=list)  # With lane masks.
     asm_fences: list[int] = field(default_factory=list)  # The lines that hold an ASM_FENCE.
 
     def without_debug(self) -> list[Instruction]:

@@ -94,18 +94,14 @@ class Classifier:
         self, nodes: list[Instruction], dialect: Dialect = "llvm22", *, asm_mfmas: bool = False
     ) -> None:
         self._dialect = dialect
-        kinds: dict[tuple[Opcode, ...], int] = {}
-        keys = [tuple(m.opcode for m in node.members) or (node.opcode,) for node in nodes]
-        if asm_mfmas:
-            keys = [
-                (node.asm and mfma_opcodes(node)) or key
-                for node, key in zip(nodes, keys, strict=True)
-            ]
-        self._kind = np.array([kinds.setdefault(key, len(kinds)) for key in keys], np.int64)
-        self._kinds = list(kinds)
+        self._opcodes = [
+            (asm_mfmas and node.asm and mfma_opcodes(node))
+            or tuple(part.opcode for part in node.members or (node,))
+            for node in nodes
+        ]
         self._matching: dict[int, Bools] = {}
-        emitted = [any("meta" not in opcode.flags for opcode in kind) for kind in self._kinds]
-        self.real: Bools = np.array(emitted, np.bool_)[self._kind]
+        emits = [any("meta" not in op.flags for op in opcodes) for opcodes in self._opcodes]
+        self.real: Bools = np.array(emits, np.bool_)
 
     def hint_mask(self, mask: int) -> int:
         """Return the bits of a SCHED_GROUP_BARRIER's mask that mean something."""
@@ -122,7 +118,7 @@ class Classifier:
     def matching(self, mask: int) -> Bools:
         """Equal masks give the same array, which must not be changed."""
         if mask not in self._matching:
-            newer = self._dialect == "newer"
-            fits = [all(matches(op, mask, newer=newer) for op in kind) for kind in self._kinds]
-            self._matching[mask] = np.array(fits, np.bool_)[self._kind]
+            newer, kinds = self._dialect == "newer", set(self._opcodes)
+            fits = {kind: all(matches(op, mask, newer=newer) for op in kind) for kind in kinds}
+            self._matching[mask] = np.array([fits[kind] for kind in self._opcodes], np.bool_)
         return self._matching[mask]

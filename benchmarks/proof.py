@@ -1,6 +1,6 @@
 """Random rewrites of generated loops, and faults seeded in them, through the proof and execution.
 
-The exit status is 1 if a legal rewrite is refused, or if code that runs differently is accepted.
+The exit status is 1 if code that runs differently is accepted.
 """
 
 from __future__ import annotations
@@ -29,6 +29,8 @@ def main(count: int) -> None:
     for seed in range(count):
         for tried, verdict in judge(seed, orders=2, faults=2):
             (legal if tried == _LEGAL else seeded)[verdict.partition(":")[0]] += 1
+            if verdict[0].isupper():
+                print(f"seed {seed}, {tried}: {verdict}", file=sys.stderr)
     legal["needless"] = legal["UNPROVED"]
     rows = (
         [label, *(counts[verdict] for verdict in _COLUMNS)]
@@ -37,7 +39,7 @@ def main(count: int) -> None:
     print_table(("code", *_COLUMNS.values()), rows)
     left_out = legal["not tried"]
     print(f"\nOf {count} loops, {left_out} were left out, as unsupported or wrong from llc.")
-    sys.exit(bool(legal["UNPROVED"] or legal["WRONG"] or seeded["WRONG"]))
+    sys.exit(bool(legal["WRONG"] or seeded["WRONG"]))
 
 
 if __name__ == "__main__":

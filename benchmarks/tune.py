@@ -7,7 +7,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import click
 from benchmarks.llvm_settings import assembly_at
 from benchmarks.tables import print_table
 from benchmarks.timing import IGL
+from igl._backend.build import BackendError
 from igl._backend.mca import mca_cycles
 from igl._base.toolchain import find_toolchain
 from igl._dag.loop import hottest_loop
@@ -35,7 +37,11 @@ class Row:
 
     def cells(self) -> list[str]:
         clocks = f"{self.clocks:.0f}", f"{self.default_clocks:.0f}"
-        return [self.name, *clocks, *(f"{self.ratios[name]:.3f}" for name in _RATIOS)]
+        return [self.name, *clocks, *_ratio_cells(self.ratios, "{:.3f}")]
+
+
+def _ratio_cells(ratios: Mapping[str, float], form: str) -> list[str]:
+    return [form.format(ratios[name]) if name in ratios else "" for name in _RATIOS]
 
 
 def measure(path: Path, from_assembly: bool, options: Sequence[str]) -> Row:
@@ -47,14 +53,15 @@ def measure(path: Path, from_assembly: bool, options: Sequence[str]) -> Row:
         subprocess.run([*command, "-o", str(output), "--json", str(report)], check=True)
         tuned, (summary,) = output.read_text(), json.loads(report.read_text())["kernels"]
     ours, theirs = summary["best"], summary["default"]
-    our_cycles, their_cycles = (
-        mca_cycles(hottest_loop(code).lines, cpu, find_toolchain()) for code in (tuned, default)
-    )
     ratios = {
         "ratio": ours["clocks"] / theirs["clocks"],
         "over bound": ours["hottest"]["clocks"] / ours["hottest"]["bound"],
-        "llvm-mca": our_cycles / their_cycles,
     }
+    with suppress(BackendError):  # On some loops llvm-mca never ends.
+        our_cycles, their_cycles = (
+            mca_cycles(hottest_loop(code).lines, cpu, find_toolchain()) for code in (tuned, default)
+        )
+        ratios["llvm-mca"] = our_cycles / their_cycles
     for latency, clocks in theirs["clocks_by_latency"].items():
         ratios[latency] = ours["clocks_by_latency"][latency] / clocks
     differing = list(differing_trips(path.stem, default, tuned))
@@ -87,17 +94,22 @@ def main(
     subprocess.run([sys.executable, "-m", "igl._frontends.precompile"], check=True)
     kernels = corpus.GFX950_KERNELS if gfx950 else corpus.KERNELS
     rows = [measure(path, source == "assembly", options) for path in kernels if only in path.name]
-    means = {name: statistics.geometric_mean(row.ratios[name] for row in rows) for name in _RATIOS}
+    means = {
+        name: statistics.geometric_mean(row.ratios[name] for row in rows)
+        for name in _RATIOS
+        if all(name in row.ratios for row in rows)
+    }
     if not brief:
-        last = ["**geometric mean**", "", "", *(f"**{mean:.3f}**" for mean in means.values())]
+        last = ["**geometric mean**", "", "", *_ratio_cells(means, "**{:.3f}**")]
         print_table(("kernel", "clocks", "LLVM's", *_RATIOS), [*map(Row.cells, rows), last])
     wrong = [f"{row.name} at {row.differing}" for row in rows if row.differing]
     counts = ", ".join(map(str, TRIP_COUNTS))
     print(f"\nResults with other bits at trip counts {counts}: {', '.join(wrong) or 'none'}.")
     spent = f"{steps:,} moves" if steps else f"{budget:g} s"
+    by_mca = f", and to {means['llvm-mca']:.2f} by llvm-mca" if "llvm-mca" in means else ""
     print(
         f"\nIn {spent} each, the hot loops of {len(rows)} kernels come to {means['ratio']:.2f} of "
-        f"the modelled clocks of LLVM's default, and to {means['llvm-mca']:.2f} by llvm-mca."
+        f"the modelled clocks of LLVM's default{by_mca}."
     )
     sys.exit(bool(wrong))
 

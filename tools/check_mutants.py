@@ -115,20 +115,25 @@ def _first(found: Sequence[igl.Diagnostic]) -> str:
     return f"line {found[0].span.line}: {found[0].message} [{found[0].rule}]" if found else ""
 
 
+def campaign(count: int, seed: int) -> Iterator[Verdict]:
+    with tempfile.TemporaryDirectory() as folder:
+        by_kernel = (verdicts(subject, seed, Path(folder)) for subject in subjects())
+        drawn = (v for found in by_kernel for v in itertools.islice(found, _FOR_EACH_KERNEL))
+        yield from itertools.islice(drawn, count)
+
+
 @click.command(help=__doc__)
 @click.option("--count", default=1000)
 @click.option("--seed", default=0)
 def main(count: int, seed: int) -> None:
     tally: Counter[tuple[str, str]] = Counter()
-    with tempfile.TemporaryDirectory() as folder:
-        by_kernel = (verdicts(subject, seed, Path(folder)) for subject in subjects())
-        drawn = (v for found in by_kernel for v in itertools.islice(found, _FOR_EACH_KERNEL))
-        for verdict in itertools.islice(drawn, count):
-            judges = ["by LLVM"] * bool(verdict.llvm) + ["by execution"] * bool(verdict.execution)
-            for column in ("mutants", *judges, *["wrong"] * bool(judges), verdict.outcome):
-                tally.update([(verdict.mutant.kind, column), ("all", column)])
-            if verdict.outcome not in ("caught", "harmless"):
-                click.echo(verdict)
+    for verdict in campaign(count, seed):
+        judges = {"by LLVM": verdict.llvm, "by execution": verdict.execution}
+        judges["wrong"] = verdict.llvm or verdict.execution
+        for column in ("mutants", *filter(judges.get, judges), verdict.outcome):
+            tally.update([(verdict.mutant.kind, column), ("all", column)])
+        if verdict.outcome not in ("caught", "harmless"):
+            click.echo(verdict)
     outcomes = ("caught", "noted", "missed", "false alarm", "needless note")
     columns = ("mutants", "by LLVM", "by execution", "wrong", *outcomes)
     rows = ([kind, *(tally[kind, column] for column in columns)] for kind in (*KINDS, "all"))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import NamedTuple
 
-from igl._target.op import DST_OP_SEL, DWORD, PAIRS, Op, Register, Registers, bank_of, is_vector
+from igl._target.op import DST_OP_SEL, DWORD, OP_SEL, PAIRS, Op, Register, Registers, is_vector
 from igl._target.opcodes import Opcode
 
 # The kinds that are one instruction, under its name.
@@ -21,8 +21,7 @@ _STARTS = {
     "fp8_convert": tuple(f"V_CVT_{how}_{to}_F32" for how in ("PK", "SR") for to in ("FP8", "BF8")),
     "m0_reader": ("S_MOVREL", "S_SENDMSG", "S_TTRACEDATA", "V_INTERP", "DS_GWS", "DS_ORDERED"),
 }
-_OP_SEL_0 = 4  # In src2_modifiers, where a conversion to one byte has part of that byte's number.
-_TO_ONE_BYTE = ("_SR_FP8_", "_SR_BF8_", "_SCALEF32_PK_FP4_")
+_TO_ONE_BYTE = ("_SR_FP8_", "_SR_BF8_", "_SCALEF32_PK_FP4_")  # src2's op_sel picks it too.
 _MODE, _TRAPSTS, _VSKIP = 1, 3, 28  # Two hardware registers, and a bit of the first.
 _TESTED_FOR_ZERO = {"src_vccz": PAIRS["vcc"], "src_execz": PAIRS["exec"]}
 _FP6 = 2  # In cbsz and blgp, the first format of fewer than 8 bits.
@@ -79,7 +78,7 @@ def _selects_destination(op: Op) -> bool:
     name, operand = op.opcode.name, op.immediates.get
     if "_SR_PK_FP4_" in name or operand("dst_sel", DWORD) != DWORD:
         return True
-    if operand("src2_modifiers", 0) & _OP_SEL_0 and any(part in name for part in _TO_ONE_BYTE):
+    if operand("src2_modifiers", 0) & OP_SEL and any(part in name for part in _TO_ONE_BYTE):
         return True
     return "op_sel" in op.immediates and bool(operand("src0_modifiers", 0) & DST_OP_SEL)
 
@@ -111,7 +110,7 @@ ROLES: Mapping[str, Callable[[Op], Iterable[Register]]] = {
     "uses": lambda op: op.uses,
     "operands": lambda op: op.defs + op.uses,
     "vector_defs": lambda op: [r for r in op.defs if is_vector(r)],
-    "vgpr_defs": lambda op: [r for r in op.defs if bank_of(r) == "v"],
+    "vgpr_defs": lambda op: [r for r in op.defs if is_vector(r) and r.startswith("v")],
     "scalar_defs": lambda op: [r for r in op.defs if not is_vector(r) and r not in ("scc", "mode")],
     "m0_def": lambda op: ["m0"] if "m0" in op.defs else [],
     "constants": _scalar_sources,

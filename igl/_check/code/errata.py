@@ -95,7 +95,7 @@ def _stale_vccz(function: AsmFunction) -> Iterator[CodeNote]:
         for op in blocks[index].ops:
             if written := vcc.intersection(op.defs):
                 half_write = None if written == vcc else op
-            elif half_write and op.opcode.name.startswith("S_CBRANCH_VCC"):
+            elif half_write and op.opcode.taken_if and op.opcode.taken_if[0] == "vcc":
                 message = "this tests VCCZ, which a write of half of VCC may have left as it was"
                 notes[op] = CodeNote("stale-vccz", message, function.name, half_write, op)
         return half_write

@@ -10,6 +10,7 @@ import operator
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
+from igl._base.rounding import signed
 from igl._check.code.calls import CallGraph, follows_convention
 from igl._check.code.fault import CodeFault, CodeFinding, CodeNote
 from igl._formats.asm.flow import agreed, propagate
@@ -89,7 +90,7 @@ class _Stack:
                     self.walk(callee, passed, (*callers, function))
                 self._execute(op, known, function)
                 if callers and _STACK_POINTER in op.defs and _STACK_POINTER in op.uses:
-                    self._need(op, _signed(known.get(_STACK_POINTER, 0)) // self._scale)
+                    self._need(op, signed(known.get(_STACK_POINTER, 0), 32) // self._scale)
 
     def _need(self, op: Op, size: int) -> None:
         if size > self.needs.get(op, 0):
@@ -124,9 +125,9 @@ class _Stack:
             if "vaddr" not in op.registers:
                 base = 0
                 if is_buffer:
-                    base = _signed(_value(op, "soffset", values)) // _LANES
+                    base = signed(_value(op, "soffset", values), 32) // _LANES
                 elif "saddr" in op.registers:
-                    base = _signed(_value(op, "saddr", values))
+                    base = signed(_value(op, "saddr", values), 32)
                 return base + op.immediates["offset"] + width
         return width
 
@@ -143,7 +144,7 @@ def _result(op: Op, values: _Values) -> int:
         return _value(op, "src0", values)
     if name in ("S_MOVK_I32", "S_ADDK_I32"):
         base = _number(values[op.defs[0]]) if name == "S_ADDK_I32" else 0
-        return (base + _signed(op.immediates["simm16"], 16)) % (1 << 32)
+        return (base + signed(op.immediates["simm16"], 16)) % (1 << 32)
     apply = _BINARY[name]
     return int(apply(*(_number(_value(op, f"src{n}", values)) for n in (0, 1)))) % (1 << 32)
 
@@ -158,8 +159,3 @@ def _number(value: int) -> int:
     if value == _SCRATCH_BUFFER:
         raise KeyError(value)
     return value
-
-
-def _signed(value: int, bits: int = 32) -> int:
-    half = 1 << bits - 1
-    return (value + half) % (2 * half) - half

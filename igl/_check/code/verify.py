@@ -11,7 +11,7 @@ from igl._check.code.clobbers import clobber_faults
 from igl._check.code.descriptor import register_findings
 from igl._check.code.errata import errata_findings, shift_faults
 from igl._check.code.fault import CodeFault, CodeFinding, CodeNote
-from igl._check.code.hazards import hazard_faults
+from igl._check.code.hazards.scan import hazard_faults
 from igl._check.code.scratch import scratch_findings
 from igl._check.code.waits import walk_waits
 from igl._formats.asm.model import AsmFunction, AsmModule

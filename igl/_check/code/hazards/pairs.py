@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
@@ -25,32 +24,14 @@ _FORM = re.compile(r"_mac|_vgprcd|_f\d_f\d")
 _FIRST_NARROW_FORMAT = 2  # In cbsz and blgp, 0 and 1 are the 8-bit formats.
 
 
-@dataclass(frozen=True, eq=False)
-class _RuleSet:
-    """The rules that instructions of the same kinds and passes come under.
-
-    Attributes:
-        counts: The rules in which they come first, with their counts, the largest first.
-        reach: The roles in those rules, each with its largest count, in the same order.
-    """
-
-    kinds: frozenset[str]
-    passes: int
-    counts: Sequence[tuple[WaitStateRule, int]]
-    reach: Mapping[str, int]
-
-
 class Profile:
     """One instruction as the rules see it. No rule asks for more than `reach` after it."""
 
-    __slots__ = ("_roles", "op", "reach", "shape")
-
     def __init__(self, op: Op, cpu: str) -> None:
-        self.op = op
-        self.shape = _rule_set(cpu, kinds_of(op), _passes(op, cpu))
+        self.op, self.cpu, self.kinds, self.passes = op, cpu, kinds_of(op), _passes(op, cpu)
         self._roles: dict[str, frozenset[Register]] = {}
-        counts = (count for role, count in self.shape.reach.items() if self.registers(role))
-        self.reach = next(counts, 0)
+        rules = _rules_after(cpu, self.kinds, self.passes)
+        self.reach = next((count for rule, count in rules if self.registers(rule.first.role)), 0)
 
     def registers(self, role: str) -> frozenset[Register]:
         if role not in self._roles:
@@ -58,7 +39,7 @@ class Profile:
         return self._roles[role]
 
     def operation(self) -> tuple[str, int]:
-        return _FORM.sub("", self.op.opcode.name), self.shape.passes
+        return _FORM.sub("", self.op.opcode.name), self.passes
 
 
 class Issued(NamedTuple):
@@ -103,7 +84,7 @@ def worst_shortfall(recent: Sequence[Issued], second: Profile, now: int) -> Shor
     worst, missing = None, 0
     for first, end in reversed(recent):
         distance = now - end
-        for rule, needed in _rules_between(first.shape, second.shape):
+        for rule, needed in _rules_after(first.cpu, first.kinds, first.passes, second.kinds):
             if needed - distance <= missing:
                 break
             if (
@@ -122,29 +103,24 @@ def longest_count(cpu: str) -> int:
 
 
 @cache
-def _rule_set(cpu: str, kinds: frozenset[str], passes: int) -> _RuleSet:
+def _rules_after(
+    cpu: str, kinds: frozenset[str], passes: int, second: frozenset[str] | None = None
+) -> Sequence[tuple[WaitStateRule, int]]:
+    """Return the rules that begin with these kinds, with their counts, the largest first."""
     rules = (rule for rule in subtarget(cpu).wait_state_rules if rule.first.kinds & kinds)
-    counts = sorted(((rule, rule.wait_states(passes)) for rule in rules), key=lambda row: -row[1])
-    reach: dict[str, int] = {}
-    for rule, count in counts:
-        reach.setdefault(rule.first.role, count)
-    return _RuleSet(kinds, passes, counts, reach)
-
-
-@cache
-def _rules_between(first: _RuleSet, second: _RuleSet) -> Sequence[tuple[WaitStateRule, int]]:
-    return [(rule, count) for rule, count in first.counts if rule.second.kinds & second.kinds]
+    rules = (rule for rule in rules if second is None or rule.second.kinds & second)
+    return sorted(((rule, rule.wait_states(passes)) for rule in rules), key=lambda row: -row[1])
 
 
 def _passes(op: Op, cpu: str) -> int:
     if "mfma" not in op.opcode.flags:
         return 0
     passes = op.opcode.timing[cpu].passes
-    if "F8F6F4" in op.opcode.name:
+    if "mixed_formats" in op.opcode.flags:
         formats = op.immediates.get("cbsz", 0), op.immediates.get("blgp", 0)
         return passes // 2 if min(formats) >= _FIRST_NARROW_FORMAT else passes
     return passes
 
 
 def _just_issued(kinds: frozenset[str], recent: Sequence[Issued], now: int) -> bool:
-    return any(end == now and kinds & profile.shape.kinds for profile, end in recent)
+    return any(end == now and kinds & profile.kinds for profile, end in recent)

@@ -6,7 +6,6 @@ from ._check.mir.violation import Violation as Violation
 from ._formats.asm.resources import Resources as Resources
 from ._frontends.api.batch import TunedFile as TunedFile
 from ._frontends.api.batch_tuning import tune_all as tune_all
-from ._frontends.api.checking import check as check
 from ._frontends.api.comparing import Comparison as Comparison
 from ._frontends.api.comparing import compare as compare
 from ._frontends.api.compiling import Compiled as Compiled
@@ -27,6 +26,7 @@ from ._frontends.api.reducing import reduce as reduce
 from ._frontends.api.running import Execution as Execution
 from ._frontends.api.running import run as run
 from ._frontends.api.scheduling import Schedule as Schedule
+from ._frontends.api.scheduling import check as check
 from ._frontends.api.scheduling import schedule as schedule
 from ._frontends.api.simulating import Simulation as Simulation
 from ._frontends.api.simulating import simulate as simulate

@@ -161,7 +161,7 @@ def _elsewhere(
             f"boundary on {places.name(boundary)}: {boundary_reason(boundary)}."
         )
     candidates = [node for node, fits in zip(nodes, count.candidates, strict=True) if fits]
-    paired = [node for node in candidates if node.opcode.name.startswith(("DS_READ2", "DS_WRITE2"))]
+    paired = [node for node in candidates if "paired" in node.opcode.flags]
     if paired:
         yield (
             f"{len(paired)} of them do two accesses each ({paired[0].opcode.name}): LLVM merges "

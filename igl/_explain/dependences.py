@@ -54,7 +54,7 @@ def _memory(earlier: Instruction, later: Instruction) -> str:
         new, old = overlap
         return f"{ours}s {space} bytes {new}, and {there} {theirs}s bytes {old} of the same base"
     said = f"{ours}s {space} that {there} may {theirs}"
-    if _is_dma(earlier) or _is_dma(later):
+    if "lds_dma" in earlier.opcode.flags | later.opcode.flags:
         return f"{said}: an LDS DMA writes LDS at the address in $m0, though it defines no register"
     if "flat memory" in (space, other) and space != other:
         reached = other if space == "flat memory" else space
@@ -79,10 +79,6 @@ def _access(instruction: Instruction, *, store: bool) -> tuple[str, str]:
     elif not operand.address_space and flags & {"flat_global", "mubuf", "mtbuf", "smrd"}:
         space = "global memory"
     return "write" if writes else "read", space
-
-
-def _is_dma(instruction: Instruction) -> bool:
-    return {"valu", "load", "store"} <= instruction.opcode.flags
 
 
 def _same_base(earlier: Instruction, later: Instruction) -> tuple[str, str] | None:

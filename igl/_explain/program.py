@@ -44,10 +44,8 @@ def _ratio(record: Record) -> float | None:
 
 
 def totals(records: Sequence[Record]) -> str:
-    changed, ratios = (
-        sum(not r.verdict.reason for r in records),
-        list(filter(None, map(_ratio, records))),
-    )
+    changed = sum(not record.verdict.reason for record in records)
+    ratios = list(filter(None, map(_ratio, records)))
     text = f"scheduled {changed} of {counted(len(records), 'kernel')}"
     if ratios:
         mean = statistics.geometric_mean(ratios)

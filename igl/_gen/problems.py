@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
+from math import prod
 
 from igl._base.errors import IglError, suggest
 
@@ -151,8 +152,7 @@ def _validate(problem: Problem) -> None:
     whole = isinstance(problem, Conv)
     for index, (name, shape) in enumerate(problem.shapes.items(), 1):
         size = 4 if index == len(problem.shapes) else ELEMENT_BYTES[problem.dtype]
-        for extent in shape if whole else shape[-2:]:
-            size *= max(extent, 0)
+        size *= prod(max(extent, 0) for extent in (shape if whole else shape[-2:]))
         if size >= BUFFER_LIMIT:
             raise IglError(
                 f"{name if whole else f'a matrix of {name}'} takes {size} bytes; "

@@ -17,7 +17,7 @@ from igl._opt.lowering.allocation import register_budget
 from igl._opt.lowering.applying import apply_rewrites
 from igl._opt.lowering.graph import ModuloOrder
 from igl._opt.passes import PASSES
-from igl._opt.search.annealing import Effort
+from igl._opt.search.annealing import Effort, weights_for
 from igl._opt.search.attempt import Attempt, FinalLoop, Recipe, run_attempt
 from igl._opt.search.bounds import lower_bound
 from igl._opt.search.figures import LEAST_GAIN, Clocks, judge, tuned_loops
@@ -137,20 +137,16 @@ class FinalSearch:
         self._overhead = 0.05 + _OVERHEAD_PER_NODE * size
         proof = _PROOF_PER_LINE * bases[0].build.assembly.count("\n")
         total = replace(total, seconds=max(total.seconds - proof, total.seconds / 2))
-        for number, (width, effort) in enumerate(
-            rounds(total, self._settings.jobs, lambda: self._overhead)
-        ):
-            chosen = self._bases(bases, width, number)
+        weights = weights_for(self._settings.llvm_weight)
+        plan = rounds(total, self._settings.jobs, lambda: self._overhead)
+        for number, (width, effort) in enumerate(plan):
+            # The first round's chains take the builds in turn, and later ones take the best.
+            chosen = list(
+                islice(cycle([min(bases, key=self._expected)] if number else bases), width)
+            )
             work = [job for base in bases for job in self._work(base, chosen.count(base), effort)]
             calls = [
-                (
-                    subject.loop,
-                    self._settings.rewrite,
-                    recipe,
-                    start,
-                    share,
-                    self._random.getrandbits(62),
-                )
+                (subject.loop, recipe, weights, start, share, self._random.getrandbits(62))
                 for subject, recipe, start, share in work
             ]
             with self._tasks.map(run_attempt, calls) as results:
@@ -158,6 +154,8 @@ class FinalSearch:
                 done = list(results)
             for (subject, *_), attempt in zip(work, done, strict=True):
                 subject.attempts.append(attempt)
+                if attempt.failure and not attempt.recipe.passes:  # A pass need not suit a loop.
+                    self.lost.append(attempt.failure)
             self.moves += sum(attempt.moves for attempt in done)
             self.attempts += width
             self._overhead = sum(attempt.overhead for attempt in done) / width
@@ -177,14 +175,6 @@ class FinalSearch:
             if (best := subject.best()) and best.clocks:
                 parts += [best.clocks, Clocks(*(-clocks for clocks in subject.loop.clocks))]
         return Clocks.total(parts).score
-
-    def _bases(self, bases: list[Candidate], width: int, number: int) -> list[Candidate]:
-        """Return the build of each chain: at first all in turn, and then the best."""
-        return (
-            [min(bases, key=self._expected)] * width
-            if number
-            else list(islice(cycle(bases), width))
-        )
 
     def _work(
         self, base: Candidate, width: int, effort: Effort

@@ -9,7 +9,6 @@ from igl._base.errors import IglError
 from igl._base.toolchain import Toolchain
 from igl._igrouplp.strategy.strategy import LoadedStrategy
 from igl._machine.launch import Launch
-from igl._opt.search.attempt import RewriteSettings
 from igl._sched.plan import Options
 
 DEFAULT_BUDGET = 20.0
@@ -37,7 +36,6 @@ class Settings:
         launch: What the simulator is told of the launch and of memory.
         max_registers: The most VGPRs and AGPRs that a result may have together.
         refine: The output is final code. If not, it is MIR, which cannot hold a rewrite.
-        rename, rotate, priorities: What a rewrite may change besides the order.
         strategies: The user's own, whose orders the search on MIR starts from.
     """
 
@@ -47,7 +45,7 @@ class Settings:
     jobs: int = 1
     allow_spills: bool = False
     allow_lower_occupancy: bool = False
-    llvm_weight: float = RewriteSettings.llvm_weight
+    llvm_weight: float = 0.75
     finalists: int = 4
     timeout: float = 60.0
     options: Options = field(default_factory=Options)
@@ -55,9 +53,6 @@ class Settings:
     launch: Launch = field(default_factory=Launch)
     max_registers: int | None = None
     refine: bool = True
-    rename: bool = True
-    rotate: bool = True
-    priorities: bool = True
     strategies: tuple[LoadedStrategy, ...] = ()
 
     def __post_init__(self) -> None:
@@ -65,10 +60,6 @@ class Settings:
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
                 raise IglError(f"{name} must be a finite number above 0, not {value}")
-
-    @property
-    def rewrite(self) -> RewriteSettings:
-        return RewriteSettings(self.rename, self.rotate, self.priorities, self.llvm_weight)
 
     @property
     def asks_for_mir(self) -> bool:

@@ -127,16 +127,12 @@ def nearest_to_llvm(workspace: Workspace, backend: Backend) -> Order:
     versions = (module.functions for module in (workspace.program.module, plain, scheduled))
     for functions in zip(*versions, strict=False):
         for blocks in zip(*(function.blocks for function in functions), strict=False):
-            rank |= _ranks(*map(_nodes, blocks))
+            rank |= _ranks(*map(Block.without_debug, blocks))
     return Order.of_regions(
         (base.region, nearest_legal(workspace.legal(base), [rank[node] for node in base.nodes]))
         for base in workspace.bases
         if base.nodes[0] in rank
     )
-
-
-def _nodes(block: Block) -> list[Instruction]:
-    return block.without_debug()
 
 
 def _ranks(

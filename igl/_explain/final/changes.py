@@ -9,13 +9,14 @@ from igl._machine.timing.emission import Emitted
 from igl._machine.timing.prediction import finish
 from igl._machine.timing.sched_class import is_scratch
 from igl._machine.workload import Workload
+from igl._target.counters import counters
 from igl._target.op import Op, Wait
 
 
 def awaited(code: list[Emitted]) -> dict[int, list[int]]:
     """Map each wait on vmcnt to the accesses before it, the latest first, up to and including the
     one that it waits for."""
-    accesses = [at for at, emitted in enumerate(code) if "vm_cnt" in emitted.op.opcode.flags]
+    accesses = [at for at, emitted in enumerate(code) if "vmcnt" in counters(emitted.op)]
     found = {}
     for at, emitted in enumerate(code):
         if accesses and emitted.op.wait and emitted.op.wait.vmcnt is not None:
@@ -50,7 +51,7 @@ def dma_drains(code: list[Emitted]) -> list[int]:
 
 def without_dma_drains(workload: Workload) -> Workload:
     """Let each of `dma_drains` wait for the DMAs of the iteration before."""
-    accesses = sum("vm_cnt" in emitted.op.opcode.flags for emitted in workload.code)
+    accesses = sum("vmcnt" in counters(emitted.op) for emitted in workload.code)
     counts: dict[int, int | None] = dict.fromkeys(dma_drains(workload.code), accesses)
     return replace(workload, code=_with_counts(workload.code, counts))
 
@@ -66,12 +67,9 @@ def _fills_registers(op: Op) -> bool:
 def _with_counts(code: list[Emitted], counts: dict[int, int | None]) -> list[Emitted]:
     changed = []
     for at, emitted in enumerate(code):
-        wait = (
-            Wait(counts[at], emitted.op.wait.lgkmcnt) if at in counts and emitted.op.wait else None
-        )
-        if wait is None:
+        if at not in counts or not emitted.op.wait:
             changed.append(emitted)
-        elif wait.counts():
+        elif (wait := Wait(counts[at], emitted.op.wait.lgkmcnt)).counts():
             changed.append(emitted._replace(op=replace(emitted.op, wait=wait)))
     return changed
 

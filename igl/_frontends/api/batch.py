@@ -16,10 +16,9 @@ from igl._base.errors import IglError
 from igl._base.files import read_bytes, staged
 from igl._base.proof_version import PROOF_VERSION
 from igl._base.toolchain import Toolchain, find_toolchain
-from igl._frontends.api.checking import check
 from igl._frontends.api.exporting import pin
 from igl._frontends.api.replaying import load
-from igl._frontends.api.scheduling import plain_llc_warnings
+from igl._frontends.api.scheduling import check, plain_llc_warnings
 from igl._frontends.api.simulating import with_tritons_lds
 from igl._frontends.api.tuning import code_of, mir_of
 from igl._sched.program import LoadedProgram, parse_program
@@ -39,7 +38,7 @@ from igl._tune.workers import LocalWorkers, usable_cores
 _Path = str | os.PathLike[str]
 _Status = Literal["tuned", "skipped", "partial", "unmeasured", "failed", "unstarted"]
 # These are part of a record's key only if they are set, so records from before them stay good.
-_LATER_SETTINGS = "launch max_registers refine rename rotate priorities strategies"
+_LATER_SETTINGS = "launch max_registers refine strategies"
 _OUTDATED = "its earlier result was checked by another igl's rules, so it was tuned again"
 
 

@@ -17,6 +17,7 @@ from igl._base.errors import IglError
 from igl._base.toolchain import Toolchain, find_toolchain
 from igl._explain.comparison import COLUMNS, as_csv, as_text, measure
 from igl._explain.standings import standings, standings_text
+from igl._explain.summary import Json
 from igl._explain.verdict import Verdict, judge
 from igl._frontends.api.scheduling import as_output, as_strategy, checked_run
 from igl._frontends.api.simulating import with_tritons_lds
@@ -28,7 +29,6 @@ from igl._sched.program import Input, LoadedProgram, Program, as_program
 from igl._sched.unhinted import without_hints
 
 _StrategyInput = Strategy | PythonMutation | str | os.PathLike[str]
-_Row = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,10 +79,9 @@ def compare(
 ) -> Comparison:
     """Compile each program as LLVM schedules it, and as igl does with no hints and each strategy.
 
-    A folder stands for the kernels in it. A program that has hints is
-    compiled both with and without them, by LLVM and by igl. The
-    figures are those of the final assembly. `options` and `llc` are as for `compile`, and
-    `launch` is as for `simulate`.
+    A folder stands for the kernels in it. A program that has hints is compiled both with and
+    without them, by LLVM and by igl. The figures are those of the final assembly. `options` and
+    `llc` are as for `compile`, and `launch` is as for `simulate`.
     """
     single = (str, os.PathLike)
     inputs = [programs] if isinstance(programs, (Program, *single)) else programs
@@ -90,7 +89,7 @@ def compare(
         [strategies] if isinstance(strategies, (Strategy, PythonMutation, *single)) else strategies
     )
     loaded = [strategy for strategy in map(as_strategy, names) if strategy]
-    rows: list[_Row] = []
+    rows: list[Json] = []
     warnings: list[str] = []
     for program in [as_program(file) for given in inputs for file in kernels_in(given)]:
         toolchain = toolchain_for(program, llc)
@@ -148,7 +147,7 @@ def _rows(
     options: Options,
     launch: Launch,
     mca: Toolchain | None,
-) -> list[_Row]:
+) -> list[Json]:
     # The time goes in child processes, so threads are enough.
     with ThreadPoolExecutor(min(len(contenders), os.cpu_count() or 1)) as pool:
         results = list(pool.map(_attempt, contenders))
@@ -160,7 +159,7 @@ def _rows(
         if options.function not in (None, function.name):
             continue
         for contender, result in zip(contenders, results, strict=True):
-            row: _Row = dict.fromkeys(COLUMNS)
+            row: Json = dict.fromkeys(COLUMNS)
             row |= {"input": program.path.removesuffix("(MIR)"), "function": function.name}
             row["schedule"] = contender.name
             if not isinstance(result, Build):

@@ -93,10 +93,8 @@ def reduce(
         why = "the command fails" if words else why
         why = f"no finding has {match!r} in it" if match else why
         raise IglError(f"there is nothing to reduce: {why}")
-    key, source = (
-        found[0][0],
-        parse_program(given.backend_mir(), path=given.path, cpu=given.default_cpu),
-    )
+    key, description = found[0]
+    source = parse_program(given.backend_mir(), path=given.path, cpu=given.default_cpu)
     for function, block in _blocks(source, options):
         for bare in (True, False):
             if reduced := _Reducer(source, function, block, options, find, key, bare).reduce():
@@ -104,7 +102,7 @@ def reduce(
     if words:
         return _by_llvm_reduce(given, words, llc)
     hint = "give a test of your own with --command, which can hand the whole file to llvm-reduce"
-    raise IglError(f"no one block keeps this finding: {found[0][1]}", hint=hint)
+    raise IglError(f"no one block keeps this finding: {description}", hint=hint)
 
 
 def _blocks(program: LoadedProgram, options: Options) -> Iterator[tuple[Function, Block]]:

@@ -1,4 +1,4 @@
-"""`schedule`."""
+"""`schedule` and `check`."""
 
 from __future__ import annotations
 
@@ -8,8 +8,11 @@ from typing import Any
 
 from igl._backend.llc.repairs import for_plain_llc, shares_debug_slot
 from igl._base.files import write_atomically
+from igl._check.mir.compare import violations
+from igl._check.mir.violation import Violation
 from igl._explain.summary import summarise
 from igl._formats.mir.defects import defects
+from igl._formats.mir.stage import require_early
 from igl._igrouplp.strategy.extensions import PythonMutation
 from igl._igrouplp.strategy.library import as_loaded
 from igl._igrouplp.strategy.strategy import LoadedStrategy, Strategy
@@ -67,6 +70,13 @@ def schedule(
     summary = summarise(record)
     mir = as_output(record.output.mir, record.program)
     return Schedule(mir, summary, tuple(summary["warnings"]))
+
+
+def check(before: Input, after: Input) -> list[Violation]:
+    """Return what keeps `after` from being a legal reordering of `before`; empty if it is one."""
+    given = as_program(before).module
+    require_early(given)
+    return violations(given, as_program(after).module)
 
 
 def checked_run(

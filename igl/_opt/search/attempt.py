@@ -17,8 +17,9 @@ from igl._opt.lowering.pipeline import Pipeline, build_pipeline, with_nops
 from igl._opt.lowering.priorities import authors_levels, with_priorities
 from igl._opt.lowering.text import region_lines
 from igl._opt.passes import PASSES
-from igl._opt.search.annealing import NO_LIMIT, Cooling, Effort, weights_for
+from igl._opt.search.annealing import NO_LIMIT, Cooling, Effort
 from igl._opt.search.figures import Clocks, wave_clocks
+from igl._opt.search.moves import Weights
 from igl._opt.search.orders import anneal_cyclic, prefetching_order
 from igl._opt.search.problem import CyclicProblem
 
@@ -42,22 +43,11 @@ class FinalLoop:
 
 
 @dataclass(frozen=True)
-class RewriteSettings:
-    """What a rewrite may change besides the order, and how much LLVM's latencies count."""
-
-    rename: bool = True
-    rotate: bool = True
-    priorities: bool = True
-    llvm_weight: float = 0.75
-
-
-@dataclass(frozen=True)
 class Recipe:
     """Attributes:
     passes: Those of `PASSES` that edit the loop first.
     prefetch: Start with the global loads an iteration early.
     renamed: The banks whose values may take other registers. With none, the loop always fits.
-    stages: Over how many trips an iteration may spread.
     headroom: The share of the free registers that is left for the allocator's gaps.
     slow_memory: Steer by the highest latency of memory, and not by the assumed one.
     """
@@ -65,7 +55,6 @@ class Recipe:
     passes: tuple[str, ...] = ()
     prefetch: bool = True
     renamed: str = "va"
-    stages: int = 2
     headroom: float = 0.06
     slow_memory: bool = False
 
@@ -81,30 +70,13 @@ class Attempt:
     clocks: Clocks | None = None
     lines: tuple[str, ...] = ()
     changes: tuple[str, ...] = ()
+    failure: str = ""  # Why it could not be lowered, unless registers were short.
 
 
 def run_attempt(
     loop: FinalLoop,
-    settings: RewriteSettings,
     recipe: Recipe,
-    start: ModuloOrder | None,
-    effort: Effort,
-    seed: int,
-) -> Attempt:
-    recipe = recipe if settings.rename else replace(recipe, renamed="")
-    recipe = recipe if settings.rotate else replace(recipe, stages=1, prefetch=False)
-    try:
-        return _attempt(loop, settings, recipe, start, effort, seed)
-    except (UnsupportedRegion, Unencodable):
-        if not recipe.passes:
-            raise
-        return Attempt(recipe)
-
-
-def _attempt(
-    loop: FinalLoop,
-    settings: RewriteSettings,
-    recipe: Recipe,
+    weights: Weights,
     start: ModuloOrder | None,
     effort: Effort,
     seed: int,
@@ -112,7 +84,10 @@ def _attempt(
     began, target, region = time.monotonic(), loop.workload.target, loop.region
     for name in recipe.passes:
         region = PASSES[name](region)
-    graph = build_graph(region, renamed=recipe.renamed, stages=recipe.stages)
+    try:
+        graph = build_graph(region, renamed=recipe.renamed)
+    except UnsupportedRegion as reason:
+        return Attempt(recipe, failure=str(reason))
     latency = target.latency_range[1] if recipe.slow_memory else target.global_latency
     machines = target.with_global_latency(latency), target.with_llvm_latencies()
     problem = CyclicProblem(graph, machines, loop.workload.conflicts, loop.budget)
@@ -124,18 +99,19 @@ def _attempt(
         heat = Cooling.hottest * (_WARM if start or squeezes else 1)
         share = _SQUEEZE_EFFORT if squeezes else 1 - _SQUEEZE_EFFORT
         limit, since = problem.limit(recipe.headroom) if is_free else NO_LIMIT, time.monotonic()
-        cooling = Cooling(weights_for(settings.llvm_weight), hottest=heat)
-        order, tried = anneal_cyclic(
-            problem, order, limit, effort * share, seed + squeezes, cooling
-        )
+        cooling, part = Cooling(weights, hottest=heat), effort * share
+        order, tried = anneal_cyclic(problem, order, limit, part, seed + squeezes, cooling)
         moves, annealing = moves + tried, annealing + time.monotonic() - since
         if (registers := allocate(graph, order, loop.budget)) is not None:
             break
     else:
         return Attempt(recipe, order, moves, time.monotonic() - began - annealing)
 
-    plain = with_nops(build_pipeline(graph, order, registers), loop.module)
-    levels = _best_levels(loop, plain) if settings.priorities else authors_levels(plain)
+    try:
+        plain = with_nops(build_pipeline(graph, order, registers), loop.module)
+    except Unencodable as error:
+        return Attempt(recipe, failure=error.message)
+    levels = _best_levels(loop, plain)
     pipeline = with_priorities(plain, levels)
     done = {
         "reordered": True,

@@ -7,8 +7,8 @@ from igl._base.jit import waiting_for_code
 from igl._machine.launch import Launch
 from igl._opt.form.kernel import Kernel
 from igl._opt.lowering.allocation import register_budget
-from igl._opt.search.annealing import Effort
-from igl._opt.search.attempt import FinalLoop, Recipe, RewriteSettings, run_attempt
+from igl._opt.search.annealing import Effort, weights_for
+from igl._opt.search.attempt import FinalLoop, Recipe, run_attempt
 from igl._opt.search.figures import Clocks, tuned_loops
 
 _LOOP = (
@@ -24,4 +24,4 @@ def load_kernels(_: object = None) -> None:
     (region,) = Kernel(function, found.workload.target).regions
     budget = register_budget(function, found.workload.target, None)
     loop = FinalLoop(module, region, found.workload, budget, Clocks(0, 0, 0))
-    run_attempt(loop, RewriteSettings(), Recipe(), None, Effort(moves=1), 0)
+    run_attempt(loop, Recipe(), weights_for(1), None, Effort(moves=1), 0)

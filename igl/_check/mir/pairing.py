@@ -132,7 +132,7 @@ def pair(
 def _essence(instruction: Instruction) -> str:
     """Return the words of one line, without those that a reordering may change."""
     text = _without_flags(instruction)
-    if tag := _MMRA.search(blank_strings(text)):
+    if "mmra" in text and (tag := _MMRA.search(blank_strings(text))):
         text = text[: tag.start()] + text[tag.end() :]
     return " ".join(_WORD.findall(text) if '"' in text else text.replace(",", " ").split())
 
@@ -151,6 +151,6 @@ def _without_flags(instruction: Instruction) -> str:
 
 def _new_tags(old: Instruction, new: Instruction) -> Iterator[Instruction]:
     for was, now in zip(old.with_members(), new.with_members(), strict=True):
-        tags = _MMRA.findall(blank_strings(now.text))
+        tags = "mmra" in now.text and _MMRA.findall(blank_strings(now.text))
         if tags and tags != _MMRA.findall(blank_strings(was.text)):
             yield now

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from igl._base.errors import suggest
@@ -54,6 +54,7 @@ class LineLayout(NamedTuple):
     opens_bundle: bool
 
 
+@lru_cache(1 << 14)  # A result is read again for the checker, and has the lines of its input.
 def lay_out(line: str) -> LineLayout:
     plain = blank_strings(line).partition(";")[0].rstrip()
     end = len(plain)
@@ -94,7 +95,6 @@ class InstructionParser:
         self._registers = registers
         self._defs: dict[str, Operand | None] = {}
         self._uses: dict[str, Operand | None] = {}
-        self._memory = cache(parse_memory_operands)
 
     def parse(self, line: str, index: int) -> tuple[Instruction, bool]:
         """Return the instruction, and whether its line opens a bundle."""
@@ -105,7 +105,7 @@ class InstructionParser:
             operands.append(Operand(line[slice(*at.uses)].strip()))
         else:
             operands += self._operands(line[slice(*at.uses)], is_def=False)
-        memory = self._memory(line[slice(*at.memory)]) if at.memory else ()
+        memory = parse_memory_operands(line[slice(*at.memory)]) if at.memory else ()
         _require_operands(opcode, operands)
         flags = tuple(line[slice(*at.flags)].split())
         text = line[: at.end].strip()
@@ -207,6 +207,6 @@ def _require_operands(opcode: Opcode, operands: list[Operand]) -> None:
     for names, is_def in ((opcode.implicit_uses, False), (opcode.implicit_defs, True)):
         for name in names:
             # A wave32 function has $vcc_lo where the opcode says $vcc.
-            if not any(o.is_def == is_def and o.register.startswith(name) for o in operands):
+            if not any(o.is_def == is_def and o.register.startswith(name) for o in operands[::-1]):
                 wanted = f"implicit-def {name}" if is_def else f"implicit {name}"
                 raise BadSyntax(f"{opcode.name} lacks '{wanted}'", opcode.name, f"add ', {wanted}'")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from igl._formats.mir.syntax import BadSyntax, blank_strings, split_commas
@@ -38,6 +39,7 @@ class MemOperand(NamedTuple):
     noalias: str
 
 
+@lru_cache(1 << 12)
 def parse_memory_operands(text: str) -> tuple[MemOperand, ...]:
     return tuple(_parse(part.strip()) for part in split_commas(text))
 

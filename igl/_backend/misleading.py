@@ -8,7 +8,7 @@ neither.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 
 from igl._check.mir.accesses import effects
@@ -47,33 +47,27 @@ def guarded(module: Module) -> tuple[Writer, list[Instruction]]:
 def _misdescribed(function: Function) -> Iterator[Instruction]:
     """Yield each bundle whose header lacks something, and each `dead` def that is then read."""
 
-    def registers(op: Instruction, wanted: Callable[[Operand], bool]) -> set[str]:
-        return {
-            r for operand in filter(wanted, op.operands) for r in registers_of(function, operand)
-        }
+    def registers(operands: Iterable[Operand]) -> set[str]:
+        return {name for operand in operands for name in registers_of(function, operand)}
+
+    def defs_and_uses(op: Instruction) -> tuple[set[str], set[str]]:
+        uses = registers(o for o in op.operands if not o.is_def and not o.undef)
+        return registers(o for o in op.operands if o.is_def), uses
 
     for block in function.blocks:
         live: set[str] = set()
         for op in reversed(block.instructions):
-            written, read = registers(op, _writes), registers(op, _reads)
-            dead = registers(op, lambda operand: operand.dead and bool(operand.physical))
+            written, read = defs_and_uses(op)
+            dead = registers(o for o in op.operands if o.dead and o.physical)
             is_wrong = bool(live & dead - read)  # A read orders it with other defs anyway.
             for member in op.members:
-                is_wrong |= not registers(member, _writes) <= written
-                is_wrong |= not registers(member, _reads) <= read | written
+                defs, uses = defs_and_uses(member)
+                is_wrong |= not (defs <= written and uses <= read | written)
                 is_wrong |= bool(op.memory) and not set(member.memory) <= set(op.memory)
                 is_wrong |= any(o.is_def and o.subregister for o in member.operands)
             if is_wrong and not is_boundary(op, ignore_hints=False):
                 yield op
             live = live if "debug" in op.opcode.flags else live - written | read
-
-
-def _writes(operand: Operand) -> bool:
-    return operand.is_def
-
-
-def _reads(operand: Operand) -> bool:
-    return not operand.is_def and not operand.undef
 
 
 def _misjudged(

@@ -15,7 +15,7 @@ import numpy as np
 from igl._base.records import records
 from igl._base.rounding import ceil_div
 from igl._dag.addresses import BaseAndOffset, base_and_offset
-from igl._dag.edges import ANTI, ARTIFICIAL, CLUSTER, DATA, OUTPUT, EdgeRow, ends
+from igl._dag.edges import ANTI, ARTIFICIAL, CLUSTER, DATA, OUTPUT, EdgeRow
 from igl._dag.graph import Dag
 from igl._formats.mir.model import Instruction, Operand
 from igl._formats.mir.pointers import Pointers
@@ -44,12 +44,15 @@ class _Neighbours:
         self._new: dict[tuple[int, int, int, int], None] = {}
         self._succs: dict[int, list[tuple[int, int]]] = defaultdict(list)
         self._preds: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        for pred, succ, kind, _ in dag.added.tolist():
+            self._succs[pred].append((succ, kind))
+            self._preds[succ].append((pred, kind))
 
     def succs(self, node: int) -> list[tuple[int, int]]:
-        return self.dag.succs(node) + self._earlier(node, "pred", "succ") + self._succs[node]
+        return self.dag.succs(node) + self._succs[node]
 
     def preds(self, node: int) -> list[tuple[int, int]]:
-        return self.dag.preds(node) + self._earlier(node, "succ", "pred") + self._preds[node]
+        return self.dag.preds(node) + self._preds[node]
 
     def add(self, pred: int, succ: int, kind: int) -> bool:
         if (pred, succ, kind, 0) not in self._new:
@@ -62,10 +65,6 @@ class _Neighbours:
 
     def finish(self) -> None:
         self.dag.record(records(EdgeRow, list(self._new)))
-
-    def _earlier(self, node: int, this_end: str, other_end: str) -> list[tuple[int, int]]:
-        """Return the edges that earlier mutations have added."""
-        return ends(self.dag.added[self.dag.added[this_end] == node], other_end)
 
 
 def cluster_loads(dag: Dag, pointers: Pointers) -> None:

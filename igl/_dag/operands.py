@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -97,7 +98,7 @@ class _Lowering:
         self._function = function
         self._cpu = cpu
         self._numbers = {name: number for number, name in enumerate(function.classes)}
-        self._described: dict[Operand, tuple[int, int, int]] = {}
+        self._described = cache(self._describe)
 
     def add(self, instruction: Instruction) -> None:
         opcode = instruction.opcode
@@ -106,7 +107,7 @@ class _Lowering:
         for position, operand in enumerate(instruction.operands):
             if not operand.register:
                 continue
-            register, lanes, flags = self._described.get(operand) or self._describe(operand)
+            register, lanes, flags = self._described(operand)
             if operand.is_def:
                 listed = defs < len(timing.writes)
                 latency = timing.writes[defs] if listed else default_latency(instruction)
@@ -152,18 +153,11 @@ class _Lowering:
         flags |= EARLY_CLOBBER if operand.early_clobber else 0
         if operand.physical:
             units = operand.physical.units
-            row = (units.start, 0 if operand.physical.constant else len(units), flags | PHYSICAL)
-        elif operand.undef and not operand.is_def:
-            row = (0, 0, 0)
-        else:
-            lanes = _signed(self._function.lanes(operand))
-            row = (
-                self._numbers[operand.register],
-                lanes,
-                flags | PARTIAL if operand.lanes else flags,
-            )
-        self._described[operand] = row
-        return row
+            return units.start, 0 if operand.physical.constant else len(units), flags | PHYSICAL
+        if operand.undef and not operand.is_def:
+            return 0, 0, 0
+        lanes = _signed(self._function.lanes(operand))
+        return self._numbers[operand.register], lanes, flags | PARTIAL if operand.lanes else flags
 
 
 def _signed(lanes: int) -> int:

@@ -62,17 +62,14 @@ def block_data(block: BlockOrders) -> Json:
     }
 
 
-def estimate_data(estimate: Estimate) -> Json:
-    names = ("clocks", "bound", "bound_by", "mfma_use", "waves", "shared_clocks")
-    return {name: getattr(estimate, name) for name in names} | {"stalls": estimate.timeline.stalls}
-
-
 def _side_data(block: BlockOrders, side: OrderedBlock) -> Json:
-    peak = max(side.pressure, default=0)
+    peak, estimate = max(side.pressure, default=0), side.estimate
+    names = ("clocks", "bound", "bound_by", "mfma_use", "waves", "shared_clocks")
+    figures = {name: getattr(estimate, name) for name in names}
     return {
         "letters": "".join(block.letters[node] for node in side.instructions),
         "pressure": {"vector": peak, "occupancy": side.occupancy} if side.pressure else None,
-        "modelled": estimate_data(side.estimate),
+        "modelled": figures | {"stalls": estimate.timeline.stalls},
     }
 
 

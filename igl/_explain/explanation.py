@@ -12,7 +12,6 @@ from igl._explain.paths import CAUSES, Blocker, Paths, node_set
 from igl._explain.places import Places
 from igl._explain.summary import Json, departures
 from igl._explain.verdict import Finding, RegionVerdict, Verdict, group_place
-from igl._formats.mir.model import Instruction
 from igl._igrouplp.groups.masks import MASKS, Classifier, dialect_of
 from igl._sched.run import Run
 
@@ -58,15 +57,6 @@ def instruction_classes(run: Run, blocks: list[BlockOrders]) -> list[Json]:
     return rows
 
 
-def quote(instruction: Instruction, places: Places) -> Json:
-    return {
-        "line": instruction.line + 1,
-        "source": places.source(instruction),
-        "opcode": instruction.opcode.name,
-        "text": instruction.text,
-    }
-
-
 def _head(finding: Finding) -> Json:
     return {"kind": finding.kind, "fails": finding.fails, "message": finding.message}
 
@@ -93,7 +83,13 @@ class _RegionReport:
         }
 
     def _quote(self, node: int) -> Json:
-        return quote(self._verdict.base.nodes[node], self._places)
+        instruction = self._verdict.base.nodes[node]
+        return {
+            "line": instruction.line + 1,
+            "source": self._places.source(instruction),
+            "opcode": instruction.opcode.name,
+            "text": instruction.text,
+        }
 
     def _pipeline(self, fit: PipelineFit) -> Json:
         base = self._verdict.base

@@ -18,6 +18,7 @@ from igl._explain.outcome import outcome, region_name, unmatched
 from igl._explain.places import Places
 from igl._formats.mir.model import HINT_OPCODES, Instruction
 from igl._igrouplp.solver.mutation import Mutation, has_pipeline_hints
+from igl._sched.plan import is_selected_block
 from igl._sched.run import FunctionRun, Run
 
 
@@ -97,15 +98,14 @@ def _refusals(run: Run, mutation: Mutation, places: Places) -> Iterator[Finding]
     replaced = run.strategy is not None and mutation.strategy is run.strategy
     for hint, why in [] if run.options.ignore_hints else mutation.ignored:
         fails = not replaced or hint.opcode.name == "SCHED_BARRIER"
-        yield Finding("ignored-hint", _ignored(hint, why, places), fails)
+        yield _ignored(hint, why, places, fails=fails)
 
 
 def _replay(mutation: Mutation, order: Ints) -> Iterator[Finding]:
     saved = mutation.replayed
     if saved is not None and (astray := np.count_nonzero(saved != order)):
-        yield Finding(
-            "other-order", f"{astray} instructions are not where the saved order has them"
-        )
+        message = f"{astray} instructions are not where the saved order has them"
+        yield Finding("other-order", message)
     elif saved is not None and (np.diff(saved) < 0).any():
         yield Finding("replayed", f"all {len(saved)} instructions are in the saved order", False)
 
@@ -116,18 +116,18 @@ def _edges(mutation: Mutation, order: Ints, places: Places) -> Iterator[Finding]
         return
     edges, position = mutation.edges, np.argsort(order)
     broken = edges[position[edges["pred"]] > position[edges["succ"]]]
+    all_edges = f"the mutation's {counted(len(edges), 'edge')}"
     if len(broken):
         pred, succ = (places.name(mutation.dag.nodes[broken[end][0]]) for end in ("pred", "succ"))
-        message = f"the order breaks {len(broken)} of the mutation's {counted(len(edges), 'edge')}"
+        message = f"the order breaks {len(broken)} of {all_edges}"
         yield Finding("edges-broken", f"{message}; the first is from {pred} to {succ}")
     else:
-        yield Finding(
-            "edges-hold", f"the order keeps the mutation's {counted(len(edges), 'edge')}", False
-        )
+        yield Finding("edges-hold", f"the order keeps {all_edges}", False)
 
 
-def _ignored(hint: Instruction, why: str, places: Places) -> str:
-    return f"the {hint.opcode.name} on {places.name(hint)} is ignored: {why}"
+def _ignored(hint: Instruction, why: str, places: Places, *, fails: bool = True) -> Finding:
+    message = f"the {hint.opcode.name} on {places.name(hint)} is ignored: {why}"
+    return Finding("ignored-hint", message, fails)
 
 
 def _stranded(run: Run, places: Places) -> Iterator[Finding]:
@@ -136,20 +136,13 @@ def _stranded(run: Run, places: Places) -> Iterator[Finding]:
     for function in [] if options.ignore_hints else run.functions:
         plan = function.plan
         inside = {node for base in plan.bases for node in base.nodes}
-        for block in plan.function.blocks:
-            if options.function not in (None, plan.function.name):
-                break
-            if options.block not in (None, block.number):
-                continue
-            for outsider in (op for op in block.instructions if op not in inside):
-                for hint in outsider.members:
-                    if hint.opcode.name in HINT_OPCODES:
-                        yield Finding(
-                            "ignored-hint", _ignored(hint, "it is inside a bundle", places)
-                        )
-                if has_pipeline_hints([outsider]):
-                    why = "it stands alone between two boundaries"
-                    yield Finding("ignored-hint", _ignored(outsider, why, places))
+        blocks = (b for b in plan.function.blocks if is_selected_block(plan.function, b, options))
+        for outsider in (op for block in blocks for op in block.instructions if op not in inside):
+            for hint in outsider.members:
+                if hint.opcode.name in HINT_OPCODES:
+                    yield _ignored(hint, "it is inside a bundle", places)
+            if has_pipeline_hints([outsider]):
+                yield _ignored(outsider, "it stands alone between two boundaries", places)
 
 
 def _misfits(mutation: Mutation, fits: list[PipelineFit], places: Places) -> Iterator[Finding]:

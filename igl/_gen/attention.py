@@ -113,13 +113,8 @@ class AttentionEmitter:
             for start in self._run_starts()
             for step in range(RUN)
         ]
-        return [
-            [
-                builder.ir.select(r, score, F32(-math.inf))
-                for r, score in zip(real, row, strict=True)
-            ]
-            for row in scores
-        ]
+        select, lowest = builder.ir.select, F32(-math.inf)
+        return [[select(*pair, lowest) for pair in zip(real, row, strict=True)] for row in scores]
 
     def _exponentials(
         self, old: IrValue, new: IrValue, scores: list[IrValue]

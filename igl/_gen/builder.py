@@ -174,10 +174,9 @@ class Builder:
     def load(self, buffer: IrValue, offset: Index, uniform: Index, count: int) -> IrValue:
         """Load `count` elements as raw words. `uniform` adds an offset that costs no VALU work."""
         words = count * self.mfma.element_bytes // 4
-        kind, suffix = {0: (I16, "i16"), 1: (I32, "i32")}.get(words) or (
-            ir.VectorType(I32, words),
-            f"v{words}i32",
-        )
+        kind, suffix = (I32, "i32") if words else (I16, "i16")
+        if words > 1:
+            kind, suffix = ir.VectorType(I32, words), f"v{words}i32"
         name = f"llvm.amdgcn.raw.ptr.buffer.load.{suffix}"
         return self.call(name, kind, buffer, offset.value, uniform.value, I32(0))
 

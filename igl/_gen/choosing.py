@@ -151,12 +151,8 @@ def _with_tile(base: Config, tile: Shape, waves: Shape | None) -> Iterator[Confi
     if waves is not None:
         _require_rank("waves", waves, {2: "MxN"})
     for m_waves, n_waves in [waves] if waves else _wave_grids(prod(m), prod(n)):
-        yield replace(
-            base,
-            m=_cut(base.m, m, m_waves, "M"),
-            n=_cut(base.n, n, n_waves, "N"),
-            depth=depth,
-        )
+        m_axis, n_axis = _cut(base.m, m, m_waves, "M"), _cut(base.n, n, n_waves, "N")
+        yield replace(base, m=m_axis, n=n_axis, depth=depth)
 
 
 def _wave_grids(m: int, n: int) -> list[Shape]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from igl._base.rounding import ceil_div
+from igl._base.rounding import ceil_div, round_up
 from igl._gen.mfma import WIDEST_ACCESS, widest
 
 
@@ -48,7 +48,7 @@ class Copy:
     @property
     def lds_bytes(self) -> int:
         rows = ceil_div(self.passes * self.threads, self.columns // self.block_columns)
-        return ceil_div(rows * self.block_rows * self.pitch, WIDEST_ACCESS) * WIDEST_ACCESS
+        return round_up(rows * self.block_rows * self.pitch, WIDEST_ACCESS)
 
     @property
     def load_elements(self) -> int:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from igl._gen.builder import Builder, Index, IrValue
 from igl._gen.distribution import Axis
@@ -53,17 +52,6 @@ class Window:
         return at, inside if end > self.axis.size - padding else []
 
 
-class Tensor(Protocol):
-    @property
-    def buffer(self) -> IrValue: ...
-
-    def line(self, fixed: Index, wanted: Sequence[IrValue]) -> TileLine:
-        """Prepare a fixed index. It reads as zero unless all of `wanted` hold."""
-
-    def offsets(self, line: TileLine, start: Index, moving: Index) -> tuple[Index, Index]:
-        """Return an element's offset in bytes, as a part for each lane and a uniform part."""
-
-
 @dataclass(frozen=True)
 class Matrix:
     """Strides are in bytes."""
@@ -74,10 +62,12 @@ class Matrix:
     moving_stride: int
 
     def line(self, fixed: Index, wanted: Sequence[IrValue]) -> TileLine:
+        """Prepare a fixed index. It reads as zero unless all of `wanted` hold."""
         at, inside = self.window.flatten(fixed)
         return ((at * self.fixed_stride).only_if([*inside, *wanted]),)
 
     def offsets(self, line: TileLine, start: Index, moving: Index) -> tuple[Index, Index]:
+        """Return an element's offset in bytes, as a part for each lane and a uniform part."""
         return line[0] + moving * self.moving_stride, start * self.moving_stride
 
 
@@ -117,6 +107,9 @@ class Patches:
     def _bytes(self, row: Index, column: Index, channel: Index) -> Index:
         elements = (row * self.conv.width + column) * self.conv.channels + channel
         return elements * self.builder.mfma.element_bytes
+
+
+Tensor = Matrix | Patches
 
 
 def store_results(

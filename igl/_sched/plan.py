@@ -11,7 +11,7 @@ from igl._dag.graph import Dag, build_dags
 from igl._dag.operands import OperandTable, tabulate
 from igl._dag.regions import Region, find_regions
 from igl._formats.mir.effects import mfma_opcodes
-from igl._formats.mir.model import Function, Module
+from igl._formats.mir.model import Block, Function, Module
 from igl._formats.mir.stage import undecided_functions
 from igl._igrouplp.solver.mutation import (
     Mutation,
@@ -88,8 +88,11 @@ def movable_regions(module: Module, function: Function, *, ignore_hints: bool) -
 
 
 def is_selected(region: Region, options: Options) -> bool:
-    function, block = region.function.name, region.block.number
-    return options.function in (None, function) and options.block in (None, block)
+    return is_selected_block(region.function, region.block, options)
+
+
+def is_selected_block(function: Function, block: Block, options: Options) -> bool:
+    return options.function in (None, function.name) and options.block in (None, block.number)
 
 
 def check_selection(program: LoadedProgram, options: Options) -> None:

@@ -21,6 +21,7 @@ from igl._igrouplp.strategy.strategy import LoadedStrategy
 
 _Names = Mapping[str, str]  # The C++ for each quantity in scope.
 
+_TEMPLATE = Path(__file__).with_name("strategy.cpp.j2").read_text(encoding="utf-8")
 _BUILT_IN = {
     "nodes": "int64_t(DAG->SUnits.size())",
     "pre_ra": "(Phase != AMDGPU::SchedulingPhase::PostRA)",
@@ -69,9 +70,8 @@ def as_cpp(strategy: LoadedStrategy, number: int) -> str:
         hint = "write that part by hand, or export the schedule as hints with --to"
         raise IglError(f"C++ cannot be written for {parts}", writer.obstacles[0][1], hint)
     text = "\n".join(body)
-    rendered: str = jinja2.Template(
-        _template(), trim_blocks=True, keep_trailing_newline=True
-    ).render(
+    template = jinja2.Template(_TEMPLATE, trim_blocks=True, keep_trailing_newline=True)
+    rendered: str = template.render(
         name=f"{_camel(strategy.name)}Opt",
         number=number,
         # At the end of a line, a backslash would take the next line into the comment.
@@ -85,10 +85,6 @@ def as_cpp(strategy: LoadedStrategy, number: int) -> str:
     return rendered
 
 
-def _template() -> str:
-    return Path(__file__).with_name("strategy.cpp.j2").read_text(encoding="utf-8")
-
-
 def _camel(name: str) -> str:
     word = "".join(part.capitalize() for part in re.findall("[A-Za-z0-9]+", name))
     return word if word[:1].isalpha() else f"The{word}"
@@ -100,7 +96,7 @@ class _CppWriter:
         self._document, self._classes = read_yaml(strategy.source), strategy.classes
         self._compiler = Compiler(self._extensions)
         self._compiler.definitions = dict(self._classes)
-        self._taken = set(re.findall(r"\b[A-Z]\w*", _template())) | {"Back", "Member"}
+        self._taken = set(re.findall(r"\b[A-Z]\w*", _TEMPLATE)) | {"Back", "Member"}
         self.obstacles: list[tuple[str, Span]] = []
 
     def body(self) -> Iterator[str]:

@@ -20,16 +20,11 @@ from igl._formats.mir.pointers import Pointers
 
 _Key = TypeVar("_Key", bound=Hashable)
 
-_SEPARATE_PATHS = (
-    *(
-        (AccessPath.DS, path)
-        for path in (AccessPath.BUFFER, AccessPath.SCALAR, AccessPath.GLOBAL, AccessPath.SCRATCH)
-    ),
-    *(
-        (AccessPath.SCRATCH, path)
-        for path in (AccessPath.BUFFER, AccessPath.SCALAR, AccessPath.GLOBAL)
-    ),
-)
+_IN_MEMORY = (AccessPath.BUFFER, AccessPath.SCALAR, AccessPath.GLOBAL)
+_SEPARATE_PATHS = {
+    *(frozenset({AccessPath.DS, path}) for path in (*_IN_MEMORY, AccessPath.SCRATCH)),
+    *(frozenset({AccessPath.SCRATCH, path}) for path in _IN_MEMORY),
+}
 
 
 class Aliasing:
@@ -43,26 +38,29 @@ class Aliasing:
         self._function = function
         self._pointers = pointers
         self._writes = _sets(access.writes for access in accesses)[True]
+        self._on_path = _sets(access.path for access in accesses)
+        self._offsets = _Extents([access.extent for access in accesses])
+        self._names = _sets(map(_name, self._operands))
+        self._named_offsets = _Extents([_extent(o, _name(o), 0) for o in self._operands])
+        self._spills = _sets(o.pseudo in function.spill_slots for o in self._operands)[True]
+        self._memories = _sets(map(_memory, self._operands))
+        self._tagged = _sets(map(_tags, self._operands))
 
     def conflicts(self, index: int, others: int) -> int:
         """Return those of `others` that must keep their order with one access."""
         if not self._accesses[index].writes:
             others &= self._writes
-        proofs = (
-            self._by_opcode,
-            self._by_name,
-            self._by_address_space,
-            self._by_object,
-            self._by_ir_address,
-        )
-        for proof in proofs:  # The cheapest come first, and the IR is read only if they fail.
+        from_mir = self._by_opcode, self._by_name, self._by_address_space
+        for proof in (*from_mir, self._by_object, self._by_ir_address):  # These two read the IR.
             if not others:
                 return 0
             others &= ~proof(index)
         return self._in_scope(index, others)
 
     def _by_opcode(self, index: int) -> int:
-        return self._other_paths[self._accesses[index].path] | self._offsets.apart(index)
+        path = self._accesses[index].path
+        separate = (other for other in self._on_path if {path, other} in _SEPARATE_PATHS)
+        return sum(self._on_path[other] for other in separate) | self._offsets.apart(index)
 
     def _by_name(self, index: int) -> int:
         operand = self._operands[index]
@@ -101,36 +99,6 @@ class Aliasing:
         return others
 
     @cached_property
-    def _other_paths(self) -> dict[AccessPath, int]:
-        on_path = _sets(access.path for access in self._accesses)
-        apart = dict.fromkeys(AccessPath, 0)
-        for one, other in _SEPARATE_PATHS:
-            apart[one] |= on_path[other]
-            apart[other] |= on_path[one]
-        return apart
-
-    @cached_property
-    def _offsets(self) -> _Extents:
-        return _Extents([access.extent for access in self._accesses])
-
-    @cached_property
-    def _names(self) -> defaultdict[str, int]:
-        return _sets(map(_name, self._operands))
-
-    @cached_property
-    def _spills(self) -> int:
-        slots = self._function.spill_slots
-        return _sets(operand.pseudo in slots for operand in self._operands)[True]
-
-    @cached_property
-    def _named_offsets(self) -> _Extents:
-        return _Extents([_extent(operand, _name(operand), 0) for operand in self._operands])
-
-    @cached_property
-    def _memories(self) -> defaultdict[str, int]:
-        return _sets(map(_memory, self._operands))
-
-    @cached_property
     def _objects(self) -> defaultdict[str, int]:
         """The accesses that may reach each object; under "", those that may reach any."""
         sets: defaultdict[str, int] = defaultdict(int)
@@ -146,10 +114,6 @@ class Aliasing:
             address = self._pointers.address(operand.value) if operand.value else None
             extents.append(_extent(operand, address.origin, address.offset) if address else None)
         return _Extents(extents)
-
-    @cached_property
-    def _tagged(self) -> defaultdict[tuple[str, str], int]:
-        return _sets(map(_tags, self._operands))
 
 
 class _Extents:

@@ -45,14 +45,10 @@ def violations(before: Module, after: Module, *, trusts_llvm: bool = False) -> l
 def _module_violations(before: Module, after: Module, trusts_llvm: bool) -> Iterator[Violation]:
     yield from changed_frame(before, after)
     for old, new in zip(before.functions, after.functions, strict=False):
-        # A function that fails this test has made the frames differ.
-        if old.name == new.name and _numbers(old) == _numbers(new):
+        same_blocks = [b.number for b in old.blocks] == [b.number for b in new.blocks]
+        if old.name == new.name and same_blocks:  # Or else the frames differ, which is reported.
             classes = _at_most(_MAX_PER_CHECK, changed_classes(old, new, after))
             yield from classes or _function_violations(before, after, old, new, trusts_llvm)
-
-
-def _numbers(function: Function) -> list[int]:
-    return [block.number for block in function.blocks]
 
 
 def _function_violations(

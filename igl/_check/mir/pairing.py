@@ -35,8 +35,7 @@ class Pairing(NamedTuple):
 
     def name(self, number: int, member: int = 0) -> str:
         """Describe an instruction of AFTER. Member 0 of a bundle is its header."""
-        part = self.new[number].with_members()[member]
-        return f"{part.opcode.name} (line {part.line + 1})"
+        return _name(self.new[number].with_members()[member])
 
     def violation(
         self, kind: str, message: str, number: int, member: int = 0, word: str = ""
@@ -112,14 +111,8 @@ def pair(
     faults += [(before, lost, complaint) for lost in old.instructions if lost not in partners]
     if faults:
         return [
-            Violation(
-                "instruction",
-                function.name,
-                old.number,
-                f"{instruction.opcode.name} (line {instruction.line + 1}) {complaint}",
-                module.span(instruction),
-            )
-            for module, instruction, complaint in faults
+            Violation("instruction", function.name, old.number, f"{_name(at)} {why}", file.span(at))
+            for file, at, why in faults
         ]
     real = old.without_debug()
     numbers = {instruction: number for number, instruction in enumerate(real)}
@@ -127,6 +120,10 @@ def pair(
     return Pairing(
         after, function, old, real, [partners[instruction] for instruction in real], order
     )
+
+
+def _name(instruction: Instruction) -> str:
+    return f"{instruction.opcode.name} (line {instruction.line + 1})"
 
 
 def _essence(instruction: Instruction) -> str:

@@ -57,17 +57,15 @@ class Stepper:
     def __init__(self, function: Function) -> None:
         self._function = function
         self._parts = cache(self._touched)
-        self._programs: dict[Block, BlockSteps] = {}
+        self.before = cache(self._block_steps)  # Of a block of BEFORE.
         self._units = 0
 
     def width(self, register: str) -> int:
         """Return enough cells for every part of the register that was made so far."""
         return self._units if register == PHYSICAL else ALL_LANES.bit_length()
 
-    def before(self, block: Block) -> BlockSteps:
-        if block not in self._programs:
-            self._programs[block] = list(map(self._steps, block.without_debug()))
-        return self._programs[block]
+    def _block_steps(self, block: Block) -> BlockSteps:
+        return list(map(self._steps, block.without_debug()))
 
     def after(self, pairing: Pairing) -> BlockSteps:
         """Return AFTER's steps. Their reads and writes line up with BEFORE's; flags may differ."""

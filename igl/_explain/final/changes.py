@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from igl._machine.timing.emission import Emitted
 from igl._machine.timing.prediction import finish
-from igl._machine.timing.sched_class import is_scratch
 from igl._machine.workload import Workload
 from igl._target.counters import counters
 from igl._target.op import Op, Wait
@@ -26,16 +25,6 @@ def awaited(code: list[Emitted]) -> dict[int, list[int]]:
     return found
 
 
-def without_spills(workload: Workload) -> Workload:
-    """Take out the scratch accesses, and wait for the other loads where they are first used."""
-    return _with_new_waits(workload, lambda op: not is_scratch(op, workload.target))
-
-
-def with_least_waits(workload: Workload) -> Workload:
-    """Wait for each load into registers only where they are first used."""
-    return _with_new_waits(workload, lambda _: True)
-
-
 def dma_drains(code: list[Emitted]) -> list[int]:
     """Return the waits for all LDS DMAs that stand between a DMA and an LDS access, with no barrier
     between the DMA and the access. A compiler adds those when it cannot tell two buffers apart."""
@@ -44,7 +33,8 @@ def dma_drains(code: list[Emitted]) -> list[int]:
         dma = accesses[-1]
         if len(accesses) == 1 and "lds_dma" in code[dma].op.opcode.flags and dma < at:
             reads = (n for n in range(at, len(code)) if "ds" in code[n].op.opcode.flags)
-            if (read := next(reads, None)) and not any(map(_is_barrier, code[dma:read])):
+            read = next(reads, None)
+            if read and all(emitted.op.opcode.name != "S_BARRIER" for emitted in code[dma:read]):
                 drains.append(at)
     return drains
 
@@ -54,10 +44,6 @@ def without_dma_drains(workload: Workload) -> Workload:
     accesses = sum("vmcnt" in counters(emitted.op) for emitted in workload.code)
     counts: dict[int, int | None] = dict.fromkeys(dma_drains(workload.code), accesses)
     return replace(workload, code=_with_counts(workload.code, counts))
-
-
-def _is_barrier(emitted: Emitted) -> bool:
-    return emitted.op.opcode.name == "S_BARRIER"
 
 
 def _fills_registers(op: Op) -> bool:
@@ -74,8 +60,8 @@ def _with_counts(code: list[Emitted], counts: dict[int, int | None]) -> list[Emi
     return changed
 
 
-def _with_new_waits(workload: Workload, keeps: Callable[[Op], bool]) -> Workload:
-    """Keep some Ops, and have the waits for their loads predicted as for MIR.
+def with_least_waits(workload: Workload, keeps: Callable[[Op], bool]) -> Workload:
+    """Keep some Ops, and wait for each of their loads only where it is first used.
 
     A wait for a store or a DMA may order memory, so it stays.
     """

@@ -87,8 +87,8 @@ def _spills(workload: Workload) -> Iterator[Remedy]:
             f"The loop has {counted(len(spills), 'scratch access', 'scratch accesses')}, for "
             "spills or a stack array. Keep those values in registers."
         )
-        clocks = changes.without_spills(workload).run().clocks
-        yield Remedy("spills", message, clocks, "perhaps", spills)
+        changed = changes.with_least_waits(workload, lambda op: not is_scratch(op, workload.target))
+        yield Remedy("spills", message, changed.run().clocks, "perhaps", spills)
 
 
 def _bank_conflicts(found: KernelLoop) -> Iterator[Remedy]:
@@ -119,7 +119,7 @@ def _waits(workload: Workload, timeline: Timeline) -> Iterator[Remedy]:
             "A wait on vmcnt holds the wave for a load that is not used yet. Unless it is there to "
             "order memory, wait later or with a higher count."
         )
-        clocks = changes.with_least_waits(workload).run().clocks
+        clocks = changes.with_least_waits(workload, lambda _: True).run().clocks
         yield Remedy("needless-wait", message, clocks, "perhaps", tuple(early))
 
 
@@ -133,14 +133,10 @@ def _is_early(workload: Workload, wait: int) -> bool:
 
 
 def _prefetch(workload: Workload, timeline: Timeline) -> Iterator[Remedy]:
-    code, issues = workload.code, timeline.issues
+    code, target, issues = workload.code, workload.target, timeline.issues
     for delay in timeline.delays:
         load = delay.waited_for
-        if (
-            delay.cause != "global wait"
-            or load is None
-            or is_scratch(code[load].op, workload.target)
-        ):
+        if delay.cause != "global wait" or load is None or is_scratch(code[load].op, target):
             continue
         above = sum("vm_cnt" in emitted.op.opcode.flags for emitted in code[: delay.issue])
         when = "its own" if len(changes.awaited(code)[delay.issue]) <= above else "a later"

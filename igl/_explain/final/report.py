@@ -51,7 +51,7 @@ def loop_report(found: KernelLoop, trace: TracedLoop | None = None) -> Json:
         "bound_by": bound_by,
         "bounds": {name: round(clocks, 1) for name, clocks in bounds.items() if clocks},
         "stalls": {cause: round(clocks, 1) for cause, clocks in timeline.stalls.items()},
-        "largest_stalls": [_stall(delay) for delay in stalls[:_LARGEST]],
+        "largest_stalls": [stall_data(delay) for delay in stalls[:_LARGEST]],
         "advice": [_advice(remedy, timeline) for remedy in remedies(found, timeline, bound)],
         "measured": trace and {"clocks": trace.clocks, "iterations": trace.iterations},
         "notes": _notes(found, trace, rows),
@@ -68,7 +68,7 @@ def _occupancy(found: KernelLoop) -> Json:
     return {"limited_by": limit, "vgprs": used.vgprs, "lds_bytes": used.lds_bytes}
 
 
-def _stall(delay: Delay) -> Json:
+def stall_data(delay: Delay) -> Json:
     return {
         "instruction": delay.issue,
         "clocks": round(delay.clocks, 1),
@@ -104,7 +104,7 @@ def _instructions(found: KernelLoop, timeline: Timeline, trace: TracedLoop | Non
         for issue, gap in zip(timeline.issues, timeline.gaps, strict=True)
     ]
     for delay in timeline.delays:
-        rows[delay.issue]["stalls"].append(_stall(delay))
+        rows[delay.issue]["stalls"].append(stall_data(delay))
     if trace:
         ours, theirs = (
             [_mnemonic(text) for text in texts]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from igl._explain.advice import describe_rule, why_left_out
 from igl._explain.blocks import BlockOrders, OrderedBlock
 from igl._explain.dependences import boundary_reason
+from igl._explain.final.report import stall_data
 from igl._explain.page.edges import edge_views
 from igl._explain.page.stalls import stall_view
 from igl._explain.places import Places
@@ -12,7 +13,7 @@ from igl._explain.summary import Json
 from igl._explain.text import brief
 from igl._explain.verdict import RegionVerdict, group_place
 from igl._formats.mir.model import HINT_OPCODES, Instruction
-from igl._machine.timing.timeline import UNITS, Delay, Timeline
+from igl._machine.timing.timeline import UNITS
 from igl._target.subtarget import subtarget
 
 
@@ -58,36 +59,26 @@ def block_view(block: BlockOrders, regions: list[Json], places: Places) -> Json:
 
 def _side(side: OrderedBlock, number: dict[Instruction, int]) -> Json:
     order = [number[node] for node in side.instructions]
-    timeline = side.estimate.timeline
+    issues = side.estimate.timeline.issues
+    rows = [order[issue.place] for issue in issues]
+    added = [issue.op.text if issue.predicted else "" for issue in issues]
     return {
         "order": order,
         "pressure": side.pressure,
         "clocks": side.estimate.clocks,
         "issues": [
             [
-                *(order[issue.place], issue.unit, issue.time, issue.start, issue.duration),
-                *(issue.stall, issue.cause, issue.op.text if issue.predicted else ""),
-                None
-                if issue.waited_for is None
-                else order[timeline.issues[issue.waited_for].place],
+                *(row, issue.unit, issue.time, issue.start, issue.duration, issue.stall),
+                *(issue.cause, text, None if issue.waited_for is None else rows[issue.waited_for]),
             ]
-            for issue in timeline.issues
+            for issue, row, text in zip(issues, rows, added, strict=True)
         ],
-        "stalls": [_stall(d, timeline, order) for d in timeline.delays if round(d.clocks)],
+        "stalls": [
+            stall_view(stall_data(delay) | {"clocks": delay.clocks}, rows, added[delay.issue])
+            for delay in side.estimate.timeline.delays
+            if round(delay.clocks)
+        ],
     }
-
-
-def _stall(delay: Delay, timeline: Timeline, order: list[int]) -> Json:
-    issue, source = timeline.issues[delay.issue], delay.waited_for
-    return stall_view(
-        order[issue.place],
-        delay.clocks,
-        delay.cause,
-        None if source is None else order[timeline.issues[source].place],
-        wraps=source is not None and source >= delay.issue,
-        other_wave=delay.other_wave,
-        added=issue.op.text if issue.predicted else "",
-    )
 
 
 def _add_groups(verdict: RegionVerdict, rows: list[Json], places: Places) -> None:

@@ -9,7 +9,8 @@ from igl._explain.blocks import BlockOrders
 from igl._explain.paths import Paths
 from igl._explain.summary import Json
 from igl._explain.verdict import RegionVerdict
-from igl._formats.mir.model import Function, Operand
+from igl._formats.mir.registers import registers_of
+from igl._target.op import Register
 
 # Data edges are all described. The others grow with the square of a region's size.
 _NEAREST = 12
@@ -61,27 +62,18 @@ def _flows(block: BlockOrders) -> Iterator[tuple[int, int, str, bool]]:
     """Yield each writer and reader of a register, and whether the back edge lies between them.
     No region's graph has those that cross a boundary or the back edge."""
     function, code = block.regions[0].region.function, block.before.instructions
-    writers: dict[str | int, list[tuple[int, int]]] = {}
+    writers: dict[Register, int] = {}
     # In a loop, a first lap only finds what the iteration before has written.
     for is_last_lap in (False, True) if block.loop else (True,):
         for at, node in enumerate(code):
             operands = [o for part in node.with_members() for o in part.operands if o.register]
             read = {
-                writer: operand.identity
+                writers[register]: operand.identity
                 for operand in operands
                 if is_last_lap and not operand.is_def and not operand.undef
-                for cell, lanes in _cells(function, operand)
-                for written, writer in writers.get(cell, ())
-                if written & lanes
+                for register in registers_of(function, operand)
+                if register in writers
             }
             yield from ((writer, at, name, writer >= at) for writer, name in read.items())
             for operand in (operand for operand in operands if operand.is_def):
-                for cell, lanes in _cells(function, operand):
-                    kept = ((old & ~lanes, writer) for old, writer in writers.get(cell, ()))
-                    writers[cell] = [*(pair for pair in kept if pair[0]), (lanes, at)]
-
-
-def _cells(function: Function, operand: Operand) -> list[tuple[str | int, int]]:
-    if operand.physical:
-        return [(unit, 1) for unit in operand.physical.units]
-    return [(operand.register, function.lanes(operand))]
+                writers |= dict.fromkeys(registers_of(function, operand), at)

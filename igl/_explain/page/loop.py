@@ -19,14 +19,8 @@ def loop_view(loop: Json) -> Json:
     stalls = [stall for row in loop["instructions"] for stall in row["stalls"]]
     return {
         "instructions": rows,
-        "stalls": [_stall(stall) for stall in stalls if round(stall["clocks"])],
+        "stalls": [
+            stall_view(stall, range(len(rows))) for stall in stalls if round(stall["clocks"])
+        ],
         "advice": loop["advice"],
     }
-
-
-def _stall(stall: Json) -> Json:
-    at, source = stall["instruction"], stall["waits_for"]
-    wraps = source is not None and source >= at
-    return stall_view(
-        at, stall["clocks"], stall["cause"], source, wraps=wraps, other_wave=stall["other_wave"]
-    )

@@ -2,33 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from igl._explain.summary import Json
 
 _LARGEST = 20
 
 
-def stall_view(
-    at: int,
-    clocks: float,
-    cause: str,
-    waits_for: int | None,
-    *,
-    wraps: bool,
-    other_wave: bool,
-    added: str = "",
-) -> Json:
-    """`at` and `waits_for` are rows of a view. It `wraps` if what it waits for is not above it.
-    `added` is the wait or nop that stalls, where llc is yet to put that before the row."""
-    whose = " another wave's" if other_wave else " an earlier iteration's" if wraps else ""
+def stall_view(stall: Json, rows: Sequence[int], added: str = "") -> Json:
+    """`stall` is as `stall_data` gives it, and `rows` has each issue's row in the view. `added` is
+    the wait or nop that stalls, where llc is yet to put that before the row."""
+    at, source = stall["instruction"], stall["waits_for"]
+    whose = " an earlier iteration's" if source is not None and source >= at else ""
+    whose = " another wave's" if stall["other_wave"] else whose
     return {
-        "at": at,
-        "clocks": max(1, round(clocks)),
-        "cause": cause,
-        "waits_for": waits_for,
-        "relation": "" if waits_for is None else f"waits for{whose}",
+        "at": rows[at],
+        "clocks": max(1, round(stall["clocks"])),
+        "cause": stall["cause"],
+        "waits_for": None if source is None else rows[source],
+        "relation": "" if source is None else f"waits for{whose}",
         "added": added,
         # A wave that waits for the matrix unit has kept it busy, which is the aim.
-        "idle": cause != "MFMA busy",
+        "idle": stall["cause"] != "MFMA busy",
     }
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from igl._base.errors import suggest
@@ -93,8 +93,7 @@ class InstructionParser:
         self.classes = classes
         self._opcodes = opcodes
         self._registers = registers
-        self._defs: dict[str, Operand | None] = {}
-        self._uses: dict[str, Operand | None] = {}
+        self._operand = cache(self.operand)
 
     def parse(self, line: str, index: int) -> tuple[Instruction, bool]:
         """Return the instruction, and whether its line opens a bundle."""
@@ -113,16 +112,8 @@ class InstructionParser:
         return parsed, at.opens_bundle
 
     def _operands(self, text: str, *, is_def: bool) -> list[Operand]:
-        if not text.strip():
-            return []
-        seen = self._defs if is_def else self._uses
-        operands = []
-        for part in split_commas(text):
-            if part not in seen:
-                seen[part] = self.operand(part.strip(), is_def=is_def)
-            if operand := seen[part]:
-                operands.append(operand)
-        return operands
+        parts = split_commas(text) if text.strip() else ()
+        return [found for part in parts if (found := self._operand(part.strip(), is_def=is_def))]
 
     def operand(self, text: str, *, is_def: bool = False) -> Operand | None:
         """Parse one operand. Annotations such as `debug-location !7` are none."""

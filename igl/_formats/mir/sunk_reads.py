@@ -13,7 +13,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import takewhile
 
 from igl._formats.asm.flow import reachable
@@ -133,8 +133,7 @@ class _BlocksWithIr:
             if _is_barrier(op)
         }
         self._successors = {block.number: block.successors for block in function.blocks}
-        self._dominated: dict[Block, list[Block]] = {}
-        self._later: dict[Block, list[Instruction]] = {}
+        self.dominated, self._later_writes = cache(self._find_dominated), cache(self._find_writes)
 
     @cached_property
     def texts(self) -> dict[Block, str]:
@@ -164,14 +163,12 @@ class _BlocksWithIr:
             if block in self.last_barriers or any(map(_is_call, block.instructions))
         ]
 
-    def dominated(self, block: Block) -> list[Block]:
+    def _find_dominated(self, block: Block) -> list[Block]:
         """Return the other blocks to which every way leads through this one."""
-        if block not in self._dominated:
-            not_through = {**self._successors, block.number: []}
-            around = reachable([self._blocks[0].number], not_through.__getitem__)
-            below = reachable(block.successors, not_through.__getitem__) - around - {block.number}
-            self._dominated[block] = [other for other in self._blocks if other.number in below]
-        return self._dominated[block]
+        not_through = {**self._successors, block.number: []}
+        around = reachable([self._blocks[0].number], not_through.__getitem__)
+        below = reachable(block.successors, not_through.__getitem__) - around - {block.number}
+        return [other for other in self._blocks if other.number in below]
 
     def missing_above(self, block: Block) -> Counter[str]:
         """Count by pointer the bytes that the IR reads, and the MIR does not, on every way to a
@@ -193,18 +190,19 @@ class _BlocksWithIr:
 
     def may_overwrite(self, block: Block, load: MemOperand) -> bool:
         """Say whether a load's memory may be written once this block's barrier has been passed."""
-        if block not in self._later:
-            # Other waves may meet it with a barrier of their own, unless all have passed that one.
-            others = {b.number for b in self.meeting_places if block not in self.dominated(b)}
-            starts = [*block.successors, *(others - {block.number})]
-            later = reachable(starts, self._successors.__getitem__)
-            stops = [index for index, op in enumerate(block.instructions) if _stops_loads(op)]
-            barrier = self.last_barriers.get(block, 0)
-            start = max((index + 1 for index in stops if index < barrier), default=0)
-            ops = block.instructions[start:]
-            ops += (op for b in self._blocks if b.number in later for op in b.instructions)
-            self._later[block] = list(filter(_may_write, ops))
-        return any(_may_overwrite(op, load, self.pointers) for op in self._later[block])
+        return any(_may_overwrite(op, load, self.pointers) for op in self._later_writes(block))
+
+    def _find_writes(self, block: Block) -> list[Instruction]:
+        # Other waves may meet it with a barrier of their own, unless all have passed that one.
+        others = {b.number for b in self.meeting_places if block not in self.dominated(b)}
+        starts = [*block.successors, *(others - {block.number})]
+        later = reachable(starts, self._successors.__getitem__)
+        stops = [index for index, op in enumerate(block.instructions) if _stops_loads(op)]
+        barrier = self.last_barriers.get(block, 0)
+        start = max((index + 1 for index in stops if index < barrier), default=0)
+        ops = block.instructions[start:]
+        ops += (op for b in self._blocks if b.number in later for op in b.instructions)
+        return list(filter(_may_write, ops))
 
     def _ir_above(self, block: Block) -> tuple[Block, str]:
         """Return the block whose label names this one's IR, and that IR up to this one's last

@@ -25,6 +25,7 @@ from igl._igrouplp.strategy.steps import (
 )
 
 Names = frozenset[str] | None  # None once an analysis from a plugin may have added any name.
+_Message = Callable[[Scope], str]
 
 SELECTOR_KEYS = ("mask", "opcode", "asm", "except")
 
@@ -61,11 +62,14 @@ class Compiler:
             names = _with(names, name)
         return tuple(bindings), names
 
-    def message(self, value: YamlValue, names: Names) -> Callable[[Scope], str]:
-        """Compile text in which each {expression} stands for its value."""
-        parts = re.split(r"\{([^{}]*)\}", value.data)
-        shown = [self.expression(replace(value, data=part), names) for part in parts[1::2]]
-        return lambda scope: "".join(
+    def requirement(self, value: YamlValue, names: Names) -> tuple[Expression, _Message]:
+        """Return the condition and the reason, in which each {expression} stands for its value."""
+        condition = value.entries["that"]
+        holds = self.expression(condition, names)
+        reason = value.entries.get("else", YamlValue(f"needs {condition.data}", condition.span))
+        parts = re.split(r"\{([^{}]*)\}", reason.data)
+        shown = [self.expression(replace(reason, data=part), names) for part in parts[1::2]]
+        return holds, lambda scope: "".join(
             str(shown[index // 2](scope)) if index % 2 else part for index, part in enumerate(parts)
         )
 

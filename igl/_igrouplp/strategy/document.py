@@ -64,6 +64,14 @@ def read_yaml(source: Source) -> YamlValue:
         raise IglError("YAML does not allow this character", span, "remove it") from None
 
 
+def require_version(document: YamlValue) -> None:
+    version = document.entries.get("version")
+    known = [str(number) for number in range(1, VERSION + 1)]
+    if version and isinstance(version.data, int | str) and str(version.data) not in known:
+        hint = f"this igl reads versions up to {VERSION}; a later one needs a later igl"
+        raise IglError(f"unknown strategy version {version.data}", version.span, hint)
+
+
 def _events(source: Source, text: str) -> Iterator[Any]:
     loader: Any = yaml.BaseLoader(text)
     try:

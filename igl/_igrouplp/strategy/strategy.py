@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -23,9 +23,9 @@ from igl._igrouplp.strategy.extensions import (
 
 # YAML and the compiler are imported where they are used: a run with no strategy needs neither.
 if TYPE_CHECKING:
-    from igl._igrouplp.strategy.compiler import Compiler, Names
+    from igl._igrouplp.strategy.compiler import Names
     from igl._igrouplp.strategy.document import YamlValue
-    from igl._igrouplp.strategy.expressions import Expression, Quantity, Scope
+    from igl._igrouplp.strategy.expressions import Quantity, Scope
 
 _BUILT_IN = frozenset({"nodes", "pre_ra", "post_ra"})
 
@@ -73,11 +73,11 @@ class LoadedStrategy(Strategy):
         trusted: bool = False,
     ) -> None:
         from igl._igrouplp.strategy.compiler import Compiler
-        from igl._igrouplp.strategy.document import YamlValue, read_yaml
+        from igl._igrouplp.strategy.document import YamlValue, read_yaml, require_version
 
         self.mutation: PythonMutation | None = None
         document = read_yaml(source)
-        _require_version(document)
+        require_version(document)
         if not trusted:
             from igl._igrouplp.strategy.schema import validate
 
@@ -115,7 +115,7 @@ class LoadedStrategy(Strategy):
         }
         self._params = tuple((dict(defaults) | given).items())
         requirements = keys["require"].items if "require" in keys else ()
-        self._require = [_requirement(compiler, condition, names) for condition in requirements]
+        self._require = [compiler.requirement(condition, names) for condition in requirements]
         self._let, names = compiler.bindings(keys.get("let"), names)
         self._steps = compiler.steps(keys.get("groups", YamlValue([], document.span)), names)
         self.orders = self.final = None  # Only what `tune` has saved has these.
@@ -189,16 +189,6 @@ def _quantities(scope: Scope) -> dict[str, Quantity]:
     return {name: value for name, value in scope.names.items() if name not in _BUILT_IN}
 
 
-def _require_version(document: YamlValue) -> None:
-    from igl._igrouplp.strategy.document import VERSION
-
-    version = document.entries.get("version")
-    known = [str(number) for number in range(1, VERSION + 1)]
-    if version and isinstance(version.data, int | str) and str(version.data) not in known:
-        hint = f"this igl reads versions up to {VERSION}; a later one needs a later igl"
-        raise IglError(f"unknown strategy version {version.data}", version.span, hint)
-
-
 def _find_analysis(name: YamlValue, extensions: Extensions) -> Analysis:
     from igl._igrouplp.strategy.analyses import ANALYSES
 
@@ -207,13 +197,3 @@ def _find_analysis(name: YamlValue, extensions: Extensions) -> Analysis:
         hint = f"{suggest(name.data, known)}. Load your own with --plugin."
         raise IglError(f"unknown analysis '{name.data}'", name.span, hint.replace("?.", "?"))
     return known[name.data]
-
-
-def _requirement(
-    compiler: Compiler, value: YamlValue, names: Names
-) -> tuple[Expression, Callable[[Scope], str]]:
-    from igl._igrouplp.strategy.document import YamlValue
-
-    condition = value.entries["that"]
-    reason = value.entries.get("else", YamlValue(f"needs {condition.data}", condition.span))
-    return compiler.expression(condition, names), compiler.message(reason, names)

@@ -79,3 +79,9 @@ def test_bad_arguments_raise_the_one_error(call):
     with pytest.raises(igl.IglError) as caught:
         call()
     assert len(str(caught.value)) < 2000
+
+
+def test_an_explanation_can_go_to_another_process():
+    """It holds the plans of its graphs, which a search of the MIR pickles for its workers too."""
+    explained = igl.explain(GEMM, "iglp0", final=False)
+    assert pickle.loads(pickle.dumps(explained)).html() == explained.html()

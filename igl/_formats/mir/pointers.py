@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from functools import cache
 from typing import NamedTuple
 
 from igl._formats.mir.ir import NAME, IRFunction
@@ -49,7 +48,9 @@ class Pointers:
 
     def __init__(self, function: IRFunction) -> None:
         self._function = function
-        self._expression, self.objects = cache(self._parse), cache(self._find_objects)
+        # Not functools.cache, since a search pickles this for its workers.
+        self._parsed: dict[str, _IrExpression] = {}
+        self._objects: dict[str, tuple[str, ...] | None] = {}
 
     def underlying(self, value: str) -> str:
         """Strip offsets and casts, as LLVM's getUnderlyingObject does."""
@@ -68,8 +69,13 @@ class Pointers:
             return bool(re.search(r"\b(?:noalias|byval)\b", argument))
         return value in self._function.variables or self._expression(value).opcode == "alloca"
 
-    def _find_objects(self, value: str) -> tuple[str, ...] | None:
+    def objects(self, value: str) -> tuple[str, ...] | None:
         """Return all objects that a pointer may point into, or None unless all are identified."""
+        if value not in self._objects:
+            self._objects[value] = self._find_objects(value)
+        return self._objects[value]
+
+    def _find_objects(self, value: str) -> tuple[str, ...] | None:
         found, seen, work = [], set(), [value]
         while work:
             value = self.underlying(work.pop())
@@ -122,13 +128,15 @@ class Pointers:
             return _bare(split_commas(bracketed(expression.text, call.end() - 1))[0])
         return None
 
-    def _parse(self, value: str) -> _IrExpression:
-        found = _EXPRESSION.fullmatch(self._function.values.get(value, value))
-        opcode, text = found.groups() if found else ("", "")
-        if text.startswith("("):  # A constant expression.
-            text = bracketed(text, 0)
-        operands = [part.strip() for part in split_commas(text)]
-        return _IrExpression(opcode, [o for o in operands if not o.startswith("!")], text)
+    def _expression(self, value: str) -> _IrExpression:
+        if value not in self._parsed:
+            found = _EXPRESSION.fullmatch(self._function.values.get(value, value))
+            opcode, text = found.groups() if found else ("", "")
+            if text.startswith("("):  # A constant expression.
+                text = bracketed(text, 0)
+            operands = [part.strip() for part in split_commas(text)]
+            self._parsed[value] = _IrExpression(opcode, [o for o in operands if o[:1] != "!"], text)
+        return self._parsed[value]
 
 
 def _bare(operand: str) -> str:

@@ -6,7 +6,8 @@ links are worked out once, and hold for every order that the schedulers try.
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -99,7 +100,7 @@ def written(op: Op) -> list[Register]:
 
 
 def read_link(
-    number: int, source: OpClasses, reader: OpClasses, cpu: str, rules: Container[str] = _READ
+    number: int, source: OpClasses, reader: OpClasses, cpu: str, rules: tuple[str, ...] = _READ
 ) -> Link:
     """Return the link to Op `number` from one that reads its result."""
     if source.sched.kind > MFMA:
@@ -107,7 +108,8 @@ def read_link(
     return Link(number, source.sched.latency, _expected_nops(source, reader, cpu, rules))
 
 
-def _expected_nops(first: OpClasses, second: OpClasses, cpu: str, rules: Container[str]) -> int:
+@cache
+def _expected_nops(first: OpClasses, second: OpClasses, cpu: str, rules: tuple[str, ...]) -> int:
     if first.sched.verbatim or second.sched.verbatim:
         return 0
     # In MIR, a copy that reads an AGPR looks like any other move.
@@ -130,11 +132,12 @@ def _find_links(
     def writers(registers: Sequence[Register]) -> set[int]:
         return {writer[register] for register in registers if register in writer}
 
+    @cache
     def both(number: int) -> OpClasses:
         return OpClasses(classes[number], hazard_class(code[number].op, target.name))
 
     def nops(source: int, number: int, rule: str) -> Link:
-        return Link(source, 0, _expected_nops(both(source), both(number), target.name, [rule]))
+        return Link(source, 0, _expected_nops(both(source), both(number), target.name, (rule,)))
 
     def links_of(number: int) -> Iterator[Link]:
         op, reader = code[number].op, classes[number]

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 import click
 
 import igl
-from benchmarks.tables import print_table
 from igl._frontends.api.running import parse_runnable
 from igl._sched.program import LoadedProgram, as_program, parse_program
 from tools import corpus
@@ -27,26 +26,34 @@ def _schedules(program: LoadedProgram) -> Iterator[tuple[str, str]]:
     yield "tune", igl.tune(program, steps=_TUNING_STEPS, refine=False).mir
 
 
-def _row(name: str) -> list[object]:
-    path, launch = corpus.kernel(name), LAUNCHES[name]()
-    program = as_program(path)
-    code = parse_runnable(igl.compile(program).data, f"{path.stem}.s", None)
-    errors = (f"{launch.error(launch.run(form)):.0e}" for form in (program, code))
+def _errors(name: str) -> list[float]:
+    program, launch = as_program(corpus.kernel(name)), LAUNCHES[name]()
+    code = parse_runnable(igl.compile(program).data, f"{name}.s", None)
+    return [launch.error(launch.run(form)) for form in (program, code)]
+
+
+def _same_bits(name: str) -> Iterator[tuple[str, bool]]:
+    """Yield each distinct new order's origin, and whether it gives the input's bits."""
+    program, launch = as_program(corpus.kernel(name)), LAUNCHES[name]()
     before = launch.output(program)
     orders = {mir: origin for origin, mir in _schedules(program) if mir != program.mir}
-    changed = [
-        origin for mir, origin in orders.items() if launch.output(parse_program(mir)) != before
-    ]
-    return [path.stem, launch.problem, *errors, len(orders), ", ".join(changed) or "none"]
+    for mir, origin in orders.items():
+        yield f"{name} by {origin}", launch.output(parse_program(mir)) == before
 
 
 @click.command(help=__doc__)
 @click.option("--only", default="", help="Only the kernels whose name has this in it.")
 def main(only: str) -> None:
-    rows = [_row(name) for name in LAUNCHES if only in name]
-    errors = "error of the MIR", "of final code"
-    print_table(("kernel", "problem", *errors, "new orders", "those that change a bit"), rows)
-    sys.exit(any(row[-1] != "none" for row in rows))
+    names = [name for name in LAUNCHES if only in name]
+    error, worst = max((max(_errors(name)), name) for name in names)
+    orders = [order for name in names for order in _same_bits(name)]
+    changed = [origin for origin, is_same in orders if not is_same]
+    print(
+        f"As MIR and as final code, the {len(names)} kernels have an error of at most {error:.0e}, "
+        f"in `{worst}`. Of {len(orders)} new orders, these change a bit: "
+        f"{', '.join(changed) or 'none'}."
+    )
+    sys.exit(bool(changed))
 
 
 if __name__ == "__main__":

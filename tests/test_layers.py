@@ -78,7 +78,7 @@ def test_schedule_imports_only_what_it_uses():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     modules = {line.rpartition("|")[2].strip() for line in done.stderr.split("\n")}
     unused = {"jinja2", "jsonschema", "rich", "triton", "elftools", "igl._opt", "igl._tune"}
-    unused |= {"igl._igrouplp.groups.rules", "igl._igrouplp.strategy.orders", "msgspec"}
+    unused |= {"igl._igrouplp.strategy.orders", "msgspec"}
     assert "numpy" in modules and not modules & unused
 
 

@@ -93,7 +93,7 @@ def test_rule(rule, steps, before, mask, admitted):
 
 
 def test_every_rule_has_a_case():
-    assert {case[0].partition(":")[0] for case in CASES} == {rule.__name__ for rule in RULES}
+    assert {case[0].partition(":")[0] for case in CASES} == set(RULES)
 
 
 def test_an_empty_group_rules_nothing_out_and_a_missing_one_everything():

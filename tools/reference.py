@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import MISSING, fields
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import igl
 from igl._igrouplp.groups.masks import MASKS
 from igl._igrouplp.groups.rules import RULES
 from igl._igrouplp.strategy.analyses import ANALYSES
+from igl._igrouplp.strategy.extensions import REQUIRED, defaults_of
 from igl._igrouplp.strategy.schema import strategy_schema
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -41,13 +41,13 @@ def _strategies() -> str:
 
 
 def _rules() -> str:
-    def arguments(rule: type) -> str:
+    def arguments(rule: Callable[..., object]) -> str:
         return _code(
-            f.name if f.default is MISSING else f"{f.name}={json.dumps(f.default)}"
-            for f in fields(rule)
+            name if default is REQUIRED else f"{name}={json.dumps(default)}"
+            for name, default in defaults_of(rule, 1).items()
         )
 
-    rows = ((f"`{rule.__name__}`", arguments(rule), rule.__doc__ or "") for rule in RULES)
+    rows = ((f"`{name}`", arguments(rule), rule.__doc__ or "") for name, rule in RULES.items())
     return _table(("Rule", "Arguments", "Admits an instruction if"), rows)
 
 

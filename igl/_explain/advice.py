@@ -16,8 +16,8 @@ from igl._explain.places import Places
 from igl._explain.verdict import Finding, RegionVerdict, group_name
 from igl._formats.mir.model import HINT_OPCODES, Instruction
 from igl._igrouplp.groups.masks import MASKS, Classifier, matches
-from igl._igrouplp.groups.predicates import Rule
-from igl._igrouplp.groups.rules import RULES, IsNode, OccursAtOrAfterNode
+from igl._igrouplp.groups.predicates import BuiltIn, Rule
+from igl._igrouplp.groups.rules import RULES
 
 _MOST_QUOTED = 4  # Lines in one sentence.
 _ASM_CLASSES = {"ds_": "DS", "buffer_": "VMEM", "global_": "VMEM", "v_mfma": "MFMA"}
@@ -69,23 +69,25 @@ def why_left_out(verdict: RegionVerdict, fit: PipelineFit, node: int) -> str:
 
 def describe_rule(rule: Rule, nodes: Sequence[Instruction]) -> str:
     """Return a rule with its documented meaning, in which its values stand, and nodes as lines."""
-    if type(rule) not in RULES:
+    if not isinstance(rule, BuiltIn):
         return str(rule)
+    arguments = dict(rule.arguments)
 
     def line(node: int) -> str:
         return f"line {nodes[node].line + 1}" if 0 <= node < len(nodes) else f"node {node}"
 
     def value(found: re.Match[str]) -> str:
         is_node, name, is_ordinal = found.groups()
-        given = getattr(rule, name)
+        given = arguments[name]
         if is_node:
             return line(given)
         return name if isinstance(given, bool) else ordinal(given) if is_ordinal else str(given)
 
-    if isinstance(rule, IsNode | OccursAtOrAfterNode):
-        meaning = f"It is {line(rule.number)}{'' if isinstance(rule, IsNode) else ' or below it'}"
+    if rule.name in ("IsNode", "OccursAtOrAfterNode"):
+        onward = "" if rule.name == "IsNode" else " or below it"
+        meaning = f"It is {line(arguments['number'])}{onward}"
     else:
-        words = inspect.cleandoc(type(rule).__doc__ or "").split("\n\n")[0].split()
+        words = inspect.cleandoc(RULES[rule.name].__doc__ or "").split("\n\n")[0].split()
         meaning = re.sub(r"(node )?`(\w+)`(th\b)?", value, " ".join(words)).rstrip(".")
     return f"{rule}, which asks: {meaning}"
 

@@ -17,8 +17,8 @@ from igl._dag.regions import Region
 from igl._dag.values import pressure, region_values
 from igl._formats.mir.model import Instruction
 from igl._formats.mir.stage import require_early
-from igl._igrouplp.groups.hints import enforce_sched_barriers, keep_guarding_barriers
-from igl._igrouplp.groups.masks import Classifier, dialect_of
+from igl._igrouplp.groups.hints import enforce_sched_barriers
+from igl._igrouplp.groups.masks import dialect_of
 from igl._igrouplp.solver.mutation import check_hints
 from igl._machine.timing.body import lower
 from igl._machine.timing.emission import Emitter
@@ -74,10 +74,8 @@ class Workspace:
     def legal(self, base: Dag) -> Dag:
         """Return a region's dependences, with what the hints that still hold add to them."""
         dag = base.copy()
-        if base.having(["SCHED_BARRIER"]).any():
-            dialect = dialect_of(self.program.module, self.program.cpu_of(base.region.function))
-            keep = keep_guarding_barriers if self.options.ignore_hints else enforce_sched_barriers
-            keep(dag, Classifier(dag.nodes, dialect))
+        dialect = dialect_of(self.program.module, self.program.cpu_of(base.region.function))
+        enforce_sched_barriers(dag, dialect, ignore_hints=self.options.ignore_hints)
         dag.add_edges(dag.hint_edges())
         return dag
 

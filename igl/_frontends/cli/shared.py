@@ -187,10 +187,10 @@ def load_strategies(
     names: Sequence[Any], given: Iterable[str], plugins: tuple[str, ...]
 ) -> list[igl.Strategy]:
     """With no name, each mutation of the plugins is one."""
-    from igl._igrouplp.strategy.extensions import load_plugins
+    from igl._igrouplp.strategy.extensions import Extensions
 
     _divert_prints()
-    names = names or list(load_plugins(plugins).mutations.values())
+    names = names or list(Extensions(plugins).mutations.values())
     if not names:
         load_strategy(None, given, plugins)
     settings = parse_settings(given)

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from igl._base.errors import Span
 from igl._base.jit import Bools
-
-if TYPE_CHECKING:
-    from igl._igrouplp.groups.predicates import Rule
-
-MAX_GROUPS = 50_000  # In one region.
+from igl._igrouplp.groups.predicates import Rule
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -31,6 +26,17 @@ class SchedGroup:
     def limit(self) -> int:
         """It takes only the nodes whose numbers are below this."""
         return len(self.candidates) if self.barrier is None else self.barrier
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """What a strategy makes of a region."""
+
+    groups: list[SchedGroup]  # In program order.
+    quantities: Mapping[str, int | Sequence[int]]  # Parameters, the analysis's results, the `let`s.
+    declined: str = ""  # Why the strategy does not fit, if it does not.
+    analysed: bool = True  # False if it was the analysis that declined.
+    spare_groups: bool = False  # The sizes are upper bounds, so a short group is no failure.
 
 
 def pipelines(groups: list[SchedGroup], created: Iterable[int]) -> list[list[SchedGroup]]:

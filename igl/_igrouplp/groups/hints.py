@@ -9,7 +9,7 @@ from igl._dag.edges import artificial
 from igl._dag.graph import Dag
 from igl._formats.mir.model import Instruction, Module
 from igl._igrouplp.groups.group import SchedGroup
-from igl._igrouplp.groups.masks import Classifier, mask_name
+from igl._igrouplp.groups.masks import Classifier, Dialect, mask_name
 
 
 def immediates(hint: Instruction) -> list[int]:
@@ -18,24 +18,21 @@ def immediates(hint: Instruction) -> list[int]:
     return [(value + 2**31) % 2**32 - 2**31 for value in values]
 
 
-def enforce_sched_barriers(dag: Dag, classifier: Classifier) -> None:
-    """Keep each instruction that a masked SCHED_BARRIER holds back on its side of it."""
-    _hold(dag, classifier, np.flatnonzero(dag.having(["SCHED_BARRIER"])).tolist())
+def enforce_sched_barriers(dag: Dag, dialect: Dialect, *, ignore_hints: bool = False) -> None:
+    """Keep each instruction that a masked SCHED_BARRIER holds back on its side of it.
 
-
-def keep_guarding_barriers(dag: Dag, classifier: Classifier) -> None:
-    """Where hints are ignored, enforce the SCHED_BARRIERs that guard an asm wait or nop."""
-    _hold(dag, classifier, sorted(dag.guards.barriers))
-
-
-def _hold(dag: Dag, classifier: Classifier, barriers: list[int]) -> None:
-    edges = []
+    Where hints are ignored, only the barriers that guard an asm wait or nop count.
+    """
+    every = (node for node, hint in enumerate(dag.nodes) if hint.opcode.name == "SCHED_BARRIER")
+    barriers = sorted(dag.guards.barriers if ignore_hints else every)
+    if not barriers:
+        return
+    classifier, edges = Classifier(dag.nodes, dialect), []
     for barrier in reversed(barriers):
         (allowed,) = immediates(dag.nodes[barrier])
         held = np.flatnonzero(classifier.held_back(allowed)) if allowed else np.arange(len(dag))
         edges.append(artificial(np.minimum(held, barrier), np.maximum(held, barrier)))
-    if edges:
-        dag.add_edges(concatenate(*edges))
+    dag.add_edges(concatenate(*edges))
 
 
 def barrier_groups(module: Module, dag: Dag, classifier: Classifier) -> list[SchedGroup]:

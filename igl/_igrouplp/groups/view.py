@@ -124,18 +124,14 @@ class Graph:
     def path(self, start: Node, end: Node) -> list[Edge]:
         """Return a shortest path of edges from one node to another, or [] if there is none."""
         first, last = self._number(start), self._number(end)
-        onward: dict[int, _Row] = {}
+        paths: dict[int, list[_Row]] = {last: []}  # From each node that is found to the end.
         queue = deque([last] if start.reaches(end) else [])
-        while queue and first not in onward:
+        while queue and first not in paths:
             for row in self._rows[1][queue.popleft()]:
-                if row[0] not in onward:
-                    onward[row[0]] = row
+                if row[0] not in paths:
+                    paths[row[0]] = [row, *paths[row[1]]]
                     queue.append(row[0])
-        rows = []
-        while first in onward and first != last:
-            rows.append(onward[first])
-            first = rows[-1][1]
-        return list(map(self._edge, rows))
+        return list(map(self._edge, paths.get(first, [])))
 
     def pressure(self, order: Sequence[Node] | None = None) -> Pressure:
         """Return the peak of live registers in an order of all nodes. The default is the input's.

@@ -13,7 +13,6 @@ from igl._igrouplp.groups.predicates import (
     HAS_SUCC_IN_SET,
     IN_SET,
     IS_IN_CHAIN,
-    IS_NODE,
     REACHES_CHAIN,
     REACHES_SET,
     READS_GROUP,
@@ -42,8 +41,6 @@ def _holds(problem: FitProblem, state: PartialFit, item: int, group: int, row: i
     nodes = problem.sets[problem.rules[row].node_set]
     if test == IN_SET:
         return has(nodes, node)
-    if test == IS_NODE:
-        return bool(node == problem.rules[row].number)
     if test == REACHES_SET:
         return intersects(state.reach[BELOW, node], nodes)
     if test == HAS_SUCC_IN_SET:

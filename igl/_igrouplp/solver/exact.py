@@ -16,9 +16,10 @@ import numpy as np
 
 from igl._base.jit import Ints, inlined, lean, waiting_for_code
 from igl._base.records import Int64, Records, records, zeros
+from igl._dag.graph import Dag
 from igl._igrouplp.solver.admit import admits
 from igl._igrouplp.solver.options import SolverOptions
-from igl._igrouplp.solver.problem import FitProblem, GroupCost, PartialFit, copy_fit
+from igl._igrouplp.solver.problem import FitProblem, GroupCost, PartialFit, empty_fit
 from igl._igrouplp.solver.shortage import shortages
 from igl._igrouplp.solver.steps import ALL, assign, list_candidates
 
@@ -43,7 +44,6 @@ class _SearchProgress:
     best_cost: Int64
     branches: Int64
     logged: Int64
-    penalty: Int64
     max_branches: Int64
     cheapest_first: Int64
     asks: Int64  # Some rules are in Python, and must be asked about each item.
@@ -67,18 +67,17 @@ class ExactFit:
 
 @waiting_for_code()
 def solve_exactly(
+    dag: Dag,
     problem: FitProblem,
-    state: PartialFit,
     options: SolverOptions,
-    penalty: int,
     bound: int,
     ask: Callable[[PartialFit, int], None] | None,
 ) -> ExactFit:
     """`ask` gets the answers of the rules written in Python for an item."""
     items, deadline = len(problem.items), time.monotonic() + options.time_limit
     settings = min(options.max_branches, 1 << 62), options.cost_heuristic, ask is not None
-    progress = records(_SearchProgress, [(0, bound, 0, 0, penalty, *settings)])
-    best, before = copy_fit(state), copy_fit(state)
+    progress = records(_SearchProgress, [(0, bound, 0, 0, *settings)])
+    state, best, before = (empty_fit(dag, problem) for _ in range(3))
     # Some rules remember what they first saw, so passing over a branch could change them.
     may_prune = not options.max_branches and not len(problem.rules)
     least = shortages(problem) if may_prune else np.zeros(items + 1, np.int64)
@@ -159,23 +158,25 @@ def _next_choice(
             before.assignments[item].refusing_rule = state.assignments[item].refusing_rule
             continue
         now.branches += 1
-        if level.cost + cost + _least_to_come(tree, level.left_out) < now.best_cost:
+        if (
+            level.cost + cost + _to_leave_out(tree, level.left_out) * problem.penalty
+            < now.best_cost
+        ):
             tree.levels[item + 1].left_out = level.left_out
             assign(problem, state, item, group)
             now.logged = _log_changes(state.memory, before.memory, log, now.logged)
             return int(cost)
     level.tried += 1
     tree.levels[item + 1].left_out = level.left_out + 1
-    least = level.cost + now.penalty + _least_to_come(tree, level.left_out + 1)
+    least = level.cost + (1 + _to_leave_out(tree, level.left_out + 1)) * problem.penalty
     is_worth_it = level.tried == level.count + 1 and least < now.best_cost
-    return int(now.penalty) if is_worth_it else -1
+    return problem.penalty if is_worth_it else -1
 
 
 @inlined
-def _least_to_come(tree: _Tree, left_out: int) -> int:
-    """Return the least that the items after the present one add, with so many left out so far."""
-    now = tree.progress[0]
-    return int(now.penalty * max(tree.shortages[now.depth + 1], tree.shortages[0] - left_out))
+def _to_leave_out(tree: _Tree, left_out: int) -> int:
+    """Return how many items after the present one must be left out, with so many so far."""
+    return int(max(tree.shortages[tree.progress[0].depth + 1], tree.shortages[0] - left_out))
 
 
 @lean

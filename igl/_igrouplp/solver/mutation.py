@@ -15,18 +15,13 @@ from igl._dag.graph import Dag
 from igl._dag.regions import Region
 from igl._formats.mir.model import HINT_OPCODES, PIPELINE_HINTS, Function, Instruction, Module
 from igl._formats.mir.pointers import Pointers
-from igl._igrouplp.groups.group import SchedGroup, pipelines
-from igl._igrouplp.groups.hints import (
-    barrier_groups,
-    enforce_sched_barriers,
-    immediates,
-    keep_guarding_barriers,
-)
+from igl._igrouplp.groups.group import Expansion, SchedGroup, pipelines
+from igl._igrouplp.groups.hints import barrier_groups, enforce_sched_barriers, immediates
 from igl._igrouplp.groups.masks import Classifier, dialect_of
 from igl._igrouplp.groups.view import Graph, open_for_edges
 from igl._igrouplp.solver.options import SolverOptions
 from igl._igrouplp.strategy.library import as_loaded
-from igl._igrouplp.strategy.strategy import Expansion, LoadedStrategy
+from igl._igrouplp.strategy.strategy import LoadedStrategy, MutationStrategy
 
 if TYPE_CHECKING:
     from igl._igrouplp.solver.solve import Solution
@@ -35,6 +30,8 @@ if TYPE_CHECKING:
 IGLP_STRATEGIES = ("iglp0", "iglp1", "iglp2", "iglp3")
 # LLVM builds these two from the top down, and all other pipelines from the bottom up.
 _TOP_DOWN = (1, 2)
+# A strategy never changes, so all regions can share one.
+_shipped_strategy = cache(as_loaded)
 
 
 @dataclass(eq=False, repr=False)
@@ -82,23 +79,23 @@ def mutate(
     module: Module, base: Dag, cpu: str, pointers: Pointers, request: MutationRequest
 ) -> Mutation:
     """Apply the mutations to a copy of `base`."""
-    mutation = Mutation(base.copy(), request)
-    dag = mutation.dag
+    mutation = Mutation(base.copy(), request, request.strategy)
+    dag, dialect = mutation.dag, dialect_of(module, cpu)
     hints = [] if request.ignore_hints else [n for n in dag.nodes if n.opcode.name in HINT_OPCODES]
     if request.saved:
         if hints:
-            enforce_sched_barriers(dag, Classifier(dag.nodes, dialect_of(module, cpu)))
-        mutation.strategy, mutation.replayed = request.strategy, request.saved.impose(module, dag)
+            enforce_sched_barriers(dag, dialect)
+        mutation.replayed = request.saved.impose(module, dag)
         return mutation
-    if request.ignore_hints and dag.guards.barriers:
-        keep_guarding_barriers(dag, Classifier(dag.nodes, dialect_of(module, cpu)))
+    if request.ignore_hints:
+        enforce_sched_barriers(dag, dialect, ignore_hints=True)
     ordinary = request.cluster and not request.strategy and not has_pipeline_hints(hints)
     if ordinary:
         cluster_loads(dag, pointers)
     if request.strategy or has_pipeline_hints(hints):
-        _igrouplp(module, mutation, hints, cpu, request)
+        _igrouplp(module, mutation, hints, cpu)
     elif hints:
-        enforce_sched_barriers(dag, Classifier(dag.nodes, dialect_of(module, cpu)))
+        enforce_sched_barriers(dag, dialect)
     if ordinary and not dag.region.function.post_ra:
         fuse_conditions(dag)
     for node in dag.nodes:
@@ -107,36 +104,30 @@ def mutate(
     return mutation
 
 
-def _igrouplp(
-    module: Module, mutation: Mutation, hints: list[Instruction], cpu: str, request: MutationRequest
-) -> None:
-    dag = mutation.dag
-    classifier = Classifier(dag.nodes, dialect_of(module, cpu))
+def _igrouplp(module: Module, mutation: Mutation, hints: list[Instruction], cpu: str) -> None:
+    dag, request, dialect = mutation.dag, mutation.request, dialect_of(module, cpu)
     # A strategy sees the MFMAs in inline asm. Hints mean what they mean to LLVM, which does not.
-    with_asm = Classifier(dag.nodes, dialect_of(module, cpu), asm_mfmas=True)
-    graph_classifier = with_asm if request.strategy else classifier
-    graph = Graph(dag, graph_classifier, cpu, request.origin)
-    if request.strategy and request.strategy.mutation:
+    classifier = Classifier(dag.nodes, dialect, asm_mfmas=request.strategy is not None)
+    graph = Graph(dag, classifier, cpu, request.origin)
+    if isinstance(request.strategy, MutationStrategy):
         if hints:
-            enforce_sched_barriers(dag, classifier)
+            enforce_sched_barriers(dag, dialect)
         return _run_python(mutation, request.strategy, graph)
-    barriers: list[SchedGroup] = []
-    number = None
-    mutation.strategy = request.strategy
+    barriers, number = [], None
     if request.strategy is None:
         barriers = barrier_groups(module, dag, classifier)
         number = _active_iglp_opt(mutation, hints)
-        mutation.strategy = None if number is None else _iglp_strategy(number)
+        mutation.strategy = None if number is None else _shipped_strategy(IGLP_STRATEGIES[number])
     groups: list[SchedGroup] = []
     bottom_up = True
     if mutation.strategy:
-        mutation.expansion = mutation.strategy.expand(graph, graph_classifier)
+        mutation.expansion = mutation.strategy.compiled.expand(graph, classifier)
         groups = mutation.expansion.groups
         # The direction holds even if the strategy then declines, unless its analysis does so
         # before register allocation.
         bottom_up = number not in _TOP_DOWN or not (mutation.expansion.analysed or graph.post_ra)
     if hints:
-        enforce_sched_barriers(dag, classifier)
+        enforce_sched_barriers(dag, dialect)
     created = [group.sync for group in (*groups, *reversed(barriers))]
     # An IGLP_OPT below group barriers shares their pipelines, and imposes its direction on them.
     ordered = barriers + groups if bottom_up else groups + barriers[::-1]
@@ -147,8 +138,8 @@ def _igrouplp(
         mutation.solution = solve(dag, graph, lines, request.solver, bottom_up=bottom_up)
 
 
-def _run_python(mutation: Mutation, strategy: LoadedStrategy, graph: Graph) -> None:
-    dag, mutation.strategy = mutation.dag, strategy
+def _run_python(mutation: Mutation, strategy: MutationStrategy, graph: Graph) -> None:
+    dag = mutation.dag
     dag.add_edges(dag.hint_edges())
     untouched = dag.copy()
     with open_for_edges(graph) as rows:
@@ -158,12 +149,6 @@ def _run_python(mutation: Mutation, strategy: LoadedStrategy, graph: Graph) -> N
     else:
         mutation.edges = records(EdgeRow, rows)
         dag.record(mutation.edges)
-
-
-@cache
-def _iglp_strategy(number: int) -> LoadedStrategy:
-    """A strategy never changes, so all regions can share one."""
-    return as_loaded(IGLP_STRATEGIES[number])
 
 
 def _active_iglp_opt(mutation: Mutation, hints: list[Instruction]) -> int | None:

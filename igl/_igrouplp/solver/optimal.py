@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from igl._base.errors import IglError
@@ -22,25 +22,13 @@ from igl._igrouplp.solver.steps import assign
 
 MAX_ITEMS = 400
 # The tests that do not look at the other members of groups.
-_FIXED = (p.IN_SET, p.IS_NODE, p.REACHES_SET, p.HAS_SUCC_IN_SET, p.IS_IN_CHAIN, p.REACHES_CHAIN)
-
-
-@dataclass(frozen=True, eq=False)
-class OptimalFit:
-    fit: (
-        PartialFit | None
-    )  # Only one that costs less than the greedy fit. Its `reach` has its edges.
-    lower_bound: int
+_FIXED = (p.IN_SET, p.REACHES_SET, p.HAS_SUCC_IN_SET, p.IS_IN_CHAIN, p.REACHES_CHAIN)
 
 
 def solve_optimally(
-    dag: Dag,
-    problem: FitProblem,
-    program: RuleProgram,
-    greedy: PartialFit,
-    penalty: int,
-    seconds: float,
-) -> OptimalFit:
+    dag: Dag, problem: FitProblem, program: RuleProgram, greedy: PartialFit, seconds: float
+) -> tuple[PartialFit, int]:
+    """Return the best fit found, with its edges in `reach`, and the least that any fit costs."""
     try:
         from ortools.sat.python import cp_model
     except ImportError:
@@ -51,10 +39,10 @@ def solve_optimally(
         message = f"{len(problem.items)} candidates are more than the optimal solver's {MAX_ITEMS}"
         raise IglError(message, hint="use --solver exact, or select a smaller region")
     groups = greedy.assignments["group"]
-    bound = int(greedy.assignments["cost"].sum()) + penalty * int((groups == NONE).sum())
+    bound = int(greedy.assignments["cost"].sum()) + problem.penalty * int((groups == NONE).sum())
     if not bound:
-        return OptimalFit(None, 0)
-    model = _CpSatModel(cp_model.CpModel(), dag, problem, penalty)
+        return greedy, 0
+    model = _CpSatModel(cp_model.CpModel(), dag, problem)
     for (item, group), joins in model.joins.items():
         model.cp.add_hint(joins, groups[item] == group)
     solver = cp_model.CpSolver()
@@ -63,8 +51,8 @@ def solve_optimally(
     status = solver.solve(model.cp)
     least = min(bound, max(0, math.ceil(solver.best_objective_bound - 1e-6)))
     if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE) or solver.objective_value >= bound:
-        return OptimalFit(None, least)
-    return OptimalFit(model.fit(solver), least)
+        return greedy, least
+    return model.fit(solver), least
 
 
 def _require_fixed_rules(problem: FitProblem, program: RuleProgram) -> None:
@@ -77,7 +65,7 @@ def _require_fixed_rules(problem: FitProblem, program: RuleProgram) -> None:
 
 
 class _CpSatModel:
-    def __init__(self, cp: Any, dag: Dag, problem: FitProblem, penalty: int) -> None:
+    def __init__(self, cp: Any, dag: Dag, problem: FitProblem) -> None:
         self.cp, self._dag, self._problem = cp, dag, problem
         self._items = problem.items.tolist()
         empty, rows = empty_fit(dag, problem), problem.groups
@@ -88,7 +76,8 @@ class _CpSatModel:
         self.joins = {
             (i, g): cp.new_bool_var("") for i, groups in enumerate(options) for g in groups
         }
-        for group, pairs in itertools.groupby(sorted(self.joins, key=_group), _group):
+        group_of = itemgetter(1)
+        for group, pairs in itertools.groupby(sorted(self.joins, key=group_of), group_of):
             cp.add(sum(self.joins[pair] for pair in pairs) <= int(rows[group].capacity))
         self._left_out = [cp.new_bool_var("") for _ in options]
         self._group = [cp.new_int_var(0, len(rows), "") for _ in options]
@@ -107,7 +96,7 @@ class _CpSatModel:
             if options[one][0] < options[other][-1]
             if not dag.reaches(self._items[one][0], self._items[other][0])
         ]
-        cp.minimize(sum(missed) + penalty * sum(self._left_out))
+        cp.minimize(sum(missed) + problem.penalty * sum(self._left_out))
 
     def _miss(self, one: int, other: int) -> Any:
         """Return what is true if `one` is in an earlier group, and does not come first."""
@@ -134,7 +123,3 @@ class _CpSatModel:
                 fit.assignments["cost"][one] += 0 if is_kept else 1
         fit.reach[:] = ordered.reach
         return fit
-
-
-def _group(pair: tuple[int, int]) -> int:
-    return pair[1]

@@ -12,7 +12,7 @@ import numpy as np
 
 from igl._base.bits import pack, words_for
 from igl._base.jit import Bits, Bools, Ints
-from igl._base.records import Int64, Records, records
+from igl._base.records import Int64, Records, records, zeros
 from igl._dag.edges import DATA, Edges
 from igl._dag.graph import Dag
 from igl._formats.mir.model import Function, Instruction
@@ -60,6 +60,7 @@ class FitProblem(NamedTuple):
     classes: Bools  # For each class, the nodes in it.
     bounds: Ints  # Pipeline p has the groups bounds[p] to bounds[p + 1].
     items: Records[_Item]
+    penalty: int  # The cost of an item that is in no group.
     rules: Records[RuleRow]
     sets: Bits
     # Some rules remember what they first found. As in LLVM, backtracking does not undo that.
@@ -69,10 +70,11 @@ class FitProblem(NamedTuple):
     readers: Bits  # For each node, those with a data edge from it.
     is_mfma: Bools
     result_bits: Ints
-    # Scratch space: four sets of nodes, and two lists of them.
+    # Scratch space: four sets of nodes, two lists of them, and a list of groups.
     spare_sets: Bits
     spare_nodes: Ints
     spare_links: Ints
+    spare_costs: Records[GroupCost]
 
 
 class PartialFit(NamedTuple):
@@ -104,7 +106,7 @@ def make_problem(dag: Dag, pipelines: list[list[SchedGroup]], program: RuleProgr
         for key, limit in limits.items():
             wanted[:limit] |= classes[key][1][:limit]
         items += [(node, number) for node in np.flatnonzero(wanted).tolist()]
-    rules = program.rows()
+    rules = records(RuleRow, program.rows)
     size = len(dag) if len(rules) else 0
     function = dag.region.function
     return FitProblem(
@@ -112,8 +114,9 @@ def make_problem(dag: Dag, pipelines: list[list[SchedGroup]], program: RuleProgr
         np.array([nodes for _, nodes in classes.values()], np.bool_).reshape(-1, len(dag)),
         np.cumsum([0, *map(len, pipelines)], dtype=np.int64),
         records(_Item, items),
+        len(items) // 2 + 1,
         rules,
-        program.sets(),
+        pack(np.array(program.sets)),
         np.full(len(rules), NONE, np.int64),
         np.zeros((len(rules), words_for(size)), np.uint64),
         _adjacency(dag.dependences[dag.dependences["kind"] == DATA], size),
@@ -122,6 +125,7 @@ def make_problem(dag: Dag, pipelines: list[list[SchedGroup]], program: RuleProgr
         np.zeros((2, 2, words_for(len(dag))), np.uint64),
         np.zeros(len(dag), np.int64),
         np.zeros(len(dag) + 1, np.int64),
+        zeros(GroupCost, len(rows)),
     )
 
 
@@ -140,14 +144,6 @@ def empty_fit(dag: Dag, problem: FitProblem) -> PartialFit:
         _adjacency(edges, size),
         next_mfma,
     )
-    return _in_one_block(parts)
-
-
-def copy_fit(state: PartialFit) -> PartialFit:
-    return _in_one_block(state[1:])
-
-
-def _in_one_block(parts: tuple[Any, ...]) -> PartialFit:
     memory = np.concatenate([part.reshape(-1).view(np.int64) for part in parts])
     slices = np.split(memory, np.cumsum([part.nbytes // 8 for part in parts[:-1]]))
     views = (p.view(part.dtype).reshape(part.shape) for p, part in zip(slices, parts, strict=True))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from igl._base.bits import pack
-from igl._base.jit import Bits, Bools
-from igl._base.records import Int64, Records, records
+from igl._base.jit import Bools
+from igl._base.records import Int64
 from igl._dag.graph import Dag
-from igl._igrouplp.groups.predicates import IN_SET, All, Any, Callback, Not, Rule, Test
+from igl._igrouplp.groups.predicates import IN_SET, BuiltIn, Callback, Combined, Rule, Test
+from igl._igrouplp.groups.rules import RULES
 
 ACCEPT, REJECT = -1, -2  # Jumps that end the evaluation.
 
@@ -24,11 +24,11 @@ class RuleRow:
 
 class RuleProgram:
     def __init__(self, dag: Dag) -> None:
+        self.rows: list[tuple[int, ...]] = []  # As `RuleRow`.
+        self.sets: list[Bools] = [np.zeros(len(dag), np.bool_)]
         self.owners: list[Rule] = []  # For each row, the rule as its group lists it.
         self.callbacks: dict[int, list[tuple[Callback, int]]] = {}  # By group: each with its set.
         self._dag = dag
-        self._rows: list[tuple[int, ...]] = []
-        self._sets: list[Bools] = [np.zeros(len(dag), np.bool_)]
         self._set_numbers: dict[int, int] = {}
         self._lowered: dict[Rule, Rule] = {}
 
@@ -37,24 +37,18 @@ class RuleProgram:
         entry = ACCEPT
         for rule in reversed(rules):
             entry = self._emit(group, rule, entry, REJECT)
-            self.owners += [rule] * (len(self._rows) - len(self.owners))
+            self.owners += [rule] * (len(self.rows) - len(self.owners))
         return entry
-
-    def rows(self) -> Records[RuleRow]:
-        return records(RuleRow, self._rows)
-
-    def sets(self) -> Bits:
-        return pack(np.array(self._sets))
 
     def _emit(self, group: int, rule: Rule, if_true: int, if_false: int) -> int:
         match rule:
-            case Not():
-                return self._emit(group, rule.rule, if_false, if_true)
-            case All():
+            case Combined("not", (part,)):
+                return self._emit(group, part, if_false, if_true)
+            case Combined("all"):
                 for part in reversed(rule.rules):
                     if_true = self._emit(group, part, if_true, if_false)
                 return if_true
-            case Any():
+            case Combined():
                 # The closing test, which always fails, gives a refusal a row to point at.
                 if_false = self._row(IN_SET, 0, 0, 0, if_true, if_false)
                 for part in reversed(rule.rules):
@@ -67,16 +61,17 @@ class RuleProgram:
             case Test():
                 number = 0 if rule.nodes is None else self._set(rule.nodes)
                 return self._row(rule.kind, number, rule.number, rule.seed, if_true, if_false)
-        if rule not in self._lowered:
-            self._lowered[rule] = rule.lower(self._dag)
-        return self._emit(group, self._lowered[rule], if_true, if_false)
+            case BuiltIn():
+                if rule not in self._lowered:
+                    self._lowered[rule] = RULES[rule.name](self._dag, **dict(rule.arguments))
+                return self._emit(group, self._lowered[rule], if_true, if_false)
 
     def _row(self, *cells: int) -> int:
-        self._rows.append(cells)
-        return len(self._rows) - 1
+        self.rows.append(cells)
+        return len(self.rows) - 1
 
     def _set(self, nodes: Bools) -> int:
         if id(nodes) not in self._set_numbers:
-            self._set_numbers[id(nodes)] = len(self._sets)
-            self._sets.append(nodes)
+            self._set_numbers[id(nodes)] = len(self.sets)
+            self.sets.append(nodes)
         return self._set_numbers[id(nodes)]

@@ -7,29 +7,15 @@ from functools import partial
 from typing import NamedTuple
 
 from igl._base.bits import insert, remove
-from igl._base.records import zeros
 from igl._dag.graph import Dag
 from igl._igrouplp.groups.group import SchedGroup
 from igl._igrouplp.groups.predicates import Rule
 from igl._igrouplp.groups.view import Fit, Graph
 from igl._igrouplp.solver.link import link
 from igl._igrouplp.solver.options import SolverOptions
-from igl._igrouplp.solver.problem import (
-    NONE,
-    FitProblem,
-    GroupCost,
-    PartialFit,
-    empty_fit,
-    make_problem,
-)
+from igl._igrouplp.solver.problem import NONE, FitProblem, PartialFit, empty_fit, make_problem
 from igl._igrouplp.solver.program import RuleProgram
-from igl._igrouplp.solver.steps import (
-    CHEAPEST,
-    CHEAPEST_AND_LAST,
-    has_room,
-    list_members,
-    solve_greedily,
-)
+from igl._igrouplp.solver.steps import CHEAPEST, CHEAPEST_AND_LAST, has_room, solve_greedily
 
 
 class LeftOut(NamedTuple):
@@ -65,31 +51,29 @@ def solve(
     program = RuleProgram(dag)
     problem = make_problem(dag, pipelines, program)
     size = len(problem.items)
-    penalty = size // 2 + 1
     prepare = partial(_ask_callbacks, problem, program, graph)
-    fit, scratch = empty_fit(dag, problem), zeros(GroupCost, len(problem.groups))
+    fit = empty_fit(dag, problem)
     exact = options.exact or 0 < size <= options.cutoff
     wanted = CHEAPEST_AND_LAST if exact else CHEAPEST
     if program.callbacks:
         bound = 0
         for item in range(size):
             prepare(fit, item)
-            bound += solve_greedily(problem, fit, item, item + 1, penalty, wanted, scratch)
+            bound += solve_greedily(problem, fit, item, item + 1, wanted)
     else:
-        bound = solve_greedily(problem, fit, 0, size, penalty, wanted, scratch)
+        bound = solve_greedily(problem, fit, 0, size, wanted)
     reach = dag.reach.copy()  # LLVM removes the edges that it has added while solving.
     branches, stopped, least = 0, "", None
     if options.optimal:
         from igl._igrouplp.solver.optimal import solve_optimally
 
-        best = solve_optimally(dag, problem, program, fit, penalty, options.time_limit)
-        fit, least = best.fit or fit, best.lower_bound
+        fit, least = solve_optimally(dag, problem, program, fit, options.time_limit)
         reach = fit.reach.copy()
     elif exact and bound:
         from igl._igrouplp.solver.exact import solve_exactly
 
         ask = prepare if program.callbacks else None
-        found = solve_exactly(problem, empty_fit(dag, problem), options, penalty, bound, ask)
+        found = solve_exactly(dag, problem, options, bound, ask)
         fit, branches, stopped = found.fit or fit, found.branches, found.stopped
         if found.cost == 0:
             reach = fit.reach.copy()  # LLVM returns at once from a perfect fit, edges and all.
@@ -108,7 +92,7 @@ def solve(
             missed += cost
     bounds = problem.bounds.tolist()
     grouped = [members[bounds[number] : bounds[number + 1]] for number in range(len(pipelines))]
-    cost = missed + penalty * len(left_out)
+    cost = missed + problem.penalty * len(left_out)
     return Solution(pipelines, grouped, left_out, missed, cost, exact, branches, stopped, least)
 
 
@@ -120,9 +104,8 @@ def _ask_callbacks(
     groups = range(problem.bounds[pipeline], problem.bounds[pipeline + 1])
 
     def members(group: int, distance: int) -> list[int]:
-        other, nodes = group - distance, problem.spare_nodes
-        count = list_members(problem, state, other, other + 1, nodes) if other in groups else 0
-        return list(map(int, nodes[:count]))
+        is_member = state.assignments["group"] == group - distance
+        return problem.items["node"][is_member].tolist() if group - distance in groups else []
 
     for group, callbacks in program.callbacks.items():
         if group in groups and has_room(problem, state, node, group):

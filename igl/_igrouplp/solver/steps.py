@@ -181,21 +181,14 @@ def _extend_reach(
 
 @lean
 def solve_greedily(
-    problem: FitProblem,
-    state: PartialFit,
-    first: int,
-    end: int,
-    penalty: int,
-    wanted: int,
-    candidates: Records[GroupCost],
+    problem: FitProblem, state: PartialFit, first: int, end: int, wanted: int
 ) -> int:
     """Give each item the first of its cheapest groups. Return the cost as LLVM reports it.
 
     LLVM adds up the cost of the last group that it tried, not of the one that it chose. The exact
-    solver starts from that figure, so it is kept if the last is `wanted`. `candidates` is scratch
-    space.
+    solver starts from that figure, so it is kept if the last is `wanted`.
     """
-    total = 0
+    total, candidates = 0, problem.spare_costs
     for item in range(first, end):
         count = list_candidates(problem, state, item, wanted, candidates)
         best = 0
@@ -203,5 +196,5 @@ def solve_greedily(
             best = candidate if candidates[candidate].cost < candidates[best].cost else best
         if count:
             assign(problem, state, item, candidates[best].group)
-        total += candidates[count - 1].cost if count else penalty
+        total += candidates[count - 1].cost if count else problem.penalty
     return total

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import fnmatch
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from igl._base.errors import IglError, Span, suggest
 from igl._base.jit import Bools
 from igl._formats.mir.model import Instruction
-from igl._igrouplp.groups.masks import MASKS, Classifier
+from igl._igrouplp.groups.masks import ALL, MASKS, Classifier
+from igl._igrouplp.strategy.document import YamlValue
+
+SELECTOR_KEYS = ("mask", "opcode", "asm", "except")
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,38 @@ class Selector:
         parts = [] if self.masks is None else ["|".join(self.masks) or "NONE"]
         parts += ["|".join(patterns) for patterns in (self.opcodes, self.asm) if patterns]
         return " ".join(parts + [f"except {name}" for name in self.without]) or "any"
+
+
+def read_selector(value: YamlValue, defined: Collection[str]) -> Selector:
+    """`defined` are the classes that it may name besides LLVM's."""
+    if value.entries.keys().isdisjoint(SELECTOR_KEYS):
+        hint = "add 'mask: MFMA', or an 'opcode' or 'asm' pattern"
+        raise IglError("this does not say which instructions it takes", value.span, hint)
+    return Selector(
+        _masks(value.get("mask"), defined) if "mask" in value.entries else None,
+        tuple(pattern.data for pattern in value.get("opcode").one_or_many()),
+        tuple(pattern.data for pattern in value.get("asm").one_or_many()),
+        _masks(value.get("except"), defined),
+    )
+
+
+def _masks(value: YamlValue, defined: Collection[str]) -> tuple[str, ...]:
+    names = []
+    for mask in value.one_or_many():
+        if isinstance(mask.data, str):
+            names += [find_class(name.strip(), mask.span, defined) for name in mask.data.split("|")]
+        elif mask.data & ~ALL:
+            raise IglError(f"{mask.data:#x} is no mask", mask.span, suggest("", MASKS))
+        else:
+            names += [name for name, bit in MASKS.items() if mask.data & bit]
+    return tuple(names)
+
+
+def find_class(name: str, span: Span, defined: Collection[str]) -> str:
+    known = [*MASKS, *defined]
+    if name.upper() not in known:
+        raise IglError(f"unknown mask '{name}'", span, suggest(name, known))
+    return name.upper()
 
 
 class Classes:
@@ -45,9 +81,7 @@ class Classes:
         self._selected: dict[Selector, Bools] = {}
         self._defined: dict[str, Bools] = {}
         for name, selectors in definitions.items():  # Each sees only those above it.
-            self._defined[name] = np.logical_or.reduce(
-                [self.select(selector) for selector in selectors]
-            )
+            self._defined[name] = np.logical_or.reduce(list(map(self.select, selectors)))
             self._selected.clear()
 
     def select(self, selector: Selector) -> Bools:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,8 +33,11 @@ class YamlValue:
     items: tuple[YamlValue, ...] = ()
     entries: dict[str, YamlValue] = field(default_factory=dict)
     keys: dict[str, Span] = field(default_factory=dict)
-    size: int = 1
     depth: int = 1
+
+    def get(self, key: str, default: int | str | None = None) -> YamlValue:
+        """Return an entry. One that is left out is `default`, or else empty."""
+        return self.entries.get(key) or YamlValue([] if default is None else default, self.span)
 
     def one_or_many(self) -> tuple[YamlValue, ...]:
         """Return the items of a list; anything else counts as a list of one."""
@@ -48,7 +51,8 @@ def read_yaml(source: Source) -> YamlValue:
     # Editors leave tabs at the ends of lines, and web pages have no-break spaces, all unseen.
     text = "\n".join(line.rstrip() for line in source.lines).replace("\xa0", " ")
     try:
-        return _YamlReader(source, _events(source, text)).document()
+        loader: Any = yaml.BaseLoader(text)
+        return _YamlReader(source, loader.get_event).document()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         span = source.span(mark.line, mark.column) if mark else source.span(0)
@@ -62,21 +66,6 @@ def read_yaml(source: Source) -> YamlValue:
         line = text.count("\n", 0, error.position)
         span = source.span(line, error.position - text.rfind("\n", 0, error.position) - 1)
         raise IglError("YAML does not allow this character", span, "remove it") from None
-
-
-def require_version(document: YamlValue) -> None:
-    version = document.entries.get("version")
-    known = [str(number) for number in range(1, VERSION + 1)]
-    if version and isinstance(version.data, int | str) and str(version.data) not in known:
-        hint = f"this igl reads versions up to {VERSION}; a later one needs a later igl"
-        raise IglError(f"unknown strategy version {version.data}", version.span, hint)
-
-
-def _events(source: Source, text: str) -> Iterator[Any]:
-    loader: Any = yaml.BaseLoader(text)
-    try:
-        while loader.check_event():
-            yield loader.get_event()
     except (ValueError, OverflowError):  # PyYAML does not check the numbers in escapes.
         span = source.span(loader.line, loader.column)
         hint = "in double quotes, write a backslash as two"
@@ -84,28 +73,28 @@ def _events(source: Source, text: str) -> Iterator[Any]:
 
 
 class _YamlReader:
-    def __init__(self, source: Source, events: Iterator[Any]) -> None:
+    def __init__(self, source: Source, next_event: Callable[[], Any]) -> None:
         self._source = source
-        self._events = events
-        self._anchors: dict[str, YamlValue] = {}
+        self._next_event = next_event
+        self._anchors: dict[str, tuple[YamlValue, int]] = {}  # Each with its count of values.
         self._aliases = 0
         self._values = 0
 
     def document(self) -> YamlValue:
-        next(self._events)
-        if isinstance(next(self._events), yaml.StreamEndEvent):
+        self._next_event()
+        if isinstance(self._next_event(), yaml.StreamEndEvent):
             hint = "a strategy needs 'groups:'; `igl strategies iglp0` shows one"
             raise IglError("the file is empty", self._source.span(0), hint)
-        value = self._value(next(self._events), 1)
-        next(self._events)
-        following = next(self._events)
+        value = self._value(self._next_event(), 1)
+        self._next_event()
+        following = self._next_event()
         if not isinstance(following, yaml.StreamEndEvent):
             hint = "keep one strategy in each file"
             raise IglError("a second document begins here", self._span(following), hint)
         return value
 
     def _value(self, event: Any, depth: int) -> YamlValue:
-        span = self._span(event)
+        span, counted = self._span(event), self._values
         if depth > MAX_DEPTH:
             raise _too_deep(span)
         if isinstance(event, yaml.AliasEvent):
@@ -113,16 +102,16 @@ class _YamlReader:
         if event.tag:
             raise IglError("tags have no meaning in a strategy", span, "remove the tag")
         if isinstance(event, yaml.ScalarEvent):
-            value = YamlValue(_scalar(event), span, size=1 + len(event.value) // _TEXT_PER_VALUE)
-            self._count(value.size, span)
+            value = YamlValue(_scalar(event), span)
+            self._count(1 + len(event.value) // _TEXT_PER_VALUE, span)
         else:
             self._count(1, span)
             children = []
-            while not isinstance(child := next(self._events), yaml.CollectionEndEvent):
+            while not isinstance(child := self._next_event(), yaml.CollectionEndEvent):
                 children.append(self._value(child, depth + 1))
             value = _collection(children, span, isinstance(event, yaml.MappingStartEvent))
         if event.anchor:
-            self._anchors[event.anchor] = value
+            self._anchors[event.anchor] = value, self._values - counted
         return value
 
     def _alias(self, name: str, span: Span) -> YamlValue:
@@ -132,8 +121,9 @@ class _YamlReader:
         if name not in self._anchors:
             hint = f"define it above with &{name}; quote a pattern that begins with '*'"
             raise IglError(f"unknown alias '{name}'", span, hint)
-        self._count(self._anchors[name].size, span)
-        return self._anchors[name]
+        value, count = self._anchors[name]
+        self._count(count, span)
+        return value
 
     def _count(self, values: int, span: Span) -> None:
         self._values += values
@@ -156,12 +146,11 @@ def _scalar(event: Any) -> Any:
 
 
 def _collection(children: list[YamlValue], span: Span, is_mapping: bool) -> YamlValue:
-    size = 1 + sum(child.size for child in children)
     depth = 1 + max((child.depth for child in children), default=0)
     if depth > MAX_DEPTH:
         raise _too_deep(span)
     if not is_mapping:
-        return YamlValue([c.data for c in children], span, tuple(children), size=size, depth=depth)
+        return YamlValue([c.data for c in children], span, tuple(children), depth=depth)
     entries: dict[str, YamlValue] = {}
     keys: dict[str, Span] = {}
     merged: list[YamlValue] = []
@@ -170,10 +159,9 @@ def _collection(children: list[YamlValue], span: Span, is_mapping: bool) -> Yaml
             raise IglError("a key must be a name", key.span, "write 'name: value'")
         if key.data in keys:
             raise IglError(f"'{key.data}' is given twice", key.span, "remove one of them")
-        if key.data == "<<" and all(
-            isinstance(source.data, dict) for source in value.one_or_many()
-        ):
-            merged += value.one_or_many()
+        bases = value.one_or_many()
+        if key.data == "<<" and all(isinstance(base.data, dict) for base in bases):
+            merged += bases
         else:
             entries[key.data], keys[key.data] = value, key.span
     if merged:  # The mapping's own keys win, and then those of the first one merged.
@@ -182,7 +170,7 @@ def _collection(children: list[YamlValue], span: Span, is_mapping: bool) -> Yaml
     if len(entries) > MAX_KEYS:
         raise IglError(f"more than the limit of {MAX_KEYS} keys in one mapping", span, "use fewer")
     data = {key: value.data for key, value in entries.items()}
-    return YamlValue(data, span, (), entries, keys, size, depth)
+    return YamlValue(data, span, (), entries, keys, depth)
 
 
 def _too_deep(span: Span) -> IglError:

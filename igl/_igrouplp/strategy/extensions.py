@@ -8,8 +8,9 @@ import runpy
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from igl._base.errors import IglError, Span, suggest
 from igl._igrouplp.groups.view import Graph
@@ -17,6 +18,7 @@ from igl._igrouplp.groups.view import Graph
 ENTRY_POINT_GROUP = "igl.plugins"
 
 Quantities = Mapping[str, int | Sequence[int]]
+REQUIRED = inspect.Parameter.empty
 
 
 class Decline(Exception):
@@ -38,12 +40,13 @@ class PythonRule:
 
     def parameters(self) -> dict[str, bool]:
         """Return the names of the parameters after `node` and `fit`, and which are required."""
-        return {p.name: p.default is p.empty for p in _named(self.function, 2)}
+        return {name: value is REQUIRED for name, value in defaults_of(self.function, 2).items()}
 
 
-def _named(function: Callable[..., object], skipped: int) -> list[inspect.Parameter]:
+def defaults_of(function: Callable[..., object], skipped: int) -> dict[str, Any]:
+    """Return the parameters after the first few, each with its default or with REQUIRED."""
     found = list(inspect.signature(function).parameters.values())[skipped:]
-    return [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    return {p.name: p.default for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
 
 
 @dataclass(frozen=True)
@@ -55,16 +58,6 @@ class PythonMutation:
     def __call__(self, graph: Graph, **parameters: int) -> None:
         with _blaming(self.function.__name__):
             self.function(graph, **parameters)
-
-
-def parameter_defaults(mutation: PythonMutation) -> dict[str, int]:
-    function = mutation.function
-    defaults = {p.name: p.default for p in _named(function, 1)}
-    for name in (name for name, value in defaults.items() if not isinstance(value, int)):
-        code = function.__code__
-        message = f"the parameter '{name}' of {function.__name__} needs an integer default"
-        raise IglError(message, Span(code.co_filename, code.co_firstlineno))
-    return {name: int(value) for name, value in defaults.items()}
 
 
 @dataclass(frozen=True)
@@ -114,32 +107,24 @@ def mutation(function: Callable[..., object]) -> PythonMutation:
     return PythonMutation(function)
 
 
-@dataclass(frozen=True)
-class Extensions:
-    rules: dict[str, PythonRule] = field(default_factory=dict)
-    analyses: dict[str, Analysis] = field(default_factory=dict)
-    mutations: dict[str, PythonMutation] = field(default_factory=dict)
-
-
 _Extension = PythonRule | Analysis | PythonMutation
 Plugin = str | os.PathLike[str] | _Extension
 
 
-def load_plugins(plugins: Iterable[Plugin]) -> Extensions:
-    extensions = Extensions()
-    for plugin in plugins:
-        found = [plugin] if isinstance(plugin, _Extension) else _load(os.fspath(plugin))
-        for extension in found:
-            if isinstance(extension, PythonRule):
-                extensions.rules[extension.function.__name__] = extension
-            elif isinstance(extension, PythonMutation):
-                extensions.mutations[extension.function.__name__] = extension
-            else:
-                extensions.analyses[extension.function.__name__] = extension
-    return extensions
+class Extensions:
+    """What some plugins define, by name."""
+
+    def __init__(self, plugins: Iterable[Plugin]) -> None:
+        found = [(made.function.__name__, made) for plugin in plugins for made in _load(plugin)]
+        self.rules = {name: made for name, made in found if isinstance(made, PythonRule)}
+        self.analyses = {name: made for name, made in found if isinstance(made, Analysis)}
+        self.mutations = {name: made for name, made in found if isinstance(made, PythonMutation)}
 
 
-def _load(name: str) -> list[_Extension]:
+def _load(plugin: Plugin) -> list[_Extension]:
+    if isinstance(plugin, _Extension):
+        return [plugin]
+    name = os.fspath(plugin)
     if name.endswith(".py"):
         if not Path(name).is_file():
             raise IglError(f"cannot read {name}: no such file", hint="check the path")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from igl._base.errors import IglError, suggest
 from igl._base.files import decode, from_text, read_bytes
-from igl._igrouplp.strategy.extensions import Plugin, PythonMutation, load_plugins
+from igl._igrouplp.strategy.extensions import Extensions, Plugin, PythonMutation
 from igl._igrouplp.strategy.strategy import LoadedStrategy, MutationStrategy, Strategy
 
 
@@ -32,15 +32,14 @@ def load_strategy(
         return MutationStrategy(name, parameters or {})
     if os.fspath(name).endswith(".py"):
         return MutationStrategy(only_mutation([name]), parameters or {})
-    extensions, shipped = load_plugins(plugins), _shipped()
+    extensions, shipped = Extensions(plugins), _shipped()
     if name in extensions.mutations:
         return MutationStrategy(extensions.mutations[os.fspath(name)], parameters or {})
     found = shipped.get(name.lower()) if isinstance(name, str) else None
     path = found or Path(name)
     if not found and not path.suffix and path.name == os.fspath(name) and not os.path.lexists(path):
-        raise IglError(
-            f"unknown strategy '{name}'", hint=suggest(path.name, [*extensions.mutations, *shipped])
-        )
+        hint = suggest(path.name, [*extensions.mutations, *shipped])
+        raise IglError(f"unknown strategy '{name}'", hint=hint)
     label = f"strategies/{path.name}" if found else os.fspath(name)
     from igl._igrouplp.strategy.document import MAX_BYTES
 
@@ -57,7 +56,7 @@ def as_loaded(given: Strategy | PythonMutation | str | os.PathLike[str]) -> Load
 
 
 def only_mutation(plugins: Iterable[Plugin]) -> PythonMutation:
-    found = load_plugins(plugins).mutations
+    found = Extensions(plugins).mutations
     if len(found) != 1:
         message = f"expected one mutation, and found {' and '.join(found) or 'none'}"
         hint = "choose with --plugin FILE.py -s NAME" if found else "name a strategy with -s"
@@ -70,7 +69,7 @@ def parse_strategy(
 ) -> Strategy:
     """Like `load_strategy`, for YAML that is already in a string."""
     return LoadedStrategy(
-        from_text(text, "<strategy>"), "custom", parameters or {}, load_plugins(plugins)
+        from_text(text, "<strategy>"), "custom", parameters or {}, Extensions(plugins)
     )
 
 
@@ -82,11 +81,8 @@ def list_strategies() -> list[Strategy]:
 def _shipped() -> dict[str, Path]:
     package = Path(__file__).parents[2]
     # The wheel has the folder inside the package; a checkout has it beside.
-    folder = (
-        package / "strategies"
-        if (package / "strategies").is_dir()
-        else package.with_name("strategies")
-    )
+    inside = package / "strategies"
+    folder = inside if inside.is_dir() else package.with_name("strategies")
     names = {}
     for path in sorted(folder.glob("*.yaml")):
         aliases = re.search(r"^aliases: \[(.*)\]", path.read_text(encoding="utf-8"), re.MULTILINE)

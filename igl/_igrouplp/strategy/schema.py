@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from igl._base.errors import IglError, suggest
+from igl._base.files import Source
 from igl._igrouplp.groups.masks import MASKS
-from igl._igrouplp.groups.predicates import Rule
 from igl._igrouplp.groups.rules import RULES
 from igl._igrouplp.strategy.analyses import ANALYSES
-from igl._igrouplp.strategy.document import VERSION, YamlValue
+from igl._igrouplp.strategy.document import VERSION, YamlValue, read_yaml
+from igl._igrouplp.strategy.extensions import REQUIRED, defaults_of
 
 _NAME = {"type": "string", "pattern": "^[A-Za-z_][A-Za-z0-9_]*$"}
 _TYPE_NAMES = {
@@ -31,9 +33,15 @@ def _list(item: str, description: str) -> dict[str, Any]:
     return {"type": "array", "items": {"$ref": f"#/$defs/{item}"}, "description": description}
 
 
-def _rule_arguments(rule: type[Rule]) -> dict[str, Any]:
-    properties = {name: {"$ref": "#/$defs/expression"} for name in rule.parameters()}
-    required = [name for name, is_required in rule.parameters().items() if is_required]
+def _by_name(item: str) -> dict[str, Any]:
+    values = {"$ref": f"#/$defs/{item}"}
+    return {"type": "object", "propertyNames": _NAME, "additionalProperties": values}
+
+
+def _rule_arguments(rule: Callable[..., object]) -> dict[str, Any]:
+    defaults = defaults_of(rule, 1)
+    properties = {name: {"$ref": "#/$defs/expression"} for name in defaults}
+    required = [name for name, default in defaults.items() if default is REQUIRED]
     return _mapping(properties, *required) | {
         "type": ["object", "integer", "string", "null"],
         "description": " ".join((rule.__doc__ or "").split()),
@@ -92,12 +100,7 @@ def strategy_schema() -> dict[str, Any]:
         "description": {"type": "string", "description": "What it does, and when it helps."},
         "params": _ref("bindings", "Quantities that --set can replace, with their defaults."),
         "analysis": _NAME | {"description": "Supplies quantities.", "examples": list(ANALYSES)},
-        "classes": {
-            "type": "object",
-            "propertyNames": _NAME,
-            "additionalProperties": {"$ref": "#/$defs/class"},
-            "description": "New classes, or additions to LLVM's.",
-        },
+        "classes": _by_name("class") | {"description": "New classes, or additions to LLVM's."},
         "require": _list("requirement", "The strategy declines a region where one is false."),
         "spare_groups": {
             "type": "boolean",
@@ -113,14 +116,10 @@ def strategy_schema() -> dict[str, Any]:
         "all": _list("rule", "All of these hold."),
         "not": _ref("rule", "This does not hold."),
     }
-    rules = {rule.__name__: _rule_arguments(rule) for rule in RULES}
+    rules = {name: _rule_arguments(rule) for name, rule in RULES.items()}
     definitions = {
         "expression": {"type": ["integer", "string", "boolean"]},
-        "bindings": {
-            "type": "object",
-            "propertyNames": _NAME,
-            "additionalProperties": {"$ref": "#/$defs/expression"},
-        },
+        "bindings": _by_name("expression"),
         "masks": {
             "type": ["string", "integer", "array"],
             "items": {"type": ["string", "integer"]},
@@ -145,7 +144,7 @@ def strategy_schema() -> dict[str, Any]:
         },
         "rule": {
             "type": ["string", "object"],
-            "examples": [rule.__name__ for rule in RULES if not rule.parameters()],
+            "examples": [name for name, arguments in rules.items() if not arguments["properties"]],
             "properties": when | selector | combinators | rules,
             # A rule from a plugin.
             "additionalProperties": {"additionalProperties": {"$ref": "#/$defs/expression"}},
@@ -162,7 +161,16 @@ def strategy_schema() -> dict[str, Any]:
     }
 
 
-def validate(document: YamlValue) -> None:
+def read_strategy(source: Source, *, trusted: bool) -> YamlValue:
+    """Read a strategy file, and unless it is `trusted`, check it against the schema."""
+    document = read_yaml(source)
+    version = document.get("version", VERSION)
+    known = [str(number) for number in range(1, VERSION + 1)]
+    if isinstance(version.data, int | str) and str(version.data) not in known:
+        hint = f"this igl reads versions up to {VERSION}; a later one needs a later igl"
+        raise IglError(f"unknown strategy version {version.data}", version.span, hint)
+    if trusted:
+        return document
     from jsonschema import Draft202012Validator
 
     errors = Draft202012Validator(strategy_schema()).iter_errors(document.data)
@@ -171,6 +179,7 @@ def validate(document: YamlValue) -> None:
         # A misspelt key is also a missing one, and the spelling is the news.
         faults.sort(key=lambda f: (f[0].validator != "additionalProperties", f[1].span.line))
         raise _diagnose(*faults[0])
+    return document
 
 
 def _locate(value: YamlValue, path: Any) -> YamlValue:

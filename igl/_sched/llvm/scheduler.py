@@ -22,8 +22,7 @@ from igl._dag.order import nearest_legal
 from igl._dag.regions import Region
 from igl._formats.mir.model import HINT_OPCODES, Instruction
 from igl._formats.mir.writer import Writer
-from igl._igrouplp.groups.hints import keep_guarding_barriers
-from igl._igrouplp.groups.masks import Classifier
+from igl._igrouplp.groups.hints import enforce_sched_barriers
 from igl._igrouplp.solver.mutation import Mutation, has_pipeline_hints, mutate
 from igl._sched.llvm.child import LlvmGraph, Name, SchedulerJob, schedule
 from igl._sched.plan import FunctionPlan, Options
@@ -85,7 +84,7 @@ def schedule_with_llvm(
     for base in (base for plan in plans for base in plan.bases):
         wanted = list(_ranks(base.nodes, rank))
         legal = base.copy()
-        keep_guarding_barriers(legal, Classifier(legal.nodes))
+        enforce_sched_barriers(legal, "llvm22", ignore_hints=True)
         order = orders[base.region] = nearest_legal(legal, wanted)
         known = [rank[base.nodes[node]] for node in order if base.nodes[node] in rank]
         if (np.diff(known) < 0).any():

@@ -50,6 +50,8 @@ def random_op(form, rng):
         for slot in (slot for slot in form.slots if not slot.is_word):
             if slot.name in names[: form.opcode.defs]:
                 registers[slot.name] = tuple_of(slot.banks[0], 20, slot.dwords)
+            elif not slot.banks:
+                immediates[slot.name] = rng.choice((1, 0x7FFF, 0x8000, 0xFFF0))
             elif slot.number and rng.random() < 0.25:
                 immediates[slot.name] = rng.choice(CONSTANTS)
             else:
@@ -78,7 +80,7 @@ def spelled_out(operation):
         return [], operation.sources[0]
     stem, modifiers = operation.function
     form, sources = FORMS.get(f"{stem}_e64") or FORMS[stem], list(operation.sources)
-    if operation.commutes:
+    if operation.commutes or operation.commutes_with_number:
         sources[:2] = sources[1::-1]
     slots = {slot.name: slot for slot in form.slots}
     results = form.opcode.operand_names[: form.opcode.defs]
@@ -129,6 +131,8 @@ def has_two_nans(operation, data):
         if found := re.fullmatch(r"([vs])([12]\d)", str(dword)):
             lanes = data[min(int(found[2]) - 10, INPUTS - 1)]  # v20 begins as the last input.
             count += is_nan(lanes if found[1] == "v" else lanes[::64].repeat(64)).astype(int)
+        elif isinstance(dword, int):
+            count += int(is_nan(np.uint32(dword)))
     return count > 1
 
 

@@ -102,6 +102,29 @@ def test_a_seeded_fault_is_caught(old, new, words):
         prove(ROTATED.replace(old, new, 1))
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "is_proved"),
+    [
+        ("v_pk_fma_f32 v[2:3], v[4:5], v[8:9], v[2:3]", "v_fmac_f32 v2, v4, v8", True),
+        ("v_pk_fma_f32 v[2:3], v[4:5], v[8:9], v[2:3]", "v_fmac_f32 v2, v4, v9", False),
+        ("v_pk_mul_f32 v[2:3], v[2:3], 0.5 op_sel_hi:[1,0]", "v_mul_f32 v2, 0.5, v2", True),
+        ("v_add_f32 v2, v2, -0.5", "s_mov_b32 s16, -0.5 | v_add_f32 v2, s16, v2", True),
+        ("v_add_f32 v2, v2, -1", "v_add_f32 v2, -1, v2", False),  # Those bits are a NaN.
+        ("v_add_f32 v2, v2, s9", "v_add_f32 v2, s9, v2", False),
+        ("v_add_f32 v2, -v2, 0.5", "v_add_f32 v2, neg(0.5), v2", False),
+        ("v_add_f32 v2, -v2, 0.5", "v_add_f32_e64 v2, neg(0.5), v2", False),
+        ("v_sub_f32 v2, v2, 0.5", "v_sub_f32 v2, 0.5, v2", False),
+        ("s_movk_i32 s9, 0xff00 | v_add_u32 v2, s9, v2", "v_add_u32 v2, -256, v2", True),
+        ("s_movk_i32 s9, 0xff00 | v_add_u32 v2, s9, v2", "v_add_u32 v2, 0xff00, v2", False),
+    ],
+)
+def test_the_short_encodings_that_one_would_write_by_hand(old, new, is_proved):
+    rewrite = Rewrite(f"{old} | {STAY} top", f"again: | {new} | {STAY} again | {tail()}")
+    module = rewrite.read()
+    assert (rewrite.objection(module) is None) == is_proved
+    assert not is_proved or rewrite.runs_alike(module)
+
+
 def test_a_load_may_not_rise_above_a_barrier_that_other_waves_store_before():
     given = kernel(SUM, after="global_store_dword v1, v2, s[4:5]\ns_barrier")
     assert prove(ROTATED, given)

@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
+from igl._base.rounding import signed
 from igl._target.op import ABS, NEG, PAIRS, Op, Register, Registers, keeps_old_bits
 
 Dword = Register | int  # A scalar register or a constant has the same value in every lane.
@@ -30,12 +31,14 @@ _BANK_VARIANT = re.compile("_agpr|_gfx9|_vgprcd")
 
 class Operation(NamedTuple):
     """`function` stands for all that the results depend on, besides the values of the sources and
-    of `implicit_reads`. If it `commutes`, its first two sources may change places."""
+    of `implicit_reads`. If it `commutes`, its first two sources may change places. If it
+    `commutes_with_number`, they may where one is a constant and no NaN."""
 
     function: Hashable
     sources: tuple[Dwords, ...]
     results: Registers
     commutes: bool = False
+    commutes_with_number: bool = False
 
 
 class _DoesNotApply(Exception):
@@ -72,6 +75,10 @@ def _copy(op: Op) -> list[Operation]:
     return [Operation(COPY, (_dwords(op, "src0", len(op.defs)),), op.defs)]
 
 
+def _copy_of_short_constant(op: Op) -> list[Operation]:
+    return [Operation(COPY, ((signed(op.immediates["simm16"], 16) & 0xFFFFFFFF,),), op.defs)]
+
+
 def _copy_of_halves(op: Op) -> list[Operation]:
     modifiers = {op.immediates[f"{name}_modifiers"] & ~_OP_SEL for name in _source_names(op)}
     if op.immediates["clamp"] or modifiers != {_OP_SEL_HI}:
@@ -87,7 +94,7 @@ def _in_halves(op: Op) -> list[Operation]:
         for name in (f"{source}_modifiers" for source in names):
             modifiers[name] = NEG if op.immediates[name] & negate else 0
         sources = tuple(_half(op, name, select) for name in names)
-        halves.append(Operation(_function(op, modifiers), sources, (result,)))
+        halves.append(_operation(op, modifiers, sources, (result,)))
     return halves
 
 
@@ -98,21 +105,26 @@ def _in_either_encoding(op: Op) -> list[Operation]:
     if "$vcc" in op.opcode.implicit_uses:
         sources.append(PAIRS["vcc"])
     modifiers = {name: value for name, value in op.immediates.items() if name not in names}
-    return [Operation(_function(op, modifiers), tuple(sources), op.defs)]
+    return [_operation(op, modifiers, tuple(sources), op.defs)]
 
 
 def _in_either_order(op: Op) -> list[Operation]:
     return [operation._replace(commutes=True) for operation in _in_either_encoding(op)]
 
 
-def _function(op: Op, modifiers: Mapping[str, int]) -> Hashable:
-    stem = op.opcode.name.replace("V_PK_", "V_").removesuffix("_e32").removesuffix("_e64")
-    return stem, frozenset((name, value) for name, value in modifiers.items() if value)
+def _operation(
+    op: Op, modifiers: Mapping[str, int], sources: tuple[Dwords, ...], results: Registers
+) -> Operation:
+    stem = re.sub("PK_|(?<=FMA)C|_e32|_e64", "", op.opcode.name)
+    given = frozenset((name, value) for name, value in modifiers.items() if value)
+    is_symmetric = stem in ("V_ADD_F32", "V_MUL_F32") and not given
+    return Operation((stem, given), sources, results, commutes_with_number=is_symmetric)
 
 
 # Floats do not commute: which of two NaNs is passed on may depend on their order.
 IDENTITIES: Mapping[str, Callable[[Op], list[Operation]]] = {
     "[SV]_MOV_B(32|64)|V_ACCVGPR_(READ|WRITE|MOV)_B32": _copy,
+    "S_MOVK_I32": _copy_of_short_constant,
     "V_PK_MOV_B32": _copy_of_halves,
     "V_PK_(ADD|MUL|FMA)_F32": _in_halves,
     "V_(ADD|SUB|SUBREV|MUL|FMA|FMAC|MIN|MAX|EXP|LOG|RCP|RSQ|SQRT)_F32": _in_either_encoding,

@@ -24,6 +24,7 @@ TermId = int
 ALWAYS = -1  # The guard of what no branch can skip.
 INACTIVE = "the inactive lanes of "
 
+_INFINITY = 0x7F800000
 _Mask = tuple[TermId, ...]
 
 
@@ -47,11 +48,13 @@ class TermTable(dict[Hashable, TermId]):
         input_ops: The instruction of each of the input's accesses, in their order.
         accesses: The places of the input's accesses, by the term of their operation. Another wave
             may write between two with the same term, so each gives a value of its own.
+        numbers: The constants that are no NaN.
         wider: For each mask that an s_and_saveexec has made, the EXEC that it narrowed.
     """
 
     def __init__(self, *, all_lanes: bool) -> None:
         self.all_lanes = all_lanes
+        self.numbers: set[TermId] = set()
         self.first_exec = tuple(self[half] for half in PAIRS["exec"])
         self.input_ops: list[Op] = []
         self.accesses: dict[TermId, list[int]] = {}
@@ -60,6 +63,8 @@ class TermTable(dict[Hashable, TermId]):
         self._choices: dict[TermId, tuple[TermId, TermId, TermId]] = {}
 
     def __missing__(self, parts: Hashable) -> TermId:
+        if isinstance(parts, int) and parts & 0x7FFFFFFF <= _INFINITY:
+            self.numbers.add(len(self))
         return self.setdefault(parts, len(self))
 
     def choice(self, condition: TermId, new: TermId, old: TermId) -> TermId:
@@ -181,9 +186,9 @@ class WaveState:
             return self._read(dwords, guard, lanes)
 
         made: dict[Register, TermId] = {}
-        for function, sources, results, commutes in terms.operations_of(op):
+        for function, sources, results, commutes, with_number in terms.operations_of(op):
             operands = list(map(read, sources))
-            if commutes:
+            if commutes or (with_number and any(map(terms.numbers.issuperset, operands))):
                 operands[:2] = sorted(operands[:2])
             if is_mfma and not has_first_exec:
                 operands.append(read(results))

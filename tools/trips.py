@@ -37,11 +37,13 @@ def with_trips(assembly: str, trips: int) -> str:
 def differing_trips(name: str, before: str, after: str) -> Iterator[int]:
     """Yield each trip count at which one workgroup gets other bits."""
     launches = GFX950_LAUNCHES if name.endswith("gfx950") else LAUNCHES | LONG_LAUNCHES
-    make = next(own for key, own in launches.items() if name.startswith(key))
+    make = next(factory for key, factory in launches.items() if name.startswith(key))
     launch, seen = make(), []
     launch = replace(launch, only=(launch.only or [0])[:1])
     for trips in TRIP_COUNTS:
-        old, new = (launch.output(read_compiled(with_trips(own, trips))) for own in (before, after))
+        old, new = (
+            launch.output(read_compiled(with_trips(code, trips))) for code in (before, after)
+        )
         assert old not in seen, "the trip count has no effect"
         seen.append(old)
         if old != new:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-Action = Literal["read", "write", "compute", "barrier"]
+TileAction = Literal["read", "write", "compute", "barrier"]
 
 # A round's actions in order, each with the count of rounds by which it trails the read.
-_ROUNDS: dict[int, tuple[tuple[Action, int], ...]] = {
+_ROUNDS: dict[int, tuple[tuple[TileAction, int], ...]] = {
     1: (("read", 0), ("write", 0), ("compute", 0)),
     2: (("read", 0), ("compute", 1), ("write", 0)),
     3: (("compute", 2), ("write", 1), ("read", 0)),
@@ -20,7 +20,7 @@ MAX_STAGES = max(_ROUNDS)
 class PipelineStep:
     """An action on a tile. In the loop, `tile` is the one of the first trip."""
 
-    action: Action
+    action: TileAction
     tile: int
 
 

@@ -15,7 +15,7 @@ from igl._formats.mir.model import Block, Function
 
 
 @dataclass(slots=True, eq=False, repr=False)
-class _Summary:
+class _BlockUse:
     """What one block does to one register."""
 
     needs: int = 0  # Cells read before the block touches them.
@@ -80,10 +80,10 @@ class RegisterDataflow:
         return arrived
 
     @cached_property
-    def _summaries(self) -> defaultdict[str, dict[int, _Summary]]:
-        by_register: defaultdict[str, dict[int, _Summary]] = defaultdict(dict)
+    def _summaries(self) -> defaultdict[str, dict[int, _BlockUse]]:
+        by_register: defaultdict[str, dict[int, _BlockUse]] = defaultdict(dict)
         for block in self._blocks:
-            local: defaultdict[str, _Summary] = defaultdict(_Summary)
+            local: defaultdict[str, _BlockUse] = defaultdict(_BlockUse)
             for livein, lanes in block.liveins:
                 local[PHYSICAL].needs |= lanes % (1 << len(livein.units)) << livein.units.start
             for steps in self._stepper.before(block):

@@ -13,14 +13,13 @@ from pathlib import Path
 from igl._base.errors import IglError, Span
 from igl._igrouplp.groups import rules
 from igl._igrouplp.groups.masks import MASKS
-from igl._igrouplp.strategy.classes import Selector
+from igl._igrouplp.strategy.classes import Definitions, Selector
 from igl._igrouplp.strategy.compiler import CompiledStrategy
 from igl._igrouplp.strategy.expressions import MEASURES, Expression
 from igl._igrouplp.strategy.steps import Bindings, Combination, RuleStep, StrategyStep
 from igl._igrouplp.strategy.strategy import LoadedStrategy, MutationStrategy
 
 _Names = Mapping[str, str]  # The C++ for each quantity in scope.
-_Classes = Mapping[str, tuple[Selector, ...]]
 
 _TEMPLATE = Path(__file__).with_name("strategy.cpp.j2").read_text(encoding="utf-8")
 _BUILT_IN = {
@@ -158,7 +157,7 @@ class _CppWriter:
             self._refuse("the mask LDSDMA, which LLVM 22 lacks", place)
         return " | ".join(f"SchedGroupMask::{name}" for name in names or ["NONE"])
 
-    def _selects(self, selector: Selector, place: Span, classes: _Classes) -> str:
+    def _selects(self, selector: Selector, place: Span, classes: Definitions) -> str:
         if selector.asm:
             self._refuse("'asm', since LLVM puts inline asm in no group", place)
         tests = [] if selector.masks is None else [self._in_classes(selector.masks, place, classes)]
@@ -170,7 +169,7 @@ class _CppWriter:
             tests.append(f"!{self._in_classes(selector.without, place, classes)}")
         return _joined("&&", tests)
 
-    def _in_classes(self, names: tuple[str, ...], place: Span, classes: _Classes) -> str:
+    def _in_classes(self, names: tuple[str, ...], place: Span, classes: Definitions) -> str:
         llvms = tuple(name for name in names if name in MASKS)
         tests = [f"is(SU, {self._mask(llvms, place)})"] if llvms else []
         for name in (name for name in names if name in classes):

@@ -46,17 +46,6 @@ def dialect_of(module: Module, cpu: str) -> Dialect:
     return "ldsdma" if "ldsdma-mask" in subtarget(cpu).features else "llvm22"
 
 
-def blocked_by(allowed: int, known: int) -> int:
-    """Turn the classes that a SCHED_BARRIER lets across into those that it holds back."""
-    blocked = known & ~allowed
-    for family, kinds in _FAMILIES:
-        if not blocked & family:
-            blocked &= ~kinds
-        elif kinds & known & ~blocked:
-            blocked &= ~family
-    return blocked
-
-
 def matches(opcode: Opcode, mask: int, *, newer: bool = False) -> bool:
     flags = opcode.flags
     if "meta" in flags:
@@ -108,8 +97,15 @@ class Classifier:
         return mask & self._known(mask)
 
     def held_back(self, allowed: int) -> Bools:
-        """Return the nodes that may not cross a SCHED_BARRIER."""
-        return self.matching(blocked_by(allowed, self._known(allowed)))
+        """Return the nodes that may not cross a SCHED_BARRIER, which lets `allowed` across."""
+        known = self._known(allowed)
+        blocked = known & ~allowed
+        for family, kinds in _FAMILIES:
+            if not blocked & family:
+                blocked &= ~kinds
+            elif kinds & known & ~blocked:
+                blocked &= ~family
+        return self.matching(blocked)
 
     def _known(self, mask: int) -> int:
         has_dma = self._dialect == "newer" or (self._dialect == "ldsdma" and mask & LDSDMA)

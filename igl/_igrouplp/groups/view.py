@@ -155,11 +155,11 @@ class Graph:
     @cached_property
     def _rows(self) -> tuple[dict[int, list[_Row]], dict[int, list[_Row]]]:
         """The edges by their predecessor, and by their successor."""
-        by_end: tuple[dict[int, list[_Row]], ...] = defaultdict(list), defaultdict(list)
+        by_pred, by_succ = defaultdict(list), defaultdict(list)
         for row in self._dag.edges().tolist():
-            by_end[0][row[0]].append(row)
-            by_end[1][row[1]].append(row)
-        return by_end[0], by_end[1]
+            by_pred[row[0]].append(row)
+            by_succ[row[1]].append(row)
+        return by_pred, by_succ
 
     def _edge(self, row: _Row) -> Edge:
         pred, succ, kind, latency = row

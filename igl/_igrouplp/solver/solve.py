@@ -80,7 +80,7 @@ def solve(
     link(problem, fit, reach, bottom_up)
     dag.adopt(reach)
 
-    members: list[list[int]] = [[] for _ in range(len(problem.groups))]
+    members: list[list[list[int]]] = [[[] for _ in groups] for groups in pipelines]
     left_out, missed = [], 0
     for (node, pipeline), (_, group, cost, row) in zip(
         problem.items.tolist(), fit.assignments.tolist(), strict=True
@@ -88,12 +88,10 @@ def solve(
         if group == NONE:
             left_out.append(LeftOut(node, pipeline, None if row == NONE else program.owners[row]))
         else:
-            members[group].append(node)
+            members[pipeline][group - problem.bounds[pipeline]].append(node)
             missed += cost
-    bounds = problem.bounds.tolist()
-    grouped = [members[bounds[number] : bounds[number + 1]] for number in range(len(pipelines))]
     cost = missed + problem.penalty * len(left_out)
-    return Solution(pipelines, grouped, left_out, missed, cost, exact, branches, stopped, least)
+    return Solution(pipelines, members, left_out, missed, cost, exact, branches, stopped, least)
 
 
 def _ask_callbacks(

@@ -13,6 +13,7 @@ from igl._base.errors import IglError, Span, suggest
 from igl._base.jit import Bools
 from igl._formats.mir.model import Instruction
 from igl._igrouplp.groups.masks import ALL, MASKS, Classifier
+from igl._igrouplp.groups.view import Graph, dag_of
 from igl._igrouplp.strategy.document import YamlValue
 
 SELECTOR_KEYS = ("mask", "opcode", "asm", "except")
@@ -31,6 +32,10 @@ class Selector:
         parts = [] if self.masks is None else ["|".join(self.masks) or "NONE"]
         parts += ["|".join(patterns) for patterns in (self.opcodes, self.asm) if patterns]
         return " ".join(parts + [f"except {name}" for name in self.without]) or "any"
+
+
+# A strategy's classes, in its order: each is the union of its selectors.
+Definitions = Mapping[str, tuple[Selector, ...]]
 
 
 def read_selector(value: YamlValue, defined: Collection[str]) -> Selector:
@@ -68,16 +73,9 @@ def find_class(name: str, span: Span, defined: Collection[str]) -> str:
 class Classes:
     """Finds the nodes of one region that are in a class."""
 
-    def __init__(
-        self,
-        nodes: list[Instruction],
-        classifier: Classifier,
-        definitions: Mapping[str, tuple[Selector, ...]],
-        cpu: str,
-    ) -> None:
-        self._nodes = nodes
+    def __init__(self, graph: Graph, classifier: Classifier, definitions: Definitions) -> None:
+        self._nodes, self._cpu = dag_of(graph).nodes, graph.cpu
         self._classifier = classifier
-        self._cpu = cpu
         self._selected: dict[Selector, Bools] = {}
         self._defined: dict[str, Bools] = {}
         for name, selectors in definitions.items():  # Each sees only those above it.
@@ -111,10 +109,9 @@ class Classes:
         return max(sizes, default=0)
 
     def _named(self, names: tuple[str, ...]) -> Bools:
-        nodes = self._classifier.matching(sum({MASKS.get(name, 0) for name in names})).copy()
-        for name in names:
-            if name in self._defined:
-                nodes |= self._defined[name]
+        nodes = self._classifier.matching(sum({MASKS.get(name, 0) for name in names}))
+        for name in self._defined.keys() & names:
+            nodes = nodes | self._defined[name]
         return nodes
 
     def _matching(self, patterns: tuple[str, ...], *, asm: bool) -> Bools:

@@ -43,7 +43,7 @@ class CompiledStrategy:
 
     def expand(self, graph: Graph, classifier: Classifier) -> Expansion:
         nodes, post_ra = dag_of(graph).nodes, graph.post_ra
-        classes = Classes(nodes, classifier, self.classes, graph.cpu)
+        classes = Classes(graph, classifier, self.classes)
         try:
             supplied = self._analysis(graph) if self._analysis else {}
         except Decline as reason:

@@ -125,6 +125,17 @@ def test_the_short_encodings_that_one_would_write_by_hand(old, new, is_proved):
     assert not is_proved or rewrite.runs_alike(module)
 
 
+@pytest.mark.parametrize("is_written_first", [True, False])
+def test_a_later_loop_that_changes_exec_may_overwrite_a_register_first(is_written_first):
+    steps = ["v_mov_b32 v4, 1", "s_not_b64 exec, exec"][:: 1 if is_written_first else -1]
+    later = f"""s_mov_b32 s8, 2 | next: | {" | ".join(steps)} | s_mov_b64 exec, s[12:13]
+        v_add_u32 v2, v2, v4 | {STAY} next"""
+    new = f"again: | v_mov_b32 v4, 0 | {PLAIN.replace('top', 'again')} | {tail()}"
+    rewrite = Rewrite(PLAIN, new, after=later)
+    module = rewrite.read()
+    assert (rewrite.objection(module) is None) == rewrite.runs_alike(module) == is_written_first
+
+
 def test_a_load_may_not_rise_above_a_barrier_that_other_waves_store_before():
     given = kernel(SUM, after="global_store_dword v1, v2, s[4:5]\ns_barrier")
     assert prove(ROTATED, given)

@@ -21,11 +21,10 @@ class _Taint(NamedTuple):
 
     differing: frozenset[Register]
     visible: frozenset[Register]  # Those that a read of the active lanes would see.
-    has_other_exec: bool
+    under_other_exec: frozenset[Register]  # Those that may still have differed when it changed.
 
     def join(self, other: _Taint) -> _Taint:
-        differing, visible = self.differing | other.differing, self.visible | other.visible
-        return _Taint(differing, visible, self.has_other_exec or other.has_other_exec)
+        return _Taint(*map(frozenset.union, self, other))
 
 
 def require_dead(
@@ -45,14 +44,16 @@ def require_dead(
         return taint
 
     visible = (name for name in changed if has_other_exec or not name.startswith(INACTIVE))
-    entry = _Taint(frozenset(changed), frozenset(visible), has_other_exec)
+    entry = _Taint(
+        frozenset(changed), frozenset(visible), frozenset(changed if has_other_exec else ())
+    )
     propagate(
         {_REST_OF_BLOCK: entry}, lambda index: blocks[index].successors, transfer, _Taint.join
     )
 
 
 def _after(op: Op, taint: _Taint, graph: InstructionGraph) -> _Taint:
-    differing, visible, has_other_exec = taint
+    differing, visible, under_other_exec = taint
     flags, is_full = op.opcode.flags, op in graph.full_exec
     sees_all_lanes = "picks_lanes" in flags or ("mfma" in flags and not is_full)
     read = [*op.uses, *implicit_reads(op), *(op.defs if keeps_old_bits(op) else ())]
@@ -62,8 +63,9 @@ def _after(op: Op, taint: _Taint, graph: InstructionGraph) -> _Taint:
     if seen:
         raise Differs(f"`{op.text}` after the rewritten code sees another value in {min(seen)}")
     written = {*op.defs, VCCZ} if "vcc_lo" in op.defs and "vcc_hi" in op.defs else set(op.defs)
-    replaces_lanes = is_full or not has_other_exec
-    differing -= {name for name in written if replaces_lanes or not is_vector(name)}
+    only_hidden = () if is_full else filter(is_vector, written & under_other_exec)
+    differing -= written.difference(only_hidden)
     if "exec_lo" in written or "exec_hi" in written:
-        return _Taint(differing, differing, True)
-    return _Taint(differing, visible.difference(written, map(inactive, written)), has_other_exec)
+        return _Taint(differing, differing, differing)
+    visible = visible.difference(written, map(inactive, written))
+    return _Taint(differing, visible, under_other_exec & differing)

@@ -29,7 +29,8 @@ def measure(path: Path, variant: str, strategy: str | None) -> tuple[float, igl.
 @click.option("--variant", type=click.Choice(corpus.VARIANTS), default="default")
 @click.option("-s", "--strategy", help="Apply this to the variant.")
 @click.option("--only", default="", help="Only the kernels whose name has this in it.")
-def main(variant: str, strategy: str | None, only: str) -> None:
+@click.option("--brief", is_flag=True, help="Leave the table out.")
+def main(variant: str, strategy: str | None, only: str, brief: bool) -> None:
     baseline, ratios, simulated = corpus.baseline(), [], []
     rows: list[tuple[str, ...]] = []
     for path in (path for path in corpus.KERNELS if only in path.name):
@@ -51,10 +52,17 @@ def main(variant: str, strategy: str | None, only: str) -> None:
                 f"{used.occupancy} ({theirs['occupancy']})",
             )
         )
-    means = (f"{statistics.geometric_mean(column):.3f}" for column in (ratios, simulated))
-    rows.append(("geometric mean", "", "", *means, "", "", ""))
-    timing = ("llvm-mca cycles", "LLVM's", "ratio", "simulated ratio")
-    print_table(("kernel", *timing, "registers", "spills", "occupancy"), rows)
+    if not brief:
+        timing = ("llvm-mca cycles", "LLVM's", "ratio", "simulated ratio")
+        print_table(("kernel", *timing, "registers (LLVM's)", "spills", "occupancy"), rows)
+    by_mca, by_simulator = (
+        f"{statistics.geometric_mean(column):.2f} ({min(column):.2f} to {max(column):.2f})"
+        for column in (ratios, simulated)
+    )
+    print(
+        f"\nBy geometric mean, the hot loops take {by_mca} of LLVM's cycles in llvm-mca, and "
+        f"{by_simulator} of its clocks for each wave in the simulator."
+    )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The docs' examples run, their links lead somewhere, and what is generated in them is current."""
 
+import importlib
 import json
 import re
 import shlex
@@ -118,9 +119,29 @@ def test_the_source_names_only_pages_that_exist():
             assert (ROOT / page).exists(), path
 
 
+def test_the_pages_name_only_source_files_that_exist():
+    text = "\n".join(map(prose, PAGES))
+    for name in re.findall(r"`((?:igl|tools|tests|_[a-z]+)/[\w/]+(?:\.py)?)`", text):
+        assert (ROOT / name).exists() or (ROOT / "igl" / name).exists()
+
+
+@pytest.mark.parametrize("place", figures.places(), ids=lambda place: place.name)
+def test_each_place_holds_the_output_of_a_benchmark(place):
+    _python, _dash_m, module, *arguments = shlex.split(place.command)
+    arguments = [str(ROOT) if word.startswith("$") else word for word in arguments]
+    main = importlib.import_module(module).main
+    if arguments:
+        main.make_context(module, arguments)  # Parses them, and runs nothing.
+    assert f"From `{place.command}` at commit" in place.text, f"python -m benchmarks {place.name}"
+
+
 def test_each_mark_is_a_place_with_a_name_of_its_own():
     marks = sum(prose(page).count("<!-- figures") for page in PAGES)
     assert len({place.name for place in figures.places()}) == marks
+
+
+def test_the_readme_has_the_headlines_of_the_evidence():
+    assert (ROOT / "README.md").read_text(encoding="utf-8") == figures.current_readme()
 
 
 def test_new_figures_reach_their_place_and_the_readme(tmp_path):

@@ -150,6 +150,22 @@ def test_bad_input(igl_cli, data, flags, message):
     assert message in outcome.stderr
 
 
+@pytest.mark.parametrize(
+    ("directive", "is_nops"),
+    [
+        *((d, False) for d in (".dc.l 0x68040481", ".skip 4", ".float 1.0", '.ascii "abcd"')),
+        *((d, False) for d in (".org 8", ".ds.l 1", ".p2align 3, 0", ".balignl 8, 0x7e040280")),
+        *((d, True) for d in (".p2align 3", ".balign 8,, 4", ".p2alignl 3, 0xbf800000")),
+    ],
+)
+def test_no_directive_hides_code_that_runs(igl_cli, directive, is_nops):
+    def verify(*lines):
+        return igl_cli("verify", "-", "--mcpu", "gfx942", stdin="\n".join(lines).encode())
+
+    assert ("execution reaches" in verify("s_nop 0", directive, "s_endpgm").stderr) != is_nops
+    assert verify("s_endpgm", directive).status == 0
+
+
 def test_a_missing_or_damaged_file(igl_cli, build):
     path = build(KERNEL, ".hsaco")
     assert igl_cli("verify", path.with_name("none.s")).status == 2

@@ -30,6 +30,12 @@ MAX_INSTRUCTIONS = 500_000
 _TARGET = re.compile(r'\.(?:amdgcn_target|amd_amdgpu_isa)\s+"[^"]*?(gfx[\w-]+)([^"]*)"')
 _ASSIGNMENT = re.compile(rf"({SYMBOL})\s*=(?!=)(.*)")
 _DATA = re.compile(r"\.([248]?byte|short|hword|word|int|long|quad|octa|fill|zero|space|incbin)$")
+# These make bytes too, though of no symbol. An alignment without a fill makes nops.
+_OTHER_BYTES = re.compile(
+    r"\.(asci[iz]|string|base64|value|single|float|double|[su]leb128|dcb?|ds|skip|org|reloc)\b"
+    r"|\.(p2|b)?align[^,]*,(?!\s*(,|3212836864|0xbf800000))",
+    re.I,
+)
 _SUFFIXES = (".s", ".asm", ".amdgcn", ".rocmasm", ".o", ".co", ".hsaco")
 _MARK = re.compile(rb"^[ \t]*\.(amdgcn_target|amdhsa_kernel|amdgpu_metadata)\b", re.M)
 _BRANCH = re.compile(r"s_(?:c?branch\w*\s|call_b64\s.*,)\s*(.+)", re.I)
@@ -199,7 +205,7 @@ class _StatementReader:
             for _ in range(min(self._word(nops[1]), _MOST_NOPS)):
                 self._instruction(line, "s_nop 0")
                 self.listing.pop()
-        elif _DATA.match(name) and self._runs_on():
+        elif (_DATA.match(name) or _OTHER_BYTES.match(text)) and self._runs_on():
             raise IglError(
                 "execution reaches this data, which igl cannot read as an instruction",
                 hint="write the instruction out, or assemble the file and give igl the object",

@@ -261,6 +261,27 @@ def test_a_saved_loop_is_proved_again_and_fits_only_its_own_kernel(write, igl_cl
     assert changed.status == 2 and re.search(r"b\.yaml:\d+.*has changed", changed.stderr)
 
 
+def test_a_saved_loop_must_assemble_and_launch(write, igl_cli, tmp_path):
+    given = write(kernel(SUM).replace("workgroup_size: 64", "workgroup_size: 1024"))
+    text = igl.tune(given, steps=300).strategy().text
+
+    def replay(line):
+        edited = re.sub(r"( +)\.p2align 5", rf"\1{line}\n\g<0>", text)
+        assert edited != text
+        return igl_cli("compile", given, "-s", write(edited, "a.yaml"), "-o", tmp_path / "out.s")
+
+    assert replay("v_mov_b32 v127, v1").status == 0
+    for line, words in (
+        ("v_mov_b32 v128, v1", "no longer fits"),
+        ("v_mov_b64 v[9:10], v[0:1]", "not aligned"),
+        ("v_add3_u32 v9, v1, s4, s5", "constant bus"),
+        ("x: .end", "cannot have `.end`"),
+        ("x = 1", "cannot have"),
+    ):
+        outcome = replay(line)
+        assert outcome.status and words in outcome.stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [("-o out.mir", "MIR"), ("--block 1", "--block is for MIR"), ("--function x", "no function")],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,14 +11,17 @@ from igl._backend.build import Build
 from igl._backend.final_code import FinalCode, read_final_code
 from igl._backend.gate import read_final
 from igl._base.errors import IglError
-from igl._base.files import read_bytes
+from igl._base.files import Source, read_bytes
 from igl._base.toolchain import find_toolchain
 from igl._formats.asm.reader import is_final_code
+from igl._formats.asm.statements import split_statements
 from igl._formats.compiler_files import final_code_beside, one_shipped_code
 from igl._igrouplp.strategy.final import SavedFinal
 from igl._sched.program import Input, LoadedProgram, as_program, parse_program
 
 _Path = str | os.PathLike[str]
+# The proof reads instructions and labels. These two directives change nothing that it would miss.
+_SAVED_STATEMENT = re.compile(r"[^.=][^=]*|.*:|\.loc\s.*|\.p2align\s+\d+")
 
 
 def load(
@@ -60,6 +64,9 @@ def with_saved_loops(build: Build, cpu: str, saved: SavedFinal) -> Build:
             raise IglError(
                 "the kernel or its compiler has changed: it has no such loop", code.span, hint
             )
+        for _, text in split_statements(Source("<saved loop>", code.data)):
+            if not _SAVED_STATEMENT.fullmatch(text):
+                raise IglError(f"a saved loop cannot have `{text}`", code.span)
     loops = {
         shapes[fingerprint]: [
             line if line.endswith(":") else f"\t{line}" for line in code.data.splitlines()

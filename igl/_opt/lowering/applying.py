@@ -14,15 +14,28 @@ from igl._check.code.contract import Contract
 from igl._check.rewrite import difference
 from igl._formats.asm.declaring import declare_registers, named_registers
 from igl._formats.asm.model import AsmFunction, AsmModule
+from igl._formats.asm.printer import build_op
 from igl._opt.form.shape import RegionShape
 from igl._opt.lowering.text import exit_label, with_regions
-from igl._target.subtarget import subtarget
+from igl._target.subtarget import Subtarget, subtarget
 
 _BRANCH_REACH = (1 << 17) - 4096  # In bytes, less some for alignment.
+_SIMD_LANES = 4 * 64  # The work-items of one wave on each SIMD.
 
 
 def _most_bytes(function: AsmFunction) -> int:
     return sum(16 if "scaled" in op.opcode.flags else 8 for op in function.ops())
+
+
+def _require_runnable(old: AsmFunction, new: AsmFunction, target: Subtarget) -> None:
+    """Lines by hand may be right, and yet not assemble or leave no room for a workgroup."""
+    spelled = {op.text for op in old.ops()}
+    for op in new.ops():
+        if op.text not in spelled:
+            build_op(target.name, op.opcode, op.registers, op.immediates, symbol=op.symbol)
+    had, has = (target.occupancy(f.descriptor.get("next_free_vgpr", 0)) for f in (old, new))
+    if has < had and has * _SIMD_LANES < old.metadata.get("max_flat_workgroup_size", 1024):
+        raise RefusedCode(f"a workgroup of '{old.name}' no longer fits in the vector registers")
 
 
 def apply_rewrites(
@@ -39,7 +52,7 @@ def apply_rewrites(
 
     Raises:
         RefusedCode: The result is not proved to do what the input does.
-        IglError: A branch no longer reaches its target.
+        IglError: The assembler would refuse it, as when a branch no longer reaches its target.
     """
     text, resources = with_regions(module, regions), dict(build.resources)
     grown = {function.name: function for function in read_final(text, module.target_id).functions}
@@ -65,6 +78,8 @@ def apply_rewrites(
         None, (*Contract.of(module).differences(new), difference(module, new, exits))
     ):
         raise RefusedCode(f"a rewritten loop is not proved to do what its input does: {problem}")
+    for pair in zip(module.functions, new.functions, strict=True):
+        _require_runnable(*pair, subtarget(module.cpu))
     if any(_most_bytes(function) > _BRANCH_REACH for function in new.functions):
         assemble(text, module.cpu, find_toolchain(), TIMEOUT)
     return replace(build, assembly=text, resources=resources), new

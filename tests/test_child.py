@@ -1,6 +1,8 @@
 """Functions in a child process, and Triton's code generator taking an order there."""
 
 import os
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -29,6 +31,17 @@ def test_a_child_asks_raises_and_prints_more_than_a_pipe_holds(tmp_path):
         with pytest.raises(ChildError) as failure:
             child.call(int, "one", timeout=50)
     assert failure.value.raised.startswith("ValueError") and child.end() == "x" * (1 << 20)
+
+
+def test_a_child_imports_nothing_from_a_working_directory_that_the_parent_ignores(
+    tmp_path, monkeypatch
+):
+    """`subprocess` looks for this module, which Linux lacks."""
+    (tmp_path / "msvcrt.py").write_text("raise SystemExit(3)")
+    monkeypatch.setattr(sys, "path", [str(Path(folder).absolute()) for folder in sys.path])
+    monkeypatch.chdir(tmp_path)
+    with child_process() as child:
+        assert child.call(int, "1", timeout=50) == 1
 
 
 def test_each_function_of_a_module_takes_its_order():

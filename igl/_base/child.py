@@ -93,7 +93,9 @@ class Child:
 @contextmanager
 def child_process() -> Iterator[Child]:
     """Start a Python that finds modules where this one does. It is killed when the block ends."""
-    folders = (*map(Path, filter(None, sys.path)), Path(__file__).parents[2], Path())
+    folders = [*map(Path, filter(None, sys.path)), Path(__file__).parents[2]]
+    if "" in sys.path:  # The working directory comes last, so that it shadows no module.
+        folders.append(Path())
     # -I keeps out the start-up hook of `igl triton`.
     command = [sys.executable, "-I", "-c", _START, *(str(path.absolute()) for path in folders)]
     with ExitStack() as stack:

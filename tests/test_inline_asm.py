@@ -196,3 +196,47 @@ def test_scheduling_again_does_not_add_fences():
     once = igl.schedule(program()).mir
     twice = igl.schedule(igl.parse(once)).mir
     assert 0 < twice.count(ASM_FENCE) <= once.count(ASM_FENCE)
+
+
+NOPS = r'INLINEASM &"s_nop 7\0As_nop 7", 1'
+ZEROS = [
+    f"{'' if part else 'undef '}%1.sub{part}:areg_128 = AV_MOV_B32_IMM_PSEUDO 0, implicit $exec"
+    for part in range(4)
+]
+FACTOR = "%2:vreg_64 = V_MOV_B64_PSEUDO 0, implicit $exec"
+ASM_MFMA = (
+    'INLINEASM &"v_mfma_f32_16x16x16f16 $0, $1, $1, $2", 1, '
+    "11, def early-clobber %3:areg_128, 9, %2, 9, %1"
+)
+
+
+@pytest.mark.parametrize(
+    ("cpu", "start", "first", "second"),
+    [
+        ("gfx908", [FACTOR, *ZEROS[:3], 'INLINEASM &"s_nop 1", 1'], ZEROS[3:], ASM_MFMA),
+        ("gfx908", [FACTOR, *ZEROS], [ASM_MFMA], ZEROS[1].replace("PSEUDO 0", "PSEUDO 1")),
+        (
+            "gfx908",
+            ["%1:agpr_32 = IMPLICIT_DEF"],
+            ["%2:vgpr_32 = COPY %1"],
+            'INLINEASM &"ds_write_b32 $0, $0", 1, 9, %2',
+        ),
+        (
+            "gfx942",
+            [],
+            ["V_CMP_EQ_U32_e32 0, %0, implicit-def $vcc, implicit $exec", "%1:sreg_64 = COPY $vcc"],
+            'INLINEASM &"v_cndmask_b32 $0, 0, $1, $2", 1, 10, def %2:vgpr_32, 9, %0, 9, %1',
+        ),
+    ],
+    ids=["AGPR set", "AGPR overwritten", "AGPR read by a copy", "past a copy that vanishes"],
+)
+def test_nops_stay_next_to_what_llc_will_replace_or_delete(cpu, start, first, second):
+    def parsed(*lines):
+        return igl.parse(mir(*start, *lines).replace("gfx942", cpu))
+
+    source = parsed(*first, NOPS, second)
+    moved = parsed(*first, second, NOPS) if first == [ASM_MFMA] else parsed(NOPS, *first, second)
+    assert "asm-hazard" in {violation.kind for violation in igl.check(source, moved)}
+    ((base,),) = (function.plan.bases for function in unmoved(source))
+    nops = len(base) - 2
+    assert base.ancestors(nops)[nops - len(first)] and base.ancestors(nops + 1)[nops]

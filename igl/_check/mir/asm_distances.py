@@ -51,6 +51,9 @@ def _too_close(
             meets = results.intersection(op.uses + op.defs) or inputs.intersection(op.defs)
             if meets and (first in code.in_asm or op in code.in_asm):
                 yield instruction, _missing(code, first, op, distance)
+            for reader in code.past_copies.get(op, ()):
+                if results.intersection(reader.uses):
+                    yield instruction, _missing(code, first, reader, distance)
             results, inputs = results.difference(op.defs), inputs.difference(op.defs)
             at, distance = at + 1, distance + _issue_slots(op)
         if distance < horizon:

@@ -49,7 +49,9 @@ class _Straight:
             ops = code.ops[node]
             before, total = 0, sum(map(_wait_states, ops))
             for op in ops:
-                self._add(_PlacedOp(op, index, before, total - before - _wait_states(op)), written)
+                after = total - before - _wait_states(op)
+                for form in (*code.past_copies.get(op, ()), op):
+                    self._add(_PlacedOp(form, index, before, after), written)
                 before += _wait_states(op)
             self.starts.append(self.starts[-1] + total)
             if total:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from igl._target.op import Op, Register, Registers, Wait, is_vector
 from igl._target.opcodes import Opcodes
 
 _COPY = re.compile(r"[SV]_MOV_B(?:32|64)(?:_e32|_e64)?")
-_MOVES = {"v": "V_MOV_B32_e32", "a": "V_ACCVGPR_WRITE_B32_e64"}
+_BECOMES_A_MOVE = ("COPY", "AV_MOV_", "WQM", "SOFT_WQM", "STRICT_W")
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,12 +23,16 @@ class FunctionOps:
 
     Inline asm that cannot be read is one Op, with the opcode INLINEASM. Beside the registers that
     it declares, it may write any vector register that other asm names by number.
+
+    The allocator may give both sides of a COPY one register. `past_copies` has what an Op of asm
+    then is: a reader of the COPY's source. Those Ops are in `in_asm` too.
     """
 
     function: Function
     cpus: tuple[str, ...]
     ops: dict[Instruction, tuple[Op, ...]]
     in_asm: frozenset[Op]
+    past_copies: dict[Op, list[Op]]
 
 
 def has_inline_asm(function: Function) -> bool:
@@ -58,8 +63,36 @@ def decode_function(function: Function) -> FunctionOps:
                 ops[instruction] += asm_ops
             elif "meta" not in part.opcode.flags and part.opcode.name != "BUNDLE":
                 ops[instruction] += (decode_instruction(function, part),)
-    function.decoded = FunctionOps(function, possible_cpus(function), ops, frozenset(in_asm))
+    copies: dict[Register, list[Op]] = defaultdict(list)
+    for op in (op for group in ops.values() for op in group if op.opcode.name == "COPY"):
+        for to, source in zip(op.defs, op.uses, strict=False):
+            if _banks(function, to) & _banks(function, source):
+                copies[to].append(op)
+    past = {op: _past_copies(op, copies) for op in in_asm}
+    in_asm.update(*past.values())
+    function.decoded = FunctionOps(function, possible_cpus(function), ops, frozenset(in_asm), past)
     return function.decoded
+
+
+def _past_copies(op: Op, copies: dict[Register, list[Op]]) -> list[Op]:
+    readers, seen = [op], set()
+    for reader in readers:
+        for copy in dict.fromkeys(c for register in reader.uses for c in copies.get(register, ())):
+            sources = dict(zip(copy.defs, copy.uses, strict=False))
+            uses = tuple(sources[register] for register in reader.uses if register in sources)
+            registers = {
+                name: tuple(sources[register] for register in group if register in sources)
+                for name, group in reader.registers.items()
+            }
+            if (key := (uses, *registers.values())) not in seen:
+                seen.add(key)
+                readers.append(replace(op, defs=(), uses=uses, registers=registers))
+    return readers[1:]
+
+
+def _banks(function: Function, register: Register) -> set[str]:
+    class_ = function.classes.get(register.rpartition(".")[0])
+    return set(class_.banks) if class_ else {register[0] if is_vector(register) else "s"}
 
 
 def _numbered_registers(function: Function) -> Registers:
@@ -106,15 +139,21 @@ def named_in_text(function: Function, statement: Instruction) -> NamedInText:
 
 def with_banks(function: Function, op: Op) -> Op:
     """Return an Op as the table of wait states needs it. Each virtual register is named like one
-    of its bank, and a COPY is the move that it may become."""
+    of its bank, and a pseudo-instruction is the move that it may become."""
 
     def named(register: Register) -> Register:
         class_ = function.classes.get(register.rpartition(".")[0])
         return f"{min(class_.banks, key='sva'.find)}0{register}" if class_ else register
 
     defs, uses, opcode = tuple(map(named, op.defs)), tuple(map(named, op.uses)), op.opcode
-    if opcode.name == "COPY" and defs:
-        opcode = Opcodes()[_MOVES[defs[0][0]] if is_vector(defs[0]) else "S_MOV_B32"]
+    if opcode.name.startswith(_BECOMES_A_MOVE) and defs:
+        if not is_vector(defs[0]):
+            opcode = Opcodes()["S_MOV_B32"]
+        elif defs[0][0] == "a":
+            opcode = Opcodes()["V_ACCVGPR_WRITE_B32_e64"]
+        else:
+            reads_agpr = any("a" in _banks(function, register) for register in op.uses)
+            opcode = Opcodes()["V_ACCVGPR_READ_B32_e64" if reads_agpr else "V_MOV_B32_e32"]
     registers = {name: tuple(map(named, group)) for name, group in op.registers.items()}
     return replace(op, opcode=opcode, defs=defs, uses=uses, registers=registers)
 

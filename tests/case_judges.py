@@ -14,7 +14,7 @@ def functions(asm):
     found = re.findall(r"^([\w.$]+):\s+; @.*?\n(.*?)^\.Lfunc_end", asm, re.M | re.S)
     lines = lambda body: (line.split(";")[0].strip() for line in body.split("\n"))  # noqa: E731
     return {
-        name: [line for line in lines(body) if re.match(r"[a-z]|\.LBB", line)]
+        name: [line for line in lines(body) if re.match(r"[a-z]|\.LBB|\.Ligl_", line)]
         for name, body in found
     }
 

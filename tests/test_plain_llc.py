@@ -61,5 +61,5 @@ def test_known_bits_hold_of_every_result(opcode):
         ]
         results = {"add": a + b, "mul": a * b, "and": a & b, "or": a | b, "xor": a ^ b}
         results |= {"shl": a << (b & 31), "lshr": a >> (b & 31)}
-        bits = ranges.apply(opcode, *known)
+        bits = ranges.known_result(opcode, *known)
         assert results[opcode] % 2**32 & ~bits.unknown == bits.ones

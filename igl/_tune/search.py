@@ -18,6 +18,7 @@ from igl._dag.loop import asm_loops, hot_loops
 from igl._dag.order import Order
 from igl._formats.asm.model import AsmModule
 from igl._formats.asm.resources import Resources
+from igl._formats.mir.ops import has_inline_asm
 from igl._opt.form.nodes import UnsupportedRegion
 from igl._opt.form.shape import loop_shape
 from igl._opt.search.annealing import Effort
@@ -135,8 +136,10 @@ class _Search:
         module = read_final(build.assembly, backend.cpu)
         has_time = settings.seconds * _MIR_SHARE >= _LEAST_MIR_LENGTH * chain_overhead(program)
         is_required = settings.asks_for_mir or not has_room(build.resources, settings)
+        # LLVM's schedulers may have parted asm from its waits, and igl's orders need no such mend.
+        has_mended_asm = bool(build.mends) and any(map(has_inline_asm, program.module.functions))
         searches_mir = is_required or (
-            has_time and needs_mir(module, build.resources, functions, settings)
+            has_time and (has_mended_asm or needs_mir(module, build.resources, functions, settings))
         )
         return Tuning(
             *(program.path.removesuffix("(MIR)"), source, backend, backend.cpu, functions),

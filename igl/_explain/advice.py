@@ -12,8 +12,7 @@ import numpy as np
 from igl._base.words import counted, ordinal
 from igl._explain.dependences import boundary_reason
 from igl._explain.fit import Count, PipelineFit
-from igl._explain.places import Places
-from igl._explain.verdict import Finding, RegionVerdict, group_name
+from igl._explain.verdict import Finding, RegionVerdict
 from igl._formats.mir.model import HINT_OPCODES, Instruction
 from igl._igrouplp.groups.masks import MASKS, Classifier, matches
 from igl._igrouplp.groups.predicates import BuiltIn, Rule
@@ -23,7 +22,7 @@ _MOST_QUOTED = 4  # Lines in one sentence.
 _ASM_CLASSES = {"ds_": "DS", "buffer_": "VMEM", "global_": "VMEM", "v_mfma": "MFMA"}
 
 
-def advise(verdict: RegionVerdict, finding: Finding, places: Places) -> list[str]:
+def advise(verdict: RegionVerdict, finding: Finding) -> list[str]:
     fit, count = finding.pipeline, finding.count
     if finding.kind == "shared":
         return [
@@ -34,35 +33,39 @@ def advise(verdict: RegionVerdict, finding: Finding, places: Places) -> list[str
         ]
     if fit is None or count is None or not finding.fails:
         return []
-    details = [*_elsewhere(verdict, fit, count, places)] if finding.kind != "miscount" else []
-    if _is_miscounted(count):
-        odd = missized_group(finding)
+    details = [*_elsewhere(verdict, fit, count)] if finding.kind != "miscount" else []
+    excess = count.asked - count.in_stretch
+    if (odd := missized_group(finding)) is not None:
         # One group that is plainly wrong outranks guesses at what the author counted.
-        details.insert(
-            len(details) if odd is None else 0, _how_to_mend(verdict, fit, count, odd, places)
-        )
+        size = fit.groups[odd].size
+        sizes = f"has size {size}; similar groups have {size - excess}"
+        details.insert(0, f"To mend the count: {fit.group_name(odd)} {sizes}.")
+    elif count.is_wrong:
+        change = f"{abs(excess)} {'fewer' if excess > 0 else 'more'}"
+        sizes = f"the {count.label} sizes add up to {count.in_stretch}"
+        details.append(f"To mend the count, make {sizes}, which is {change}.")
     return details
 
 
 def missized_group(finding: Finding) -> int | None:
     """Return the group whose size alone accounts for a wrong count, if there is one."""
     fit, count = finding.pipeline, finding.count
-    if fit is None or count is None or not finding.fails or not _is_miscounted(count):
+    if fit is None or count is None or not finding.fails or not count.is_wrong:
         return None
     odd = _odd_ones(fit, count.label, count.asked - count.in_stretch)
     return odd[0] if len(odd) == 1 else None
 
 
-def why_left_out(verdict: RegionVerdict, fit: PipelineFit, node: int) -> str:
+def why_left_out(fit: PipelineFit, node: int) -> str:
     if rule := fit.refused.get(node):
-        return f"refused by the rule {describe_rule(rule, verdict.base.nodes)}"
+        return f"refused by the rule {describe_rule(rule, fit.nodes)}"
     numbers = [n for n, group in enumerate(fit.groups) if group.candidates[node] and group.size > 0]
     labels = " or ".join(dict.fromkeys(fit.groups[number].label for number in numbers))
     with_room = [fit.groups[n] for n in numbers if len(fit.members[n]) < fit.groups[n].size]
     if not with_room:
         return f"every {labels} group is full"
     if all(group.barrier is not None and group.barrier < node for group in with_room):
-        line = verdict.base.nodes[with_room[-1].barrier or 0].line + 1
+        line = fit.nodes[with_room[-1].barrier or 0].line + 1
         return f"it lies below the last {labels} barrier with room, on line {line}"
     return f"it comes too early in this order for the {labels} groups that have room"
 
@@ -92,46 +95,25 @@ def describe_rule(rule: Rule, nodes: Sequence[Instruction]) -> str:
     return f"{rule}, which asks: {meaning}"
 
 
-def _is_miscounted(count: Count) -> bool:
-    return bool(count.present) and not count.spare and count.asked != count.in_stretch
-
-
-def _how_to_mend(
-    verdict: RegionVerdict, fit: PipelineFit, count: Count, odd: int | None, places: Places
-) -> str:
-    excess = count.asked - count.in_stretch
-    if odd is not None:
-        size = fit.groups[odd].size
-        name = group_name(fit, odd, verdict.base, places)
-        return f"To mend the count: {name} has size {size}; similar groups have {size - excess}."
-    change = f"{abs(excess)} {'fewer' if excess > 0 else 'more'}"
-    sizes = f"the {count.label} sizes add up to {count.in_stretch}"
-    return f"To mend the count, make {sizes}, which is {change}."
-
-
 def _odd_ones(fit: PipelineFit, label: str, excess: int) -> list[int]:
     """Find the groups that break a repeating pattern by just the amount that the count is off."""
-    sizes: dict[str, Counter[int]] = {}
     numbers = [number for number, group in enumerate(fit.groups) if group.label == label]
     # Similar groups follow the same class. The first group follows none.
     kinds = {n: fit.groups[n - 1].label for n in numbers}
     if len(numbers) > 1 and numbers[0] == 0:
         kinds[0] = kinds[numbers[1]]
-    for number in numbers:
-        sizes.setdefault(kinds[number], Counter())[fit.groups[number].size] += 1
+    shapes = {number: (kinds[number], fit.groups[number].size) for number in numbers}
+    seen = Counter(shapes.values())
     return [
-        number
-        for number in numbers
-        if (like := sizes[kinds[number]])[size := fit.groups[number].size] == 1
-        and like[size - excess] > 1
+        n
+        for n, (kind, size) in shapes.items()
+        if seen[kind, size] == 1 and seen[kind, size - excess] > 1
     ]
 
 
-def _elsewhere(
-    verdict: RegionVerdict, fit: PipelineFit, count: Count, places: Places
-) -> Iterator[str]:
+def _elsewhere(verdict: RegionVerdict, fit: PipelineFit, count: Count) -> Iterator[str]:
     """Say where the instructions are that the author may have counted."""
-    nodes, label = verdict.base.nodes, count.label
+    nodes, places, label = fit.nodes, fit.places, count.label
 
     def lines(found: list[Instruction]) -> str:
         more = ", ..." if len(found) > _MOST_QUOTED else ""

@@ -10,14 +10,25 @@ from igl._base.jit import Ints
 from igl._dag.operands import VECTOR, VGPR
 from igl._dag.regions import is_boundary
 from igl._dag.values import pressure, region_values
-from igl._explain.letters import letter
 from igl._explain.summary import Json
 from igl._explain.verdict import RegionVerdict, Verdict
-from igl._formats.mir.model import Block, Instruction
+from igl._formats.mir.effects import properties
+from igl._formats.mir.model import HINT_OPCODES, Block, Instruction
+from igl._igrouplp.groups import masks
 from igl._machine.timing.estimate import Estimate, estimate_mir
 from igl._sched.budget import occupancy
 from igl._sched.plan import Options, is_hot, is_selected
 from igl._target.subtarget import subtarget
+
+LEGEND = {
+    **{"M": "MFMA", "R": "LDS read", "W": "LDS write", "D": "other LDS"},
+    **{"G": "global load", "O": "global store", "T": "transcendental", "v": "VALU", "s": "scalar"},
+    **{"B": "barrier, fence or wait", "b": "mixed bundle", ".": "other", "|": "boundary"},
+}
+_BY_MASK = (
+    *(("M", masks.MFMA), ("T", masks.TRANS), ("R", masks.DS_READ), ("W", masks.DS_WRITE)),
+    *(("D", masks.DS), ("G", masks.VMEM_READ), ("O", masks.VMEM_WRITE), ("v", masks.VALU)),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +115,7 @@ def _orders(regions: list[RegionVerdict], options: Options) -> BlockOrders:
 
     inside = {node for judged in regions for node in judged.base.nodes}
     letters = {
-        node: letter(node)
+        node: _letter(node)
         if node in inside or not is_boundary(node, ignore_hints=options.ignore_hints)
         else "|"
         for node in before
@@ -113,3 +124,19 @@ def _orders(regions: list[RegionVerdict], options: Options) -> BlockOrders:
     return BlockOrders(
         regions, loop, letters, first, first if after == before else side(after, new)
     )
+
+
+def _letter(instruction: Instruction) -> str:
+    """Return an instruction's letter in `LEGEND`, or nothing if it makes no code."""
+    if instruction.members:
+        kinds = {_letter(member) for member in instruction.members} - {""}
+        return "b" if len(kinds) > 1 else "".join(kinds)
+    opcode = instruction.opcode
+    for symbol, mask in _BY_MASK:
+        if masks.matches(opcode, mask):
+            return symbol
+    if opcode.name in HINT_OPCODES or "debug" in opcode.flags:
+        return ""
+    if "side_effects" in properties(instruction):
+        return "B"
+    return "s" if opcode.flags & {"salu", "smrd"} else "" if "meta" in opcode.flags else "."

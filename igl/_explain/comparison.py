@@ -1,4 +1,4 @@
-"""The figures of compiled code, and their table as text and CSV."""
+"""The figures of compiled code, their table as text and CSV, and each schedule's standing."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import csv
 import io
 import itertools
 import re
+import statistics
 from collections.abc import Iterator, Sequence
 
 from igl._backend.build import BackendError, Build
@@ -18,6 +19,7 @@ from igl._explain.summary import Json
 from igl._machine.launch import Launch
 from igl._machine.timing.estimate import estimate_loop
 from igl._machine.workload import kernel_loop
+from igl._opt.search.figures import LEAST_GAIN
 from igl._target.subtarget import subtarget
 
 VERSION = 1
@@ -38,6 +40,8 @@ _KEY = (
     "shared: that divided by the waves of a SIMD, so the lowest is the best.\n"
     "alone, bound, MFMA: for a wave with its SIMD to itself. llvm-mca: its cycles of 4 clocks."
 )
+_REFERENCE = "llvm-default"
+_COUNTS = ("kernels", "wins", "ties", "losses", "failed", "more_spills", "fewer_waves", "met")
 _COPY = re.compile(
     r"v_(?:mov_b(?:32|64)(?:_e32|_e64)?|pk_mov_b32|accvgpr_(?:read|write|mov)_b32)"
     r"\s[^,]+, [va][\d\[]"
@@ -117,3 +121,41 @@ def _cell(key: str, value: float | None) -> str:
     if key == "met":
         return "yes" if value else "no"
     return format(value, ".0%" if key == "mfma_use" else ".0f")
+
+
+def standings(rows: Sequence[Json]) -> list[Json]:
+    """Hold each schedule against LLVM's default, over the functions in which that has a loop."""
+    pairs: dict[str, list[tuple[Json, Json]]] = {}
+    for _, group in itertools.groupby(rows, key=lambda row: (row["input"], row["function"])):
+        theirs, *others = group
+        for row in others if theirs["shared_clocks"] else ():
+            pairs.setdefault(row["schedule"], []).append((row, theirs))
+    return [_standing(name, pairs[name]) for name in pairs if name != _REFERENCE]
+
+
+def _standing(name: str, pairs: list[tuple[Json, Json]]) -> Json:
+    built = [(ours, theirs) for ours, theirs in pairs if ours["shared_clocks"]]
+    ratios = [ours["shared_clocks"] / theirs["shared_clocks"] for ours, theirs in built]
+    wins, losses = sum(r < 1 - LEAST_GAIN for r in ratios), sum(r > 1 + LEAST_GAIN for r in ratios)
+    counts = (
+        *(len(pairs), wins, len(built) - wins - losses, losses, len(pairs) - len(built)),
+        sum(ours["spills"] > theirs["spills"] for ours, theirs in built),
+        sum((ours["occupancy"] or 0) < (theirs["occupancy"] or 0) for ours, theirs in built),
+        sum(bool(ours["met"]) for ours, _ in pairs),
+    )
+    mean = round(statistics.geometric_mean(ratios), 3) if ratios else None
+    return {"schedule": name, **dict(zip(_COUNTS, counts, strict=True)), "geomean": mean}
+
+
+def standings_text(table: Sequence[Json]) -> str:
+    header = ["schedule", *(name.replace("_", " ") for name in _COUNTS), "geomean"]
+    cells = (
+        [
+            row["schedule"],
+            *(row[name] for name in _COUNTS),
+            f"{row['geomean']:.3f}" if row["geomean"] else "-",
+        ]
+        for row in table
+    )
+    key = f"Modelled clocks against {_REFERENCE}; within {LEAST_GAIN:.0%} is a tie."
+    return "\n".join([*table_lines(header, cells), key]) + "\n"

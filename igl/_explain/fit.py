@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -9,6 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from igl._base.jit import Bools, Ints
+from igl._explain.places import Places
+from igl._formats.mir.model import Instruction
 from igl._igrouplp.groups.group import SchedGroup
 from igl._igrouplp.solver.mutation import Mutation
 
@@ -39,6 +42,10 @@ class Count:
         """Those between `start` and `end`, which its author has probably counted."""
         return int(self.candidates[self.start : self.end].sum())
 
+    @property
+    def is_wrong(self) -> bool:
+        return bool(self.present) and not self.spare and self.asked != self.in_stretch
+
 
 @dataclass(frozen=True, eq=False)
 class PipelineFit:
@@ -47,14 +54,21 @@ class PipelineFit:
     position: Ints  # Of each node, in the final order.
     counts: list[Count]
     refused: dict[int, Rule]  # The nodes that a rule kept out.
-    spare_groups: bool
+    nodes: Sequence[Instruction]
+    places: Places
 
     @property
     def sync(self) -> int:
         return self.groups[0].sync
 
-    def is_spare(self, group: int) -> bool:
-        return self.spare_groups and self.groups[group].barrier is None
+    def group_name(self, number: int) -> str:
+        return f"group {number + 1} ({self.groups[number].label}, {self.group_place(number)})"
+
+    def group_place(self, number: int) -> str:
+        group = self.groups[number]
+        if group.barrier is None:
+            return f"{group.span.path}:{group.span.line}"
+        return self.places.name(self.nodes[group.barrier])
 
     @cached_property
     def group_of(self) -> dict[int, int]:
@@ -63,30 +77,27 @@ class PipelineFit:
     @cached_property
     def short(self) -> list[int]:
         """The groups that had to be full, and are not."""
-        return [
-            number
-            for number, group in enumerate(self.groups)
-            if len(self.members[number]) < group.size and not self.is_spare(number)
-        ]
+        exact = (count for count in self.counts if not count.spare)
+        numbers = sorted(number for count in exact for number in count.groups)
+        return [n for n in numbers if len(self.members[n]) < self.groups[n].size]
 
     @cached_property
     def late(self) -> list[int]:
         """The members that come after a member of a later group, from the first group on."""
         return _late(self.members, self.position)
 
-    def ahead_of(self, node: int) -> list[int]:
-        """Return the members of later groups that come before a member."""
+    def first_ahead_of(self, node: int) -> int:
+        """Return a member of a later group that comes before a late member."""
         later = (member for nodes in self.members[self.group_of[node] + 1 :] for member in nodes)
-        position = self.position.tolist()
-        return [member for member in later if position[member] < position[node]]
+        return next(member for member in later if self.position[member] < self.position[node])
 
 
-def fit_pipelines(mutation: Mutation, order: Ints) -> list[PipelineFit]:
+def fit_pipelines(mutation: Mutation, order: Ints, places: Places) -> list[PipelineFit]:
     """Return the region's pipelines, from the one written highest."""
     solution = mutation.solution
     if solution is None:
         return []
-    position = np.argsort(order).astype(np.int64)
+    nodes, position = mutation.dag.nodes, np.argsort(order).astype(np.int64)
     spare = bool(mutation.expansion and mutation.expansion.spare_groups)
     fits = []
     for number, groups in enumerate(solution.pipelines):
@@ -102,7 +113,7 @@ def fit_pipelines(mutation: Mutation, order: Ints) -> list[PipelineFit]:
             if left.pipeline == number and left.refused_by
         }
         counts = _counts(groups, members, solution.pipelines, spare)
-        fits.append(PipelineFit(groups, members, position, counts, refused, spare))
+        fits.append(PipelineFit(groups, members, position, counts, refused, nodes, places))
     return sorted(fits, key=lambda fit: (fit.groups[0].barrier or 0, fit.sync))
 
 

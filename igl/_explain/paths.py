@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cache
 
-from igl._dag.edges import ARTIFICIAL, ASM, CLUSTER, Edges, ends
+from igl._dag.edges import ARTIFICIAL, ASM, CLUSTER, ends
 from igl._dag.graph import group_by
 from igl._dag.reach import ABOVE
 from igl._explain.dependences import hazard
@@ -16,12 +15,6 @@ from igl._igrouplp.groups.masks import mask_name
 
 # From the hardest obstacle to the softest. A path is sought among the harder ones first.
 CAUSES = ("dependence", "sched-barrier", "pipeline")
-
-
-@dataclass(frozen=True)
-class Blocker:
-    cause: str
-    path: list[int]  # From the instruction in the way, to the one that it holds back.
 
 
 def node_set(nodes: Iterable[int]) -> int:
@@ -36,45 +29,39 @@ def _members(nodes: int) -> Iterator[int]:
         yield node
 
 
-class _Predecessors(dict[int, dict[int, int]]):
-    """For each node asked for, its predecessors and the strongest kind of edge from each."""
-
-    def __init__(self, edges: Edges, size: int) -> None:
-        self._edges = edges
-        self._order, self._start = group_by(edges["succ"], size)
-
-    def __missing__(self, node: int) -> dict[int, int]:
-        rows = self._edges[self._order[self._start[node] : self._start[node + 1]]]
-        self[node] = dict(sorted(ends(rows, "pred"), reverse=True))
-        return self[node]
-
-
 class Paths:
     def __init__(self, verdict: RegionVerdict) -> None:
         self._verdict = verdict
         self._nodes = verdict.base.nodes
-        self.preds = _Predecessors(verdict.mutation.dag.edges(), len(self._nodes))
+        self._edges = verdict.mutation.dag.edges()
+        self._by_succ, self._start = group_by(self._edges["succ"], len(self._nodes))
+        self.preds = cache(self._preds)
         self.words, self._above = cache(self._describe), cache(self._preds_up_to)
         self._has_barriers = bool(verdict.base.having(["SCHED_BARRIER"]).any())
 
-    def blocker(self, node: int, sources: int) -> Blocker | None:
-        """Find the shortest path from one of `sources` to a node."""
+    def blocker(self, node: int, sources: int) -> tuple[str, list[int]] | None:
+        """Return the cause and the steps of the shortest path from one of `sources` to a node."""
         for level, cause in enumerate(CAUSES):
             dag = self._verdict.mutation.dag if level else self._verdict.base
             if cause == "sched-barrier" and not self._has_barriers:
                 continue
             above = int.from_bytes(dag.reach[ABOVE, node].tobytes(), "little")
             if above & sources and (path := self._search(node, sources, level)):
-                return Blocker(cause, path)
+                return cause, path
         return None
 
     def cause(self, pred: int, succ: int) -> str:
-        if self.preds[succ][pred] < ARTIFICIAL:
+        if self.preds(succ)[pred] < ARTIFICIAL:
             return "dependence"
         if "SCHED_BARRIER" in (self._nodes[pred].opcode.name, self._nodes[succ].opcode.name):
             return "sched-barrier"
         is_asked = self._verdict.pipelines or self._verdict.mutation.edges is not None
         return "pipeline" if is_asked else "cluster"
+
+    def _preds(self, node: int) -> dict[int, int]:
+        """Return a node's predecessors, and the strongest kind of edge from each."""
+        rows = self._edges[self._by_succ[self._start[node] : self._start[node + 1]]]
+        return dict(sorted(ends(rows, "pred"), reverse=True))
 
     def _search(self, node: int, sources: int, level: int) -> list[int]:
         rings, seen = [1 << node], 1 << node
@@ -93,13 +80,13 @@ class Paths:
 
     def _preds_up_to(self, node: int, level: int) -> int:
         """Return the predecessors whose edges have one of the `CAUSES` up to `level`."""
-        preds, allowed = self.preds[node], CAUSES[: level + 1]
+        preds, allowed = self.preds(node), CAUSES[: level + 1]
         return node_set(pred for pred in preds if self.cause(pred, node) in allowed)
 
     def _describe(self, pred: int, succ: int) -> str:
         """Say of `succ` why it follows `pred`."""
         earlier, later = self._nodes[pred], self._nodes[succ]
-        kind, cause = self.preds[succ][pred], self.cause(pred, succ)
+        kind, cause = self.preds(succ)[pred], self.cause(pred, succ)
         there = f"line {earlier.line + 1}"
         if kind == ASM:
             return f"stays below {there}: {self._verdict.base.guards.reasons[pred, succ]}"

@@ -57,9 +57,3 @@ def text_lines(rows: Sequence[Row]) -> list[str]:
     lines = table_lines(HEADER, (row.cells for row in rows))
     notes = ("note", *(row.note for row in rows))
     return [f"{line}  {note}".rstrip() for line, note in zip(lines, notes, strict=True)]
-
-
-def page(title: str, rows: Sequence[Row], total: str) -> str:
-    from igl._explain.page import render
-
-    return render("program.html", title=title, header=HEADER, rows=rows, total=total)

@@ -9,17 +9,19 @@ from dataclasses import dataclass
 import click
 
 from igl._base.errors import printable
+from igl._explain.summary import Json
 
 _UNBROKEN = re.compile(r"\b(?:[Ll]ine|group) \d+(?: = )?")
 
 
 @dataclass(frozen=True)
 class Terminal:
-    """`full` lists every instruction where a few examples would do."""
+    """A report on `data`. `full` lists every instruction where a few examples would do."""
 
     colour: bool
     width: int
     full: bool
+    data: Json
 
     def paint(self, text: str, colour: str | None = None, *, bold: bool = False) -> str:
         text = printable(text)

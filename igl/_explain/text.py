@@ -6,12 +6,11 @@ import itertools
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from igl._base.tables import table_lines
 from igl._base.words import counted
+from igl._explain.blocks import LEGEND
 from igl._explain.final.text import LoopText, clock_unit
-from igl._explain.letters import LEGEND
 from igl._explain.summary import Json
 from igl._explain.terminal import Terminal
 
@@ -28,10 +27,7 @@ _NOISE = re.compile(
 )
 
 
-@dataclass(frozen=True)
 class TextReport(Terminal):
-    data: Json
-
     def render(self) -> str:
         final = [
             list(LoopText(self.colour, self.width, self.full, loop).lines())

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
@@ -75,12 +74,13 @@ def judge(run: Run) -> Verdict:
     regions, places = [], Places(run.program)
     for function in run.functions:
         plan = function.plan
-        for base, mutation, order in zip(plan.bases, plan.mutations, function.orders, strict=True):
-            fits = fit_pipelines(mutation, order.nodes)
-            findings = [*_refusals(run, mutation, places), *_misfits(mutation, fits, places)]
-            findings += (*_replay(mutation, order.nodes), *_edges(mutation, order.nodes, places))
+        for base, mutation, made in zip(plan.bases, plan.mutations, function.orders, strict=True):
+            order = made.nodes
+            fits = fit_pipelines(mutation, order, places)
+            findings = [*_refusals(run, mutation, places), *_strays(fits), *_misfits(fits)]
+            findings += (*_replay(mutation, order), *_edges(mutation, order, places))
             findings.sort(key=_rank)
-            regions.append(RegionVerdict(function, base, mutation, order.nodes, fits, findings))
+            regions.append(RegionVerdict(function, base, mutation, order, fits, findings))
     nowhere = unmatched(run.strategy, run.options, [region.mutation for region in regions])
     findings = [Finding("no-region", nowhere)] if nowhere else []
     return Verdict(regions, [*findings, *_stranded(run, places)], places)
@@ -145,21 +145,16 @@ def _stranded(run: Run, places: Places) -> Iterator[Finding]:
                 yield _ignored(outsider, "it stands alone between two boundaries", places)
 
 
-def _misfits(mutation: Mutation, fits: list[PipelineFit], places: Places) -> Iterator[Finding]:
-    yield from _strays(mutation, fits, places)
-    unclaimed = np.ones(len(mutation.dag), np.bool_)
+def _misfits(fits: list[PipelineFit]) -> Iterator[Finding]:
+    claimed = [node for fit in fits for node in _claimed(fit)]
     for fit in fits:
-        unclaimed[_claimed(fit)] = False
-    for fit in fits:
-        free = unclaimed.copy()
-        free[list(fit.group_of)] = False
+        free = np.ones(len(fit.nodes), np.bool_)
+        free[[*claimed, *fit.group_of]] = False
         name = f"sync {fit.sync}" if len(fits) > 1 else "the pipeline"
-        named = partial(group_name, fit, dag=mutation.dag, places=places)
-        idle = len(fit.counts) > 1 and sum(bool(count.present) for count in fit.counts) < 2
         shared: list[int] = []
         for count in fit.counts:
             alike = [c for other in fits for c in other.counts if c.label == count.label]
-            finding = _miscount(name, named, fit, count, alike, free, idle=idle)
+            finding = _miscount(name, fit, count, alike, free)
             if finding and finding.kind == "shared":
                 shared += finding.nodes
             elif finding:
@@ -174,12 +169,12 @@ def _misfits(mutation: Mutation, fits: list[PipelineFit], places: Places) -> Ite
             group = fit.group_of[fit.late[0]]
             message = (
                 f"{name} has {counted(len(fit.late), 'instruction')} behind a later group; the "
-                f"first is in {named(group)}"
+                f"first is in {fit.group_name(group)}"
             )
             yield Finding("out-of-order", message, True, fit, group=group, nodes=fit.late)
 
 
-def _strays(mutation: Mutation, fits: list[PipelineFit], places: Places) -> Iterator[Finding]:
+def _strays(fits: list[PipelineFit]) -> Iterator[Finding]:
     """Find a barrier amid another pipeline's, where all the rest are written pipeline by pipeline.
 
     A mistyped sync ID leaves the counts adding up, so nothing else points to it.
@@ -197,7 +192,7 @@ def _strays(mutation: Mutation, fits: list[PipelineFit], places: Places) -> Iter
     (at,) = odd
     runs = [sync for sync, _ in itertools.groupby(syncs[:at] + syncs[at + 1 :])]
     if len(runs) == len(set(runs)):
-        place = places.name(mutation.dag.nodes[written[at][0]])
+        place = fits[0].places.name(fits[0].nodes[written[at][0]])
         message = (
             f"the group barrier on {place} has sync ID {syncs[at]}, but those around it have "
             f"{syncs[at - 1]}"
@@ -221,32 +216,27 @@ def _claimed(fit: PipelineFit) -> list[int]:
 
 
 def _miscount(
-    name: str,
-    named: Callable[[int], str],
-    fit: PipelineFit,
-    count: Count,
-    alike: list[Count],
-    free: Bools,
-    *,
-    idle: bool,
+    name: str, fit: PipelineFit, count: Count, alike: list[Count], free: Bools
 ) -> Finding | None:
     """Compare what a pipeline asks of one class with what there is. `alike` has every pipeline's
-    count of that class, `free` the nodes in no group, and an `idle` pipeline orders nothing."""
+    count of that class, and `free` the nodes in no group."""
     asks = f"{name} asks for {count.asked} {count.label}"
     short = next((group for group in fit.short if group in count.groups), None)
     if not count.present:
         where = "in this region" if not count.candidates.any() else "above its barriers"
         message = (
             f"{name} asks for {count.label}, which matches nothing {where}; "
-            f"the first to ask is {named(count.groups[0])}"
+            f"the first to ask is {fit.group_name(count.groups[0])}"
         )
-        return Finding("no-match", message, idle or not count.spare, fit, count, count.groups[0])
+        orders_nothing = len(fit.counts) > 1 and sum(bool(c.present) for c in fit.counts) < 2
+        fails = orders_nothing or not count.spare
+        return Finding("no-match", message, fails, fit, count, count.groups[0])
     nodes = np.flatnonzero((count.candidates & free)[: count.end]).tolist()
     if short is not None:
         found = f"there are {count.present}" if count.present != 1 else "there is 1"
         found = found if count.present < count.asked else f"its groups took {count.filled}"
         got = f"{len(fit.members[short])} of {fit.groups[short].size}"
-        message = f"{asks}, but {found}; {named(short)} has {got}"
+        message = f"{asks}, but {found}; {fit.group_name(short)} has {got}"
         return Finding("short", message, True, fit, count, short, nodes)
     if not nodes:
         return None
@@ -265,16 +255,3 @@ def _miscount(
         return Finding("miscount", message, True, fit, count)
     message = f"{asks}, but {found}; {len(nodes)} left over"
     return Finding("miscount", message, True, fit, count, nodes=nodes)
-
-
-def group_name(fit: PipelineFit, number: int, dag: Dag, places: Places) -> str:
-    return (
-        f"group {number + 1} ({fit.groups[number].label}, {group_place(fit, number, dag, places)})"
-    )
-
-
-def group_place(fit: PipelineFit, number: int, dag: Dag, places: Places) -> str:
-    group = fit.groups[number]
-    if group.barrier is None:
-        return f"{group.span.path}:{group.span.line}"
-    return places.name(dag.nodes[group.barrier])

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from igl._base.rounding import ceil_div
 from igl._base.words import counted
 from igl._explain.final import changes
+from igl._explain.summary import Json
 from igl._machine.timing.sched_class import SIMDS, is_scratch
 from igl._machine.timing.timeline import Timeline
 from igl._machine.workload import KernelLoop, Workload
@@ -32,7 +33,7 @@ class Remedy(NamedTuple):
     issues: tuple[int, ...] = ()  # The instructions that it is about, the main one first.
 
 
-def remedies(found: KernelLoop, timeline: Timeline, bound: float) -> list[Remedy]:
+def remedies(found: KernelLoop, timeline: Timeline, bound: float) -> list[Json]:
     """Return those that gain enough, the best first."""
     if not found.workload.repeats:
         return []
@@ -45,7 +46,16 @@ def remedies(found: KernelLoop, timeline: Timeline, bound: float) -> list[Remedy
         *_interleaving(timeline, bound),
     )
     useful = (idea for idea in ideas if idea.clocks <= timeline.clocks * (1 - _LEAST_GAIN))
-    return sorted(useful, key=lambda idea: idea.clocks)
+    return [
+        {
+            "kind": idea.kind,
+            "message": idea.message,
+            "saves": round(timeline.clocks - idea.clocks),
+            "reordering": idea.reordering,
+            "instructions": list(idea.issues),
+        }
+        for idea in sorted(useful, key=lambda idea: idea.clocks)
+    ]
 
 
 def _occupancy(found: KernelLoop) -> Iterator[Remedy]:
@@ -79,15 +89,13 @@ def _occupancy(found: KernelLoop) -> Iterator[Remedy]:
 
 
 def _spills(workload: Workload) -> Iterator[Remedy]:
-    code = workload.code
-    if spills := tuple(
-        at for at, emitted in enumerate(code) if is_scratch(emitted.op, workload.target)
-    ):
+    code, target = workload.code, workload.target
+    if spills := tuple(at for at, emitted in enumerate(code) if is_scratch(emitted.op, target)):
         message = (
             f"The loop has {counted(len(spills), 'scratch access', 'scratch accesses')}, for "
             "spills or a stack array. Keep those values in registers."
         )
-        changed = changes.with_least_waits(workload, lambda op: not is_scratch(op, workload.target))
+        changed = changes.with_least_waits(workload, lambda op: not is_scratch(op, target))
         yield Remedy("spills", message, changed.run().clocks, "perhaps", spills)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from difflib import SequenceMatcher
 
 from igl._base.words import counted
-from igl._explain.final.remedies import Remedy, remedies
+from igl._explain.final.remedies import remedies
 from igl._explain.summary import Json
 from igl._formats.trace.model import TracedLoop
 from igl._machine.timing.bound import compute_unit_bounds
@@ -27,7 +27,8 @@ def loop_report(found: KernelLoop, trace: TracedLoop | None = None) -> Json:
     bounds = compute_unit_bounds(workload.code, target, held, workload.conflicts)
     bound_by = max(bounds, key=bounds.__getitem__)
     bound = min(bounds[bound_by], timeline.clocks)
-    latency = target.global_latency
+    used = found.footprint
+    fit = used.workgroups(target) if used else {}
     latencies = list(target.latency_range)
     rows = _instructions(found, timeline, trace)
     stalls = [delay for delay in timeline.delays if delay.cause != "MFMA busy"]
@@ -37,7 +38,7 @@ def loop_report(found: KernelLoop, trace: TracedLoop | None = None) -> Json:
         "cpu": target.name,
         "loop": workload.repeats,
         "clocks": round(timeline.clocks, 1),
-        "latency": latency,
+        "latency": target.global_latency,
         "latency_range": latencies,
         "clocks_range": [round(end([timeline.clocks, *others]), 1) for end in (min, max)],
         "timing": target.timing,
@@ -45,27 +46,20 @@ def loop_report(found: KernelLoop, trace: TracedLoop | None = None) -> Json:
         "workgroups": held.workgroups,
         "workgroup_waves": held.workgroup_waves,
         "ping_pong": held.ping_pong,
-        **_occupancy(found),
+        "limited_by": None if found.launch.waves else min(fit, key=fit.__getitem__, default=None),
+        "vgprs": used and used.vgprs,
+        "lds_bytes": used and used.lds_bytes,
         "mfma_use": round(min(1.0, bounds["MFMA"] / timeline.clocks), 3),
         "bound": round(bound, 1),
         "bound_by": bound_by,
         "bounds": {name: round(clocks, 1) for name, clocks in bounds.items() if clocks},
         "stalls": {cause: round(clocks, 1) for cause, clocks in timeline.stalls.items()},
         "largest_stalls": [stall_data(delay) for delay in stalls[:_LARGEST]],
-        "advice": [_advice(remedy, timeline) for remedy in remedies(found, timeline, bound)],
+        "advice": remedies(found, timeline, bound),
         "measured": trace and {"clocks": trace.clocks, "iterations": trace.iterations},
         "notes": _notes(found, trace, rows),
         "instructions": rows,
     }
-
-
-def _occupancy(found: KernelLoop) -> Json:
-    used = found.footprint
-    if not used:
-        return {"limited_by": None, "vgprs": None, "lds_bytes": None}
-    fit = used.workgroups(found.workload.target)
-    limit = None if found.launch.waves else min(fit, key=fit.__getitem__)
-    return {"limited_by": limit, "vgprs": used.vgprs, "lds_bytes": used.lds_bytes}
 
 
 def stall_data(delay: Delay) -> Json:
@@ -75,16 +69,6 @@ def stall_data(delay: Delay) -> Json:
         "cause": delay.cause,
         "waits_for": delay.waited_for,
         "other_wave": delay.other_wave,
-    }
-
-
-def _advice(remedy: Remedy, timeline: Timeline) -> Json:
-    return {
-        "kind": remedy.kind,
-        "message": remedy.message,
-        "saves": round(timeline.clocks - remedy.clocks),
-        "reordering": remedy.reordering,
-        "instructions": list(remedy.issues),
     }
 
 
@@ -106,10 +90,8 @@ def _instructions(found: KernelLoop, timeline: Timeline, trace: TracedLoop | Non
     for delay in timeline.delays:
         rows[delay.issue]["stalls"].append(stall_data(delay))
     if trace:
-        ours, theirs = (
-            [_mnemonic(text) for text in texts]
-            for texts in ((row["text"] for row in rows), (step.text for step in trace.steps))
-        )
+        ours = [_mnemonic(row["text"]) for row in rows]
+        theirs = [_mnemonic(step.text) for step in trace.steps]
         blocks = SequenceMatcher(None, ours, theirs, False).get_matching_blocks()
         is_same = sum(block.size for block in blocks) >= _SAME_LOOP * len(rows)
         for start, at, size in blocks if is_same else ():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from igl._base.tables import table_lines
 from igl._base.words import counted
@@ -18,10 +17,7 @@ _REORDERING = {
 }
 
 
-@dataclass(frozen=True)
 class LoopText(Terminal):
-    data: Json
-
     def lines(self) -> Iterator[str]:
         data = self.data
         yield self.paint(data["function"] or "the traced loop", bold=True)

@@ -39,11 +39,11 @@ def _add_region(verdict: RegionVerdict, rows: list[Json], first: int) -> None:
     position = {node: place for place, node in enumerate(verdict.order.tolist())}
     succs: list[dict[int, int]] = [{} for _ in nodes]
     for node in nodes:
-        for pred, kind in paths.preds[node].items():
+        for pred, kind in paths.preds(node).items():
             succs[pred][node] = kind
     for node in nodes:
         row = rows[first + node]
-        for name, kinds in (("preds", paths.preds[node]), ("succs", succs[node])):
+        for name, kinds in (("preds", paths.preds(node)), ("succs", succs[node])):
             nearest = sorted(kinds, key=position.__getitem__, reverse=name == "preds")
             data = [other for other in nearest if kinds[other] == DATA]
             rest = [other for other in nearest if kinds[other] != DATA]

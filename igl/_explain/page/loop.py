@@ -1,11 +1,13 @@
-"""What the page shows of one loop of the final code."""
+"""What the page shows of one loop of the final code, and of a stall there or in MIR."""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 
-from igl._explain.page.stalls import stall_view
 from igl._explain.summary import Json
+
+_LARGEST = 20
 
 
 def loop_view(loop: Json) -> Json:
@@ -24,3 +26,26 @@ def loop_view(loop: Json) -> Json:
         ],
         "advice": loop["advice"],
     }
+
+
+def stall_view(stall: Json, rows: Sequence[int], added: str = "") -> Json:
+    """`stall` is as `stall_data` gives it, and `rows` has each issue's row in the view. `added` is
+    the wait or nop that stalls, where llc is yet to put that before the row."""
+    at, source = stall["instruction"], stall["waits_for"]
+    whose = " an earlier iteration's" if source is not None and source >= at else ""
+    whose = " another wave's" if stall["other_wave"] else whose
+    return {
+        "at": rows[at],
+        "clocks": max(1, round(stall["clocks"])),
+        "cause": stall["cause"],
+        "waits_for": None if source is None else rows[source],
+        "relation": "" if source is None else f"waits for{whose}",
+        "added": added,
+        # A wave that waits for the matrix unit has kept it busy, which is the aim.
+        "idle": stall["cause"] != "MFMA busy",
+    }
+
+
+def largest(stalls: list[Json]) -> list[Json]:
+    idle = (stall for stall in stalls if stall["idle"])
+    return sorted(idle, key=lambda stall: -stall["clocks"])[:_LARGEST]

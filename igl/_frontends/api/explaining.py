@@ -78,7 +78,7 @@ def explain(
     verdict = judge(record)
     is_modelled = all(function.plan.cpu in CPUS for function in record.functions)
     blocks = shown_blocks(verdict, options) if is_modelled else []
-    data = explanation(record, verdict, blocks, input_order=as_is)
+    data = explanation(record, verdict, blocks, as_is=as_is)
     if classes:
         data["classes"] = instruction_classes(record, blocks)
     module = _compiled(record, llc, data) if final else None

@@ -11,6 +11,7 @@ from igl._base.demangling import demangled
 from igl._base.errors import IglError
 from igl._base.files import write_atomically
 from igl._explain import program
+from igl._explain.page import render
 from igl._frontends.api.explaining import explain_final_code
 from igl._frontends.api.simulating import simulate
 from igl._machine.launch import Launch
@@ -32,5 +33,6 @@ def write_pages(folder: Path, records: Sequence[Record]) -> Iterator[str]:
             link = None
             yield f"{record.name} has no report: {getattr(error, 'message', error)}"
         rows.append(program.row(record, demangled(record.name), link))
-    text = program.page(folder.resolve().name, rows, program.totals(records))
+    title, total = folder.resolve().name, program.totals(records)
+    text = render("program.html", title=title, header=program.HEADER, rows=rows, total=total)
     write_atomically(folder / "index.html", text)

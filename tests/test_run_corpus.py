@@ -1,6 +1,6 @@
 """Real kernels from Triton, IREE and clang: against NumPy, rescheduled, and deliberately broken.
 
-`python -m benchmarks.run --schedules` puts every kernel through every strategy and `tune`.
+`python -m benchmarks.run` puts every kernel through every strategy and `tune`.
 """
 
 import dataclasses

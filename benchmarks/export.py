@@ -12,7 +12,7 @@ import click
 
 import igl
 from benchmarks.tables import print_table
-from igl._backend.export.closeness import assembly_classes, closeness
+from igl._backend.export.groups import assembly_classes, closeness
 from igl._backend.route import backend_for, llvm_default
 from igl._dag.loop import Loop, hottest_loop
 from igl._frontends.api.exporting import export, pin

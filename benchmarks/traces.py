@@ -23,8 +23,7 @@ from benchmarks.timing import best_of
 from igl._formats.trace.model import TracedLoop, TracedStep
 from igl._machine.launch import Launch
 from igl._machine.timing.sched_class import PASS
-from igl._machine.traced import traced_loop
-from igl._machine.workload import Workload
+from igl._machine.workload import Workload, traced_loop
 
 _TAKEN = 20  # Clocks. A branch that takes so long was taken.
 _DIFFERENT = 1.05

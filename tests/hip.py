@@ -3,6 +3,7 @@
 import subprocess
 from pathlib import Path
 
+from igl._backend.build import SCHEDULERS_OFF
 from igl._backend.llc import backend
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -28,7 +29,7 @@ def plain_llc(toolchain, text, cpu, *flags):
 def allocated(toolchain, mir, cpu):
     """Return MIR with its registers allocated, and in the same order."""
     llc = backend.Llc(toolchain, cpu)
-    flags = ["-start-before=machine-scheduler", *backend.SCHEDULERS_OFF]
+    flags = ["-start-before=machine-scheduler", *SCHEDULERS_OFF]
     text = llc._text(llc._ready(mir, flags, False), [*flags, "-stop-before=postmisched"])
     return backend.repaired(text, post_ra=True).text()
 

@@ -8,8 +8,9 @@ import pytest
 from hip import FIXTURES, allocated, hip_to_ir, plain_llc
 
 import igl
+from igl._backend.build import SCHEDULERS_OFF
 from igl._backend.gate import Gate, mended, read_final
-from igl._backend.llc.backend import SCHEDULERS_OFF, Llc
+from igl._backend.llc.backend import Llc
 from igl._backend.triton.codegen import TritonCodegen
 from igl._check.code.contract import Contract
 from igl._dag.order import Order, nearest_legal

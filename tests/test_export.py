@@ -10,8 +10,7 @@ import pytest
 from hip import hip_to_ir
 
 import igl
-from igl._backend.export.closeness import assembly_classes, closeness
-from igl._backend.export.groups import Group
+from igl._backend.export.groups import Group, assembly_classes, closeness
 from igl._backend.export.text import render
 from igl._dag.loop import hottest_loop
 from tools import corpus

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import igl
-from igl._backend.export.closeness import assembly_classes
+from igl._backend.export.groups import assembly_classes
 from igl._dag.loop import hottest_loop
 from igl._frontends.api.scheduling import checked_run
 from igl._igrouplp.groups.masks import Classifier

@@ -5,11 +5,11 @@ import pytest
 from hip import FIXTURES, hip_to_ir
 
 import igl
-from igl._dag.loop import hot_loops, hottest_loop, mir_loops
+from igl._dag.loop import Loop, hot_loops, hottest_loop, mir_loops
 from igl._dag.regions import blocks_in_loops
 from igl._formats.asm.decode import Decoder
 from igl._formats.asm.forms import Forms
-from igl._machine.timing.estimate import estimate_loop, estimate_mir, estimate_ops
+from igl._machine.timing.estimate import estimate_loop, estimate_mir
 from igl._machine.timing.timeline import UNITS
 from igl._sched.plan import Options, plan
 from igl._target.subtarget import CPUS, subtarget
@@ -39,12 +39,13 @@ STREAMS = [
 ]
 
 
-def estimate_assembly(lines, cpu, **options):
-    return estimate_ops(list(map(Decoder(cpu).decode, lines)), subtarget(cpu), **options)
+def estimate_assembly(lines, cpu, loop=True, **options):
+    code = Loop("", {0: tuple(map(Decoder(cpu).decode, lines))}, repeats=loop, mfmas=0)
+    return estimate_loop(code, subtarget(cpu), **options)
 
 
 def clocks(*lines, cpu="gfx942", **options):
-    return estimate_assembly(lines, cpu, **options).clocks
+    return estimate_assembly(lines, cpu, loop=True, **options).clocks
 
 
 @pytest.mark.parametrize(("mfma", "plain", "packed", "measured"), STREAMS)

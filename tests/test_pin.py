@@ -3,7 +3,7 @@
 import pytest
 
 import igl
-from igl._backend.export.closeness import assembly_classes
+from igl._backend.export.groups import assembly_classes
 from igl._backend.route import backend_for, llvm_default, llvm_order
 from igl._dag.loop import hottest_loop
 

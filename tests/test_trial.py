@@ -16,8 +16,8 @@ from scripted_device import MARK, Scripted
 from tune_kernels import is_gone
 
 import igl
-from igl._backend.gpu import trial
-from igl._backend.gpu.child import DeviceError, in_child
+from igl._backend import trial
+from igl._backend.trial import DeviceError, in_child
 from igl._frontends.triton import pending
 from igl._store.edits import Edit
 from igl._store.result import Result, Verdict

@@ -10,7 +10,8 @@ from typing import Literal, Protocol, get_args
 from igl._base.errors import IglError
 from igl._formats.asm.resources import Resources, read_resources
 
-Kind = Literal["s", "o", "hsaco"]
+Binary = Literal["o", "hsaco"]
+Kind = Literal["s", Binary]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 TIMEOUT = 300.0  # Seconds, for one run of a compiler or linker.
@@ -83,12 +84,17 @@ def _regressions(name: str, before: Resources, after: Resources) -> Iterator[Reg
         yield Regression(name, "occupancy", before.occupancy, after.occupancy)
 
 
+def switches(schedulers: bool) -> tuple[str, ...]:
+    """Return the options that leave LLVM's schedulers on, or turn them off."""
+    return () if schedulers else SCHEDULERS_OFF
+
+
 class Encoder(Protocol):
     @property
     def cpu(self) -> str: ...
 
-    def encode(self, assembly: str, kind: Kind) -> bytes:
-        """Return the bytes of an output file."""
+    def encode(self, assembly: str, kind: Binary) -> bytes:
+        """Return the bytes of an object file or a code object."""
 
 
 class Backend(Encoder, Protocol):

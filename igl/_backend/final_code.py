@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from igl._backend.build import TIMEOUT, Build, Kind
+from igl._backend.build import Binary, Build
 from igl._backend.gate import RefusedCode, mend_notes, mended, read_final
 from igl._backend.llc.backend import Llc
 from igl._backend.llc.rebuild import assembly_of
@@ -61,10 +61,8 @@ class FinalCode:
             ) from None
         return build, [*self.notes, *raised, *mend_notes(build, lambda: given, module.target_id)]
 
-    def encode(self, assembly: str, kind: Kind) -> bytes:
-        if kind == "s":
-            return assembly.encode()
-        return Llc(self.toolchain or find_toolchain(), self.cpu, TIMEOUT).encode(assembly, kind)
+    def encode(self, assembly: str, kind: Binary) -> bytes:
+        return Llc(self.toolchain or find_toolchain(), self.cpu).encode(assembly, kind)
 
 
 def read_final_code(
@@ -110,16 +108,13 @@ def _with_true_counts(module: AsmModule) -> tuple[AsmModule, list[str]]:
 
 
 def _resources(function: AsmFunction, cpu: str) -> Resources:
-    def stated(key: str) -> int:
-        return value if isinstance(value := function.metadata.get(key), int) else 0
-
     settings, target = function.descriptor, subtarget(cpu)
     declared = settings.get("next_free_vgpr")
     return Resources(
         *named_registers(function.ops()),
-        stated("sgpr_count") or settings.get("next_free_sgpr", 0),
-        stated("vgpr_spill_count"),
-        stated("sgpr_spill_count"),
+        function.stated("sgpr_count") or settings.get("next_free_sgpr", 0),
+        function.stated("vgpr_spill_count"),
+        function.stated("sgpr_spill_count"),
         settings.get("private_segment_fixed_size", 0),
         settings.get("group_segment_fixed_size", 0),
         None if declared is None else target.occupancy(declared),

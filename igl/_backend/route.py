@@ -12,7 +12,7 @@ from igl._backend.control import first_difference
 from igl._backend.gate import Gate, RefusedCode, blame
 from igl._backend.llc.backend import Llc
 from igl._backend.misleading import guarded
-from igl._backend.triton.llvm import TritonLlvm
+from igl._backend.triton.llvm import TritonLlvm, require_pre_ra
 from igl._base.errors import IglError
 from igl._base.files import from_text
 from igl._base.toolchain import LLVM_VERSION, Toolchain, find_toolchain
@@ -104,12 +104,7 @@ def backend_for(
         if program.post_ra:
             _require_frame_layout(program)
         return Llc(toolchain or find_toolchain(), program.cpu, timeout)
-    if program.post_ra:
-        raise IglError(
-            f"{program.path} is from an LLVM newer than {LLVM_VERSION}, and Triton's back end "
-            "cannot resume after register allocation",
-            hint="give MIR from before the machine scheduler, or name that LLVM's llc with --llc",
-        )
+    require_pre_ra(program.post_ra, program.path)
     return TritonLlvm(program.cpu, timeout=timeout)
 
 

@@ -16,7 +16,7 @@ from igl._formats.mir.effects import properties
 from igl._formats.mir.model import HINT_OPCODES, Block, Instruction
 from igl._igrouplp.groups import masks
 from igl._machine.timing.estimate import Estimate, estimate_mir
-from igl._sched.budget import occupancy
+from igl._sched.ordering import occupancy
 from igl._sched.plan import Options, is_hot, is_selected
 from igl._target.subtarget import subtarget
 

@@ -9,8 +9,8 @@ from igl._base.errors import IglError
 from igl._base.rounding import ceil_div, round_up
 from igl._formats.asm.flow import reachable
 from igl._formats.asm.model import AsmFunction
-from igl._machine.timing.residency import Residency
 from igl._machine.timing.sched_class import SIMDS
+from igl._machine.timing.simulator import Residency
 from igl._target.subtarget import Subtarget
 
 _WAVE, _MOST_WORKGROUP_WAVES = 64, 16
@@ -81,7 +81,7 @@ def workgroup_waves(function: AsmFunction, launch: Launch) -> int:
     required = function.metadata.get("reqd_workgroup_size")
     if isinstance(required, list) and all(isinstance(size, int) for size in required):
         return min(_MOST_WORKGROUP_WAVES, max(1, ceil_div(math.prod(required), _WAVE)))
-    stated = ceil_div(_number(function, "max_flat_workgroup_size"), _WAVE)
+    stated = ceil_div(function.stated("max_flat_workgroup_size"), _WAVE)
     if 0 < stated < _MOST_WORKGROUP_WAVES:
         return stated
     return 2 * SIMDS if launch.ping_pong and launch.waves != 1 else SIMDS
@@ -96,9 +96,9 @@ def footprint(function: AsmFunction, launch: Launch, lds_extent: int = 0) -> Foo
     reserved = function.descriptor.get("next_free_vgpr", 0)
     return Footprint(
         workgroup_waves(function, launch),
-        min(reserved, _number(function, "vgpr_count") or reserved),
+        min(reserved, function.stated("vgpr_count") or reserved),
         reserved,
-        _number(function, "sgpr_count") or function.descriptor.get("next_free_sgpr", 0),
+        function.stated("sgpr_count") or function.descriptor.get("next_free_sgpr", 0),
         max(lds, lds_extent) if launch.dynamic_lds is None else lds + launch.dynamic_lds,
         launch.dynamic_lds is None and lds_extent > lds,
     )
@@ -138,8 +138,3 @@ def _has_one_sided_barrier(function: AsmFunction, header: int) -> bool:
         and header in reached(index, header) & reached(0, index, header)
         for index in reached(0, header) - {header}
     )
-
-
-def _number(function: AsmFunction, key: str) -> int:
-    value = function.metadata.get(key)
-    return value if isinstance(value, int) else 0

@@ -1,20 +1,26 @@
-"""A hot loop of final code, with all that the simulator needs to run it."""
+"""A hot loop of final code or of a thread trace, with all that the simulator needs to run it."""
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from igl._base.files import Source
 from igl._dag.loop import Loop
 from igl._formats.asm.model import AsmModule
+from igl._formats.asm.reader import parse_assembly
+from igl._formats.trace.model import TracedLoop
 from igl._machine.launch import Footprint, Launch, footprint, residency, workgroup_waves
 from igl._machine.lds.use import LdsUse, lds_use
 from igl._machine.timing.emission import Emitted, as_final
-from igl._machine.timing.residency import Residency
-from igl._machine.timing.simulator import simulate
+from igl._machine.timing.simulator import Residency, simulate
 from igl._machine.timing.timeline import Timeline
 from igl._target.op import Op
 from igl._target.subtarget import Subtarget, subtarget
+
+_LATENCY_STEP, _MOST_LATENCY = 20, 6000
+_CLOSE = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,3 +68,39 @@ def kernel_loop(module: AsmModule, loop: Loop[Op], launch: Launch) -> KernelLoop
     held = residency(function, header, launch, used, target)
     workload = Workload(as_final(loop.instructions), target, held, loop.repeats, lds.conflicts)
     return KernelLoop(module, loop, launch, used, lds, workload)
+
+
+def traced_loop(trace: TracedLoop, cpu: str | None, launch: Launch) -> KernelLoop:
+    """Line n of its source is step n. What `launch` leaves open is taken from the trace."""
+    text = "".join(" ".join(step.text.split()) + "\n" for step in trace.steps)
+    module = parse_assembly(Source(f"{trace.path}(hot loop)", text), cpu, excerpt=True)
+    ops = tuple(op for function in module.functions for op in function.ops())
+    mfmas = sum("mfma" in op.opcode.flags for op in ops)
+    launch = replace(
+        launch,
+        waves=launch.waves or trace.waves,
+        workgroup_waves=launch.workgroup_waves or trace.workgroup_waves,
+        ping_pong=trace.ping_pong if launch.ping_pong is None else launch.ping_pong,
+    )
+    found = kernel_loop(module, Loop(trace.kernel, {0: ops}, True, mfmas), launch)
+    code = [item._replace(taken=trace.steps[item.op.line].jumps) for item in found.workload.code]
+    return replace(found, workload=replace(found.workload, code=code))
+
+
+def fit_latency(workload: Workload, measured: float) -> int | None:
+    """Return the global latency with which a loop takes the measured clocks, or None if none does.
+
+    A loop that hides its loads agrees over a range, and then gets the one nearest to the default.
+    """
+
+    def clocks(latency: int) -> float:
+        return workload.with_latency(latency).run().clocks
+
+    default = workload.target.global_latency
+    choices = range(_LATENCY_STEP * 5, _MOST_LATENCY, _LATENCY_STEP)
+    if clocks(choices[0]) == clocks(choices[-1]):
+        return None
+    above = bisect_left(choices, measured, key=clocks)
+    near = [default, *choices[max(0, above - 1) : above + 1]]
+    best = min(near, key=lambda latency: abs(clocks(latency) - measured))
+    return best if abs(clocks(best) - measured) <= _CLOSE * measured else None

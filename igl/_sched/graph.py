@@ -52,7 +52,6 @@ class SchedGraphBuilder:
     def __init__(self, function: Function, target: Subtarget) -> None:
         # With queues and issue gaps in its model, a greedy scheduler issues accesses too late.
         self._target = target.without_queues_or_gaps()
-        self._in_step = self._target.with_global_latency(target.scheduling_latency)
         self._emitter = Emitter(function, target)
         self._classes: dict[OpClasses, int] = {}
         self._known: dict[object, tuple[SchedNode, list[int]]] = {}
@@ -89,7 +88,7 @@ class SchedGraphBuilder:
         key = self._emitter.key(node)
         if key not in self._known:
             code = self._emitter.emit([node])
-            ops = sched_classes(code, self._in_step)
+            ops = sched_classes(code, self._target)
             flags = properties(node)
             is_global_store = "store" in flags and "load" not in flags and "ds" not in flags
             summary = SchedNode(

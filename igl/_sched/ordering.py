@@ -9,14 +9,13 @@ import numpy as np
 from igl._base.jit import Ints
 from igl._dag.graph import Dag
 from igl._dag.liveness import Liveness
-from igl._dag.operands import BANKS, VECTOR, OperandTable
+from igl._dag.operands import BANKS, SGPR, VECTOR, VGPR, OperandTable
 from igl._dag.values import Values, peak, region_values
 from igl._formats.mir.model import Function
-from igl._sched.budget import occupancy, pressure_ceiling
 from igl._sched.graph import SchedGraph, SchedGraphBuilder
 from igl._sched.min_latency import length, min_latency_order
 from igl._sched.min_pressure import min_pressure_order, nearest_to_input
-from igl._target.subtarget import subtarget
+from igl._target.subtarget import Subtarget, subtarget
 
 _HEADROOM = 1 / 8
 _LIMITS_TRIED = 4
@@ -29,6 +28,10 @@ class RegionSchedule:
     nodes: Ints
     pressure_before: Ints  # The peak of each bank, in the input's order and in this one.
     pressure: Ints
+
+    @classmethod
+    def of(cls, nodes: Ints, values: Values) -> RegionSchedule:
+        return cls(nodes, peak(values, np.arange(len(nodes), dtype=np.int64)), peak(values, nodes))
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,5 +80,27 @@ def _best(draft: _Draft, ceiling: Ints) -> RegionSchedule:
     lengths = [length(graph, order) for order in orders]
     short = [o for o, n in zip(orders, lengths, strict=True) if n <= min(lengths) * _TOLERANCE]
     chosen = min(short, key=lambda order: peak(values, order)[VECTOR])
-    before = peak(values, np.arange(len(chosen), dtype=np.int64))
-    return RegionSchedule(chosen, before, peak(values, chosen))
+    return RegionSchedule.of(chosen, values)
+
+
+def occupancy(function: Function, target: Subtarget, peak: Ints) -> int:
+    """Return the waves per SIMD at a peak of each bank, within what the function states."""
+    stated = function.settings.get("machineFunctionInfo.occupancy", "")
+    allowed = int(stated) if stated.isdecimal() and int(stated) else target.max_waves
+    return min(allowed, target.occupancy(int(peak[VGPR]), int(peak[VECTOR] - peak[VGPR])))
+
+
+def pressure_ceiling(target: Subtarget, waves: int, headroom: float, *, agprs: bool) -> Ints:
+    """Return the pressure of each bank that should cost neither a wave nor a spill.
+
+    The allocator needs more registers than are live, since tuples must be contiguous and aligned,
+    so `headroom` is the share that is left to it.
+    """
+    vgprs = target.vgpr_budget(waves)
+    ceiling = np.zeros(BANKS, np.int64)
+    # Where AGPRs share the VGPRs' file, LLVM leaves them alone until the VGPRs run out.
+    vector = target.vector_budget(waves) if agprs or target.agpr_file else vgprs
+    ceiling[VECTOR] = vector * (1 - headroom)
+    ceiling[VGPR] = vgprs * (1 - headroom)
+    ceiling[SGPR] = target.safe_sgprs
+    return ceiling

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, insort
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,9 +13,10 @@ from igl._base.files import Source
 from igl._base.jit import Ints
 from igl._check.mir.compare import violations
 from igl._check.mir.violation import Violation
+from igl._dag.graph import Dag
 from igl._dag.liveness import Liveness, analyse_liveness
-from igl._dag.regions import Region
-from igl._dag.values import peak, region_values
+from igl._dag.regions import Region, is_boundary
+from igl._dag.values import region_values
 from igl._formats.mir.model import Instruction
 from igl._formats.mir.ops import has_inline_asm
 from igl._formats.mir.reader import parse_module
@@ -22,7 +24,6 @@ from igl._formats.mir.stage import require_early, undecided_functions
 from igl._formats.mir.writer import Writer
 from igl._igrouplp.strategy.strategy import LoadedStrategy
 from igl._sched.completions import needed_waits
-from igl._sched.fences import fenced_nodes
 from igl._sched.flags import repair_flags
 from igl._sched.ordering import RegionSchedule, order_regions
 from igl._sched.plan import FunctionPlan, Options, plan
@@ -104,9 +105,8 @@ def with_orders(function: FunctionPlan, orders: Mapping[Region, Ints]) -> Functi
     liveness, chosen = analyse_liveness(function.function, function.table), []
     for base in function.bases:
         values = region_values(function.table, liveness, base.region)
-        before = np.arange(len(base), dtype=np.int64)
-        nodes = orders.get(base.region, before)
-        chosen.append(RegionSchedule(nodes, peak(values, before), peak(values, nodes)))
+        nodes = orders.get(base.region, np.arange(len(base), dtype=np.int64))
+        chosen.append(RegionSchedule.of(nodes, values))
     return FunctionRun(function, liveness, chosen)
 
 
@@ -166,7 +166,26 @@ def reordered(
             writer.set_added_waits(planned.function, needed_waits(planned.function, new))
         if has_inline_asm(planned.function):
             arranged += [(dag, np.arange(len(dag))) for dag in planned.untouched]
-            fenced = [node for dag, nodes in arranged for node in fenced_nodes(dag, nodes)]
+            fenced = [node for dag, nodes in arranged for node in _fenced_nodes(dag, nodes)]
             writer.set_asm_fences(planned.function, fenced)
     mir, dropped = writer.for_backend()
     return Rewritten(mir, repaired, dropped)
+
+
+def _fenced_nodes(dag: Dag, order: Ints) -> list[Instruction]:
+    """Return the nodes to put a barrier after, so that one lies within each asm edge. LLVM's own
+    schedulers then keep what inline asm needs."""
+    if not len(dag.asm_edges):
+        return []
+    nodes = [dag.nodes[node] for node in order]
+    # Gap g lies below position g. An ignored SCHED_BARRIER 0 closes the gaps on both its sides.
+    boundaries = [at for at, node in enumerate(nodes) if is_boundary(node, ignore_hints=False)]
+    closed, added = sorted({*boundaries, *(at - 1 for at in boundaries)}), []
+    position = np.argsort(order).tolist()
+    spans = [(position[succ], position[pred]) for pred, succ, *_ in dag.asm_edges.tolist()]
+    for bottom, top in sorted(spans, key=lambda span: (span[0], -span[1])):
+        if bisect_left(closed, top) == bisect_left(closed, bottom):
+            gap = top if int(order[top]) in dag.guards.pauses else bottom - 1
+            insort(closed, gap)
+            added.append(nodes[gap])
+    return added

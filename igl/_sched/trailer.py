@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
 
 from igl._dag.alias import AliasFacts
 from igl._dag.graph import Dag, build_llvm_dag
@@ -11,35 +10,15 @@ from igl._dag.operands import tabulate
 from igl._dag.regions import find_regions
 from igl._formats.mir.model import Function, Instruction, Module
 
-_REGION = re.compile(r"region (\d{1,9})(?: \d+)?")
-_NODE = re.compile(r"node (\d{1,9}) \S+ (\S+)")
-_EDGE = re.compile(r"edge (\d{1,9}) (\d{1,9}) (Data|Anti|Output|Memory|Barrier) .*")
-
-
-@dataclass
-class TrailerRegion:
-    """A block is named by its position in the function, not its label, and a node likewise."""
-
-    block: int
-    opcodes: dict[int, str] = field(default_factory=dict)
-    edges: list[tuple[int, int, str]] = field(default_factory=list)
-
-
-def read_trailer(trailer: str) -> list[TrailerRegion]:
-    regions: list[TrailerRegion] = []
-    for line in map(str.strip, trailer.split("\n")):
-        if found := _REGION.fullmatch(line):
-            regions.append(TrailerRegion(int(found[1])))
-        elif regions and (found := _NODE.fullmatch(line)):
-            regions[-1].opcodes[int(found[1])] = found[2]
-        elif regions and (found := _EDGE.fullmatch(line)):
-            regions[-1].edges.append((int(found[1]), int(found[2]), found[3]))
-    return regions
+_REGION = re.compile(r"^region (\d{1,9})(?: \d+)?$", re.M)
+_NODE = re.compile(r"^node (\d{1,9}) \S+ (\S+)$", re.M)
+_EDGE = re.compile(r"^edge (\d{1,9}) (\d{1,9}) (Data|Anti|Output|Memory|Barrier) .*", re.M)
 
 
 def cross_check(module: Module, trailer: str, cpus: dict[Function, str]) -> list[str]:
     """Return warnings about each edge of the trailer that igl's graph does not imply."""
-    regions = read_trailer(trailer)
+    _, *pieces = _REGION.split("\n".join(map(str.strip, trailer.split("\n"))))
+    regions = list(zip(map(int, pieces[::2]), pieces[1::2], strict=True))
     if not regions and trailer.rstrip().rstrip("=").endswith("DAG "):  # A kernel with no work.
         return []
     if not regions:
@@ -51,12 +30,13 @@ def cross_check(module: Module, trailer: str, cpus: dict[Function, str]) -> list
         for number, node in enumerate(dag.nodes)
     }
     lacking, stale = [], 0
-    for region in regions:
-        nodes = _locate(region, module)
+    for block, text in regions:
+        nodes = _locate(block, {int(at): opcode for at, opcode in _NODE.findall(text)}, module)
+        edges = ((int(pred), int(succ), kind) for pred, succ, kind in _EDGE.findall(text))
         stale += nodes is None
         lacking += [
             (nodes[pred], nodes[succ], kind)
-            for pred, succ, kind in region.edges
+            for pred, succ, kind in edges
             if nodes and pred in nodes and succ in nodes
             if not _is_ordered(places.get(nodes[pred]), places.get(nodes[succ]))
         ]
@@ -82,15 +62,20 @@ def _graphs(module: Module, function: Function, cpu: str) -> list[Dag]:
     return [build_llvm_dag(region, table, facts) for region in find_regions(module, function)]
 
 
-def _locate(region: TrailerRegion, module: Module) -> dict[int, Instruction] | None:
-    """The trailer does not name functions, so the opcodes decide which one is meant."""
-    blocks = (f.blocks[region.block] for f in module.functions if region.block < len(f.blocks))
+def _locate(
+    position: int, opcodes: dict[int, str], module: Module
+) -> dict[int, Instruction] | None:
+    """The trailer does not name functions, so the opcodes decide which one is meant.
+
+    A block is named by its position in the function, not its label, and a node likewise.
+    """
+    blocks = (f.blocks[position] for f in module.functions if position < len(f.blocks))
     for block in blocks:
         bundled = block.instructions
         flat = [part for whole in bundled for part in whole.with_members()]
         for counted in (bundled, flat):
-            nodes = {at: counted[at] for at in region.opcodes if at < len(counted)}
-            if {at: node.opcode.name for at, node in nodes.items()} == region.opcodes:
+            nodes = {at: counted[at] for at in opcodes if at < len(counted)}
+            if {at: node.opcode.name for at, node in nodes.items()} == opcodes:
                 return nodes
     return None
 

@@ -16,7 +16,7 @@ from igl._base.jit import Ints
 from igl._dag.operands import SGPR, VECTOR, VGPR
 from igl._formats.asm.resources import Resources
 from igl._opt.search.annealing import Cooling, Effort, anneal, order_cost, weights_for
-from igl._sched.budget import pressure_ceiling
+from igl._sched.ordering import pressure_ceiling
 from igl._sched.program import LoadedProgram
 from igl._sched.run import CheckError
 from igl._target.subtarget import Subtarget

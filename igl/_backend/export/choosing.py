@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from igl._backend.build import BackendError, Build, Regression
-from igl._backend.export.closeness import assembly_classes, closeness
-from igl._backend.export.groups import CLASS_SETS, GroupRuns, attainable, classify, literal
-from igl._backend.export.placing import find_sites, patch_ir, patch_mir
-from igl._backend.export.waits import waits_for_hints
+from igl._backend.export import groups
+from igl._backend.export.groups import CLASS_SETS, GroupRuns, assembly_classes, closeness
+from igl._backend.export.placing import find_sites, patch_ir, patch_mir, waits_for_hints
 from igl._backend.figures import code_figures
 from igl._backend.gate import Gate, RefusedCode, describe, read_final
 from igl._backend.llc.backend import Llc
@@ -22,7 +21,7 @@ from igl._dag.graph import Dag
 from igl._dag.loop import hottest_loop
 from igl._dag.regions import Region
 from igl._formats.ir.lower import print_ir
-from igl._sched.plan import Options, is_hot, is_selected
+from igl._sched.plan import Options, is_selected, strategy_regions
 from igl._sched.program import parse_program
 from igl._sched.run import Run, run
 from igl._store.result import CodeFigures
@@ -96,7 +95,7 @@ def choose_for_ir(record: Run, toolchain: Toolchain) -> HintSet:
     waits = waits_for_hints(program.module, regions)
     choices, failures, refusals = [], [], []
     for hints in candidates:
-        placed = {sites[region]: groups for region, groups in hints.items() if region in sites}
+        placed = {sites[region]: runs for region, runs in hints.items() if region in sites}
         needed = {sites[r]: waits[r] for r in hints if r in sites and r in waits}
         patched = patch_ir(ir, placed, needed, ignore_hints=ignore_hints)
         try:
@@ -179,12 +178,11 @@ def _candidates(record: Run) -> list[Hints]:
     """Return the distinct ways to describe the loops with MFMAs, or the selected block."""
     options = record.options
     selected = [(dag, order) for dag, order in _orders(record) if is_selected(dag.region, options)]
-    hot = {dag.region.block for dag, _ in selected if is_hot(dag.region)}
-    if options.block is None and (hot or not options.function):
-        selected = [(dag, order) for dag, order in selected if dag.region.block in hot]
+    blocks = {region.block for region in strategy_regions([d.region for d, _ in selected], options)}
+    selected = [(dag, order) for dag, order in selected if dag.region.block in blocks]
     found: list[Hints] = []
     for classes in CLASS_SETS:
-        for groups_of in (attainable, literal):
+        for groups_of in (groups.attainable, groups.literal):
             pipelines = ((dag.region, groups_of(dag, order, classes)) for dag, order in selected)
             hints = {region: pipeline for region, pipeline in pipelines if pipeline}
             if hints and hints not in found:
@@ -199,7 +197,7 @@ def _classes(record: Run) -> dict[tuple[str, int], list[int]]:
     by_block: dict[tuple[str, int], list[int]] = {}
     for dag, order in _orders(record):
         block = dag.region.function.name, dag.region.block.number
-        mask_of = classify(dag, CLASS_SETS[1])
+        mask_of = groups.classify(dag, CLASS_SETS[1])
         by_block.setdefault(block, []).extend(mask_of[node] for node in order if mask_of[node])
     return by_block
 
@@ -212,13 +210,10 @@ def _end_of(region: Region) -> str:
 
 def _survival(function: str, cpu: str, default: Build, scheduled: Build, hinted: Build) -> Survival:
     builds = (default, scheduled, hinted)
-    without, wanted, got = (_sequence(build.assembly, function) for build in builds)
+    loops = (hottest_loop(build.assembly, function) for build in builds)
+    without, wanted, got = (assembly_classes(loop.lines) for loop in loops)
     figures = (code_figures(b.assembly, function, b.resources[function], cpu) for b in builds)
     return Survival(function, closeness(wanted, got), closeness(wanted, without), *figures)
-
-
-def _sequence(assembly: str, function: str) -> Sequence[str]:
-    return assembly_classes(hottest_loop(assembly, function).lines)
 
 
 def _closest(choices: list[HintSet]) -> HintSet:

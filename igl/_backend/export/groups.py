@@ -1,9 +1,11 @@
-"""An order of instructions as runs of one class each, which is all that group barriers can say."""
+"""An order as runs of one class each, which is all that group barriers can say, and how alike two
+orders of classes are."""
 
 from __future__ import annotations
 
+import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -19,6 +21,11 @@ CLASS_SETS = (
     (masks.MFMA, *_MEMORY),
     (masks.MFMA, *_MEMORY, masks.TRANS),
     (masks.MFMA, *_MEMORY, masks.TRANS, masks.VALU),
+)
+_CLASSES = re.compile(
+    r"(?P<mfma>v_s?mfma)|(?P<lds_read>ds_(?:read|load))|(?P<lds_write>ds_(?:write|store))"
+    r"|(?P<load>(?:buffer|global|flat)_load)|(?P<store>(?:buffer|global|flat)_store)"
+    r"|(?P<transcendental>v_(?:exp|log|rcp|rsq|sqrt|sin|cos)_)"
 )
 
 
@@ -73,3 +80,21 @@ def _runs(sequence: Sequence[int]) -> GroupRuns:
     """A single run orders nothing, and would only switch off LLVM's load clustering."""
     runs = tuple(Group(mask, len(list(run))) for mask, run in groupby(sequence))
     return runs if len(runs) > 1 else ()
+
+
+def assembly_classes(instructions: Iterable[str]) -> list[str]:
+    """Return the class of each MFMA, memory access and transcendental. The rest are left out."""
+    return [str(found.lastgroup) for found in map(_CLASSES.match, instructions) if found]
+
+
+def closeness(one: Sequence[Hashable], other: Sequence[Hashable]) -> float:
+    """Return the longest common subsequence as a share of the longer sequence."""
+    places: dict[Hashable, int] = {}
+    for index, item in enumerate(one):
+        places[item] = places.get(item, 0) | 1 << index
+    # A row of the usual table as bits: one is clear wherever the row rises.
+    full = row = (1 << len(one)) - 1
+    for item in other:
+        matched = row & places.get(item, 0)
+        row = ((row + matched) | (row - matched)) & full
+    return (len(one) - row.bit_count()) / max(len(one), len(other)) if one or other else 1.0

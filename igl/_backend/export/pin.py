@@ -5,14 +5,19 @@ from __future__ import annotations
 from collections import Counter
 from itertools import takewhile
 
+from igl._base.files import Source
 from igl._dag.regions import find_regions
 from igl._formats.mir.model import Block, Function, Instruction, Module
+from igl._formats.mir.reader import parse_module
+from igl._formats.mir.writer import Writer
+from igl._sched.completions import needed_waits
 
 FENCE = "SCHED_BARRIER 0"
 
 
 def fence_each_instruction(module: Module) -> str:
     """Return the MIR with a boundary between each two neighbours of a region."""
+    module = _with_waits(module)
     lines = list(module.source.lines)
     for function in module.functions:
         prologues = {first for block in function.blocks for first in _prologue(block)}
@@ -77,3 +82,12 @@ def _may_open(instruction: Instruction) -> bool:
 
 def _writes_exec(instruction: Instruction) -> bool:
     return any(o.is_def and o.register.startswith("$exec") for o in instruction.operands)
+
+
+def _with_waits(module: Module) -> Module:
+    """Add the waits that the order needs once LLVM's scheduler can lift no use."""
+    writer = Writer(module)
+    for function in module.functions:
+        orders = {block: block.instructions for block in function.blocks}
+        writer.set_added_waits(function, needed_waits(function, orders))
+    return parse_module(Source(module.source.path, writer.text()))

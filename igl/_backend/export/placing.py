@@ -1,30 +1,31 @@
-"""Putting group barriers into LLVM IR or MIR, at the end of the region that they describe."""
+"""Putting group barriers into LLVM IR or MIR, at the end of the region that they describe.
+
+They may hold a use below a barrier, so waits go with them.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from igl._backend.export.groups import GroupRuns
-from igl._backend.export.text import (
-    DECLARATION,
-    INTRINSIC,
-    WAIT_DECLARATION,
-    WAIT_INTRINSIC,
-    ir_call,
-    wait_call,
-)
-from igl._backend.export.waits import BarrierWait
+from igl._backend.export.text import DECLARATION, WAIT_DECLARATION, ir_call, wait_call
+from igl._base.errors import IglError
 from igl._base.files import from_text
 from igl._dag.regions import Region, is_boundary
 from igl._formats.ir.lower import ir_to_mir
+from igl._formats.mir.effects import is_barrier
 from igl._formats.mir.model import Block, Instruction, Module
 from igl._formats.mir.reader import parse_module
+from igl._sched.completions import is_arithmetic, needed_waits
+from igl._target.op import Wait
 
 _CALL = r"  (?:\w+ )?call void @llvm\.amdgcn\."
 _PIPELINE_HINT = re.compile(rf"{_CALL}(?:sched\.group\.barrier|iglp\.opt)\(")
 _SCHED_BARRIER = re.compile(rf"{_CALL}sched\.barrier\(")
+_ANY_HINT = re.compile(f"{_PIPELINE_HINT.pattern}|{_SCHED_BARRIER.pattern}")
 _BOUNDARY = re.compile(rf"{_CALL}(?:sched\.barrier\(i32 0\)|s\.setprio\(|s\.setreg\()")
 _BARRIER = re.compile(r'call void @llvm\.amdgcn\.s\.barrier\(|\basm [^"]*"[^"]*s_barrier')
 _TERMINATOR = re.compile(r"  (?:br|ret|switch|unreachable)\b")
@@ -40,6 +41,11 @@ class Site:
 
     lines: range
     description: str
+
+
+class BarrierWait(NamedTuple):
+    barrier: int  # How many of the region's barriers lie above that which it goes above.
+    wait: Wait
 
 
 def find_sites(
@@ -82,22 +88,20 @@ def patch_ir(
     ignore_hints: bool,
 ) -> str:
     """Replace the hints of each site with its pipeline, and add its waits."""
-    lines: list[str | None] = list(ir.split("\n"))
+    lines, replaced = ir.split("\n"), set[int]()
     for site, needed in waits.items():
-        barriers = [index for index in site.lines if _BARRIER.search(lines[index] or "")]
+        barriers = [index for index in site.lines if _BARRIER.search(lines[index])]
         for barrier, wait in needed:
             for index in barriers[barrier : barrier + 1]:
                 lines[index] = f"  {wait_call(wait, 'llvm-ir')}\n{lines[index]}"
-    if waits and f"declare void {WAIT_INTRINSIC}(" not in ir:
+    if waits and not _declares(ir, WAIT_DECLARATION):
         lines.append(WAIT_DECLARATION)
+    hint = _ANY_HINT if ignore_hints else _PIPELINE_HINT
     for site, pipeline in pipelines.items():
-        for index in site.lines:
-            line = lines[index] or ""
-            if _PIPELINE_HINT.match(line) or (ignore_hints and _SCHED_BARRIER.match(line)):
-                lines[index] = None
+        replaced.update(index for index in site.lines if hint.match(lines[index]))
         calls = "".join(f"  {ir_call(*group, 0)}\n" for group in pipeline)
-        lines[site.lines.stop] = f"{calls}{lines[site.lines.stop]}"
-    return _declared("\n".join(line for line in lines if line is not None))
+        lines[site.lines.stop] = calls + lines[site.lines.stop]
+    return _declared("\n".join(line for index, line in enumerate(lines) if index not in replaced))
 
 
 def patch_mir(module: Module, pipelines: Mapping[Region, GroupRuns], *, ignore_hints: bool) -> str:
@@ -143,4 +147,29 @@ def _mfmas(block: Block) -> int:
 
 
 def _declared(ir: str) -> str:
-    return ir if f"declare void {INTRINSIC}(" in ir else f"{ir}\n{DECLARATION}\n"
+    return ir if _declares(ir, DECLARATION) else f"{ir}\n{DECLARATION}\n"
+
+
+def _declares(ir: str, declaration: str) -> bool:
+    return declaration[: declaration.index("(") + 1] in ir
+
+
+def waits_for_hints(module: Module, regions: Iterable[Region]) -> dict[Region, list[BarrierWait]]:
+    """Return those that each region needs if all its arithmetic sinks to its end."""
+    found: dict[Region, list[BarrierWait]] = {}
+    for region in regions:
+        function = region.function
+        sunk = dict(zip(region.nodes, sorted(region.nodes, key=is_arithmetic), strict=True))
+        orders = {b: [sunk.get(op, op) for op in b.instructions] for b in function.blocks}
+        needed = needed_waits(function, orders)
+        barriers = list(filter(is_barrier, region.nodes))
+        for signal in (node for node in region.nodes if node in needed):
+            if signal not in barriers:
+                raise IglError(
+                    "only a use completes the accesses above this one, and hints may move it",
+                    module.span(signal),
+                    "make a store a release, put a wait above a DMA, or use igl compile",
+                )
+            wait = BarrierWait(barriers.index(signal), needed[signal])
+            found.setdefault(region, []).append(wait)
+    return found

@@ -12,23 +12,23 @@ from igl._target.op import Wait
 
 Language = Literal["hip", "llvm-ir"]
 
-INTRINSIC = "@llvm.amdgcn.sched.group.barrier"
-DECLARATION = f"declare void {INTRINSIC}(i32 immarg, i32 immarg, i32 immarg)"
-WAIT_INTRINSIC = "@llvm.amdgcn.s.waitcnt"
-WAIT_DECLARATION = f"declare void {WAIT_INTRINSIC}(i32 immarg)"
+_INTRINSIC = "@llvm.amdgcn.sched.group.barrier"
+DECLARATION = f"declare void {_INTRINSIC}(i32 immarg, i32 immarg, i32 immarg)"
+_WAIT_INTRINSIC = "@llvm.amdgcn.s.waitcnt"
+WAIT_DECLARATION = f"declare void {_WAIT_INTRINSIC}(i32 immarg)"
 
 _LONGEST_PERIOD = 12
 _LEAST_SAVING = 4  # Lines. A loop takes two of its own.
 
 
 def ir_call(mask: int, size: int, sync: int) -> str:
-    return f"call void {INTRINSIC}(i32 {mask}, i32 {size}, i32 {sync})"
+    return f"call void {_INTRINSIC}(i32 {mask}, i32 {size}, i32 {sync})"
 
 
 def wait_call(wait: Wait, language: Language) -> str:
     if language == "hip":
         return f"__builtin_amdgcn_s_waitcnt({wait.simm16():#06x});  // {wait}"
-    return f"call void {WAIT_INTRINSIC}(i32 {wait.simm16()})  ; {wait}"
+    return f"call void {_WAIT_INTRINSIC}(i32 {wait.simm16()})  ; {wait}"
 
 
 def render(sections: Sequence[tuple[Sequence[str], GroupRuns | Wait]], language: Language) -> str:

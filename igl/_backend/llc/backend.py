@@ -5,18 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
-from igl._backend import slot_gaps
-from igl._backend.build import (
-    SCHEDULERS_OFF,
-    TIMEOUT,
-    VERIFY,
-    BackendError,
-    Build,
-    Kind,
-    read_build,
-)
+from igl._backend.build import TIMEOUT, VERIFY, BackendError, Binary, Build, read_build, switches
+from igl._backend.control import PRINT_INDEXES, RESUME, with_slot_gaps
 from igl._backend.llc import calls, objects
 from igl._backend.llc.repairs import repaired, with_room_to_realign
 from igl._base.process import Outcome, reject_unknown_cpu, run
@@ -47,7 +39,7 @@ class Llc:
     timeout: float = TIMEOUT
 
     def compile_ir(self, ir: bytes, *, schedulers: bool = True, flags: Sequence[str] = ()) -> Build:
-        return self._compile_ir(ir, [*_switches(schedulers), *flags])[0]
+        return self._compile_ir(ir, [*switches(schedulers), *flags])[0]
 
     def compile_mir(
         self,
@@ -59,29 +51,27 @@ class Llc:
         flags: Sequence[str] = (),
     ) -> Build:
         start = [f"-start-before={_POST_RA if post_ra else _PRE_RA}"]
-        return self._resume(mir, start, [*_switches(schedulers), *flags], post_ra, verify)
+        return self._resume(mir, start, [*switches(schedulers), *flags], post_ra, verify)
 
     def control(self, ir: bytes, mir: str, *, schedulers: bool = False) -> tuple[Build, Build]:
-        switches = _switches(schedulers)
-        plain, listing = self._compile_ir(ir, [*switches, slot_gaps.PRINT_INDEXES])
-        mir = slot_gaps.with_slot_gaps(mir, listing)
+        flags = switches(schedulers)
+        plain, listing = self._compile_ir(ir, [*flags, PRINT_INDEXES])
+        mir = with_slot_gaps(mir, listing)
         # iglp_opt carries its analysis from one scheduler to the other, within one process.
         apart = [_POST_RA] if schedulers and "IGLP_OPT" not in mir else []
-        return plain, self._resume(mir, slot_gaps.RESUME, switches, False, False, apart)
+        return plain, self._resume(mir, RESUME, flags, False, False, apart)
 
     def run_scheduler(self, mir: str, *, post_ra: bool = False, enabled: bool = True) -> str:
         passes = f"-run-pass={_ALIAS_ANALYSES},{_POST_RA if post_ra else _PRE_RA}"
-        return self._text(repaired(mir, post_ra=post_ra).text(), [passes, *_switches(enabled)])
+        return self._text(repaired(mir, post_ra=post_ra).text(), [passes, *switches(enabled)])
 
-    def encode(self, assembly: str, kind: Kind) -> bytes:
-        if kind == "s":
-            return assembly.encode()
+    def encode(self, assembly: str, kind: Binary) -> bytes:
         make = objects.link if kind == "hsaco" else objects.assemble
         return make(assembly, self.cpu, self.toolchain, self.timeout)
 
     def _compile_ir(self, ir: bytes, flags: Sequence[str]) -> tuple[Build, str]:
         outcome = self._checked(self._run(ir, flags), "IR")
-        return _build(outcome, "", post_ra=False), outcome.stderr
+        return read_build(_output(outcome), outcome.stderr, ""), outcome.stderr
 
     def _resume(
         self,
@@ -103,7 +93,7 @@ class Llc:
             allocated = self._advance(ready, [*start, *flags, f"-stop-before={_POST_RA}"])
             self._text(allocated, [f"-start-before={_POST_RA}", *flags, VERIFY])
             outcome = self._run(ready, [*start, *flags])
-        build = _build(self._checked(outcome), mir, post_ra=post_ra)
+        build = read_build(_output(self._checked(outcome)), outcome.stderr, mir, post_ra=post_ra)
         if excused:
             build = replace(build, warnings=(_SPLIT_INTERVAL_WARNING, *build.warnings))
         # Without the scopes, llc waits for every LDS DMA before it reads any part of LDS.
@@ -115,7 +105,7 @@ class Llc:
             start = [f"-start-after={name}"]
         if apart:
             assembly = self._text(with_room_to_realign(ready), [*start, *flags])
-            return replace(build, assembly=with_spill_counts(assembly, build.assembly))
+            return replace(build, assembly=_with_spill_counts(assembly, build.assembly))
         return build
 
     def _ready(self, mir: str, flags: Sequence[str], post_ra: bool) -> str:
@@ -123,11 +113,7 @@ class Llc:
         documents = repaired(mir, post_ra=post_ra)
         if not calls.known_callees(documents):
             return documents.text()
-
-        def usage(text: str) -> calls.Usage:
-            outcome = self._checked(self._run(text, [*flags, calls.PRINT_USAGE]))
-            return calls.read_usage(outcome.stderr)
-
+        usage = partial(self._usage, flags=flags)
         if post_ra:
             calls.require_saved_registers(documents, usage(documents.text()), self._overwritten_by)
             return documents.text()
@@ -135,15 +121,18 @@ class Llc:
 
     @cache  # noqa: B019 (There are few back ends, and llc takes a second to print each answer.)
     def _overwritten_by(self, mask: str) -> list[str]:
-        flags = ["-run-pass=RegUsageInfoCollector", calls.PRINT_USAGE]
-        return calls.read_usage(self._checked(self._run(calls.probe(mask), flags)).stderr)["probe"]
+        probe = calls.PROBE.replace("MASK", mask)
+        return self._usage(probe, ["-run-pass=RegUsageInfoCollector"])["probe"]
+
+    def _usage(self, mir: str, flags: Sequence[str]) -> calls.Usage:
+        return calls.read_usage(self._checked(self._run(mir, [*flags, calls.PRINT_USAGE])).stderr)
 
     def _advance(self, mir: str, flags: Sequence[str]) -> str:
         """Run some passes that end after allocation. Return MIR that llc can go on from."""
         return repaired(self._text(mir, flags), post_ra=True).text()
 
     def _text(self, mir: str, flags: Sequence[str]) -> str:
-        return self._checked(self._run(mir, flags)).stdout.decode(errors="replace")
+        return _output(self._checked(self._run(mir, flags)))
 
     def _run(self, source: str | bytes, flags: Sequence[str]) -> Outcome:
         """Run llc on MIR as text, or on IR as bytes."""
@@ -168,20 +157,14 @@ class Llc:
         raise BackendError(message, hint=hint)
 
 
-def with_spill_counts(assembly: str, counted: str) -> str:
+def _with_spill_counts(assembly: str, counted: str) -> str:
     """Copy the metadata's spill counts, which llc knows only in the run that allocates."""
     counts = iter(_SPILL_COUNT.findall(counted))
     return _SPILL_COUNT.sub(lambda line: next(counts, line[0]), assembly)
 
 
-def _switches(schedulers: bool) -> tuple[str, ...]:
-    return () if schedulers else SCHEDULERS_OFF
-
-
-def _build(outcome: Outcome, source: str, *, post_ra: bool) -> Build:
-    return read_build(
-        outcome.stdout.decode(errors="replace"), outcome.stderr, source, post_ra=post_ra
-    )
+def _output(outcome: Outcome) -> str:
+    return outcome.stdout.decode(errors="replace")
 
 
 def _is_split_interval_fault(outcome: Outcome) -> bool:

@@ -21,7 +21,8 @@ Usage = dict[str, list[str]]  # The registers that each function overwrites, tup
 _CALL = re.compile(rf"\b(SI_(?:CALL|TCRETURN\w*) [^@\n]*@({NAME}),[^\n]*? )(csr_\w+)")
 _INEXACT = re.compile(r"\s*define (?:linkonce|weak|available_externally)")
 _FRAME_REGISTERS = frozenset(f"$sgpr{number}" for number in range(30, 34))
-_PROBE = """--- |
+# Its one function overwrites exactly what the mask does not preserve.
+PROBE = """--- |
   define void @probe() { ret void }
   @used = global ptr @probe
 ...
@@ -37,11 +38,6 @@ body: |
 def read_usage(stderr: str) -> Usage:
     found = re.findall(r"^(.*) Clobbered Registers: (.*)", stderr, re.M)
     return {name: registers.split() for name, registers in found}
-
-
-def probe(mask: str) -> str:
-    """Return MIR whose one function overwrites exactly what a mask does not preserve."""
-    return _PROBE.replace("MASK", mask)
 
 
 def known_callees(documents: Documents) -> dict[str, dict[str, str]]:

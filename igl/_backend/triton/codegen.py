@@ -1,7 +1,7 @@
 """The back end of `igl triton`: Triton's own code generator, with igl as its scheduler.
 
 Every build starts from the kernel's IR and runs Triton's own stage, so it has all of Triton's
-options. MIR only says in which order the instructions shall be; see `reorder.py`.
+options. MIR only says in which order the instructions shall be; see `child.py`.
 """
 
 from __future__ import annotations
@@ -12,12 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from igl._backend.build import (
-    SCHEDULERS_OFF,
-    BackendError,
-    Build,
-    read_build,
-)
+from igl._backend.build import BackendError, Build, read_build, switches
 from igl._backend.triton import child
 from igl._backend.triton.llvm import TritonLlvm
 from igl._base.errors import IglError
@@ -52,8 +47,7 @@ class TritonCodegen(TritonLlvm):
         return self._generate(self.ir, ["-stop-before=machine-scheduler"])[0]
 
     def compile_ir(self, ir: bytes, *, schedulers: bool = True, flags: Sequence[str] = ()) -> Build:
-        flags = [*flags] if schedulers else [*flags, *SCHEDULERS_OFF]
-        return read_build(*self._generate(ir.decode(), flags), self.mir)
+        return read_build(*self._generate(ir.decode(), [*flags, *switches(schedulers)]), self.mir)
 
     @cached_property
     def _blocks(self) -> list[list[str]]:

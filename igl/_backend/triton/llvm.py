@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from igl._backend.build import TIMEOUT, VERIFY, BackendError, Build, Kind, read_build
+from igl._backend.build import TIMEOUT, VERIFY, BackendError, Binary, Build, read_build
 from igl._backend.triton import child as jobs
 from igl._base.child import ChildError, child_process
 from igl._base.errors import IglError
@@ -39,7 +39,7 @@ class TritonLlvm:
         verify: bool = False,
         flags: Sequence[str] = (),
     ) -> Build:
-        _require_pre_ra(post_ra)
+        require_pre_ra(post_ra)
         flags = [*flags, VERIFY] if verify else [*flags]
         return read_build(*self._resume(mir, flags, schedulers), mir)
 
@@ -48,12 +48,10 @@ class TritonLlvm:
         return whole, self.compile_mir(mir, schedulers=schedulers)
 
     def run_scheduler(self, mir: str, *, post_ra: bool = False, enabled: bool = True) -> str:
-        _require_pre_ra(post_ra)
+        require_pre_ra(post_ra)
         return self._resume(mir, ["-stop-after=machine-scheduler"], enabled)[0]
 
-    def encode(self, assembly: str, kind: Kind) -> bytes:
-        if kind == "s":
-            return assembly.encode()
+    def encode(self, assembly: str, kind: Binary) -> bytes:
         return self._run(jobs.encode, assembly, self.cpu, kind == "hsaco")[0]
 
     def _resume(self, mir: str, flags: list[str], schedulers: bool) -> tuple[str, str]:
@@ -73,10 +71,10 @@ class TritonLlvm:
             raise BackendError(outcome.describe(name, self.timeout), hint=hint) from None
 
 
-def _require_pre_ra(post_ra: bool) -> None:
+def require_pre_ra(post_ra: bool, name: str = "this MIR") -> None:
     if post_ra:
         raise IglError(
-            "this MIR is from an LLVM newer than 22, and Triton's back end cannot resume after "
+            f"{name} is from an LLVM newer than 22, and Triton's back end cannot resume after "
             "register allocation",
             hint="give MIR from before the machine scheduler, or name that LLVM's llc with --llc",
         )

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from igl._machine.timing.emission import Emitted
-from igl._machine.timing.prediction import finish
+from igl._machine.timing.llc_waits import finish
 from igl._machine.workload import Workload
 from igl._target.counters import counters
 from igl._target.op import Op, Wait

@@ -84,6 +84,10 @@ class AsmFunction:
     def ops(self) -> list[Op]:
         return [op for block in self.blocks for op in block.ops]
 
+    def stated(self, key: str) -> int:
+        """Return a number of the metadata, or 0."""
+        return value if isinstance(value := self.metadata.get(key), int) else 0
+
     def roots(self) -> set[int]:
         """Return the first block, and those that no other leads to. The GPU may enter a kernel with
         preloaded arguments at one of those."""

@@ -127,5 +127,5 @@ def finish(route: Route, build: Build, kind: Kind, warnings: Sequence[str] = ())
 
 
 def encoded(encoder: Encoder, build: Build, kind: Kind, warnings: Sequence[str] = ()) -> Compiled:
-    data = encoder.encode(build.assembly, kind)
+    data = build.assembly.encode() if kind == "s" else encoder.encode(build.assembly, kind)
     return Compiled(data, build.assembly, build.resources, None, tuple(warnings))

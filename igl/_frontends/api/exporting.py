@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, get_args
 from igl._backend.export.choosing import Survival, choose_for_ir, choose_for_mir
 from igl._backend.export.groups import GroupRuns
 from igl._backend.export.pin import fence_each_instruction
+from igl._backend.export.placing import waits_for_hints
 from igl._backend.export.text import Language, render
-from igl._backend.export.waits import waits_for_hints, with_waits
 from igl._backend.upstream.cpp import as_cpp
 from igl._backend.upstream.lit import as_lit_test
 from igl._base.errors import IglError
@@ -143,7 +143,7 @@ def pin(result: Schedule | Tuned | Program | str) -> str:
     """
     mir = result if isinstance(result, str) else result.mir
     program = parse_program(mir, path="<scheduled>")
-    return as_output(fence_each_instruction(with_waits(program.module)), program)
+    return as_output(fence_each_instruction(program.module), program)
 
 
 def export_cpp(strategy: StrategyInput, *, iglp_opt: int | None = None) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from igl._backend.gpu.trial import run_trial
+from igl._backend.trial import run_trial
 from igl._frontends.triton.hook import Kernel
 from igl._frontends.triton.report import TritonKernel, with_verdict
 from igl._frontends.triton.snapshot import NoFaithfulCopy, snapshot

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from igl._machine.timing.body import written
 from igl._machine.timing.emission import Emitted
 from igl._machine.timing.memory import DWORD_BYTES
-from igl._machine.timing.residency import Residency
 from igl._machine.timing.sched_class import (
     BARRIER,
     LDS,
@@ -25,6 +24,7 @@ from igl._machine.timing.sched_class import (
     passes,
     sched_classes,
 )
+from igl._machine.timing.simulator import Residency
 from igl._target.op import Op, Register
 from igl._target.subtarget import Subtarget
 

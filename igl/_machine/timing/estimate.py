@@ -9,10 +9,9 @@ from igl._dag.loop import Loop
 from igl._formats.mir.model import Function, Instruction
 from igl._machine.timing.bound import lower_bounds
 from igl._machine.timing.emission import Emitted, Emitter, as_final
-from igl._machine.timing.prediction import finish
-from igl._machine.timing.residency import Residency
+from igl._machine.timing.llc_waits import finish
 from igl._machine.timing.sched_class import PASS
-from igl._machine.timing.simulator import simulate
+from igl._machine.timing.simulator import Residency, simulate
 from igl._machine.timing.timeline import Timeline
 from igl._target.op import Op
 from igl._target.subtarget import Subtarget, subtarget
@@ -69,15 +68,9 @@ def estimate_mir(
 
 
 def estimate_loop(loop: Loop[Op], target: Subtarget, *, waves: int = 0) -> Estimate:
-    return estimate_ops(loop.instructions, target, waves=waves, loop=loop.repeats)
-
-
-def estimate_ops(
-    ops: Sequence[Op], target: Subtarget, *, waves: int = 0, loop: bool = True
-) -> Estimate:
     """Model final code, with the waits and nops that it has."""
-    code = as_final(ops)
-    return _estimate(code, lower_bounds(code, target, loop=loop), target, waves, loop)
+    code, repeats = as_final(loop.instructions), loop.repeats
+    return _estimate(code, lower_bounds(code, target, loop=repeats), target, waves, repeats)
 
 
 def _estimate(

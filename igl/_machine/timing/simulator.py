@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
@@ -36,7 +37,6 @@ from igl._machine.timing.issue import (
     Units,
 )
 from igl._machine.timing.memory import new_memory
-from igl._machine.timing.residency import Residency
 from igl._machine.timing.sched_class import (
     BARRIER,
     BRANCH,
@@ -67,6 +67,35 @@ _PERIOD = 6  # Laps are measured in multiples of this, which periods of 1, 2 and
 _LEAST_OPS = 1000  # Enough to fill the deepest queue many times.
 _LONG_LOOP = 4000  # Ops. From here on fewer laps are measured.
 _SPARE_LAPS = 3  # How far a wave may run on while the slowest finishes.
+
+
+@dataclass(frozen=True)
+class Residency:
+    """The waves on one compute unit. They go to its SIMDs in turn, in whole workgroups.
+
+    Attributes:
+        workgroups: How many it holds at once.
+        workgroup_waves: The waves of each.
+        ping_pong: The second half of a workgroup's waves runs one barrier behind the first.
+    """
+
+    workgroups: int = 1
+    workgroup_waves: int = SIMDS
+    ping_pong: bool = False
+
+    @classmethod
+    def of(cls, waves: int, workgroup_waves: int = SIMDS, ping_pong: bool = False) -> Residency:
+        """Take as many workgroups as fit `waves` on each SIMD, and at least one."""
+        return cls(max(1, waves * SIMDS // workgroup_waves), workgroup_waves, ping_pong)
+
+    @property
+    def total(self) -> int:
+        return self.workgroups * self.workgroup_waves
+
+    @property
+    def waves(self) -> int:
+        """On the fullest SIMD."""
+        return ceil_div(self.total, SIMDS)
 
 
 def simulate(
@@ -163,34 +192,19 @@ def _timeline(
 def _issues(code: list[Emitted], body: Body, events: Records[Event]) -> tuple[Issue, ...]:
     opening, size = int(events["time"][0] - events["stall"][0]), len(code)
     is_nop, cause = body.classes["kind"] == NOP, events["cause"]
-    columns = (
-        body.classes["kind"],
+    by = np.where((cause > 0) & (events["by"] >= 0), events["by"] % size, NO_OP)
+    columns = (  # The fields of `Issue`, from `unit` on.
+        np.array(_UNIT_OF_KIND)[body.classes["kind"]],
         (events["time"] - opening) * PASS,
         (events["start"] - opening) * PASS,
         np.maximum(body.classes["busy"], 1) * PASS,
         (events["done"] - events["time"]) * PASS,
         np.where(is_nop, body.classes["slots"], events["stall"]) * PASS,
-        np.where(is_nop, WAIT_STATES, cause),
-        np.where((cause > 0) & (events["by"] >= 0), events["by"] % size, NO_OP),
+        np.array(CAUSES)[np.where(is_nop, WAIT_STATES, cause)],
+        np.where(by == NO_OP, np.array(None), by),
     )
-    return tuple(
-        Issue(
-            item.op,
-            item.place,
-            item.predicted,
-            _UNIT_OF_KIND[kind],
-            time,
-            start,
-            duration,
-            latency,
-            stall,
-            CAUSES[why],
-            by if by >= 0 else None,
-        )
-        for item, kind, time, start, duration, latency, stall, why, by in zip(
-            code, *(values.tolist() for values in columns), strict=True
-        )
-    )
+    rows = zip(code, *(values.tolist() for values in columns), strict=True)
+    return tuple(Issue(item.op, item.place, item.predicted, *row) for item, *row in rows)
 
 
 def _delays(body: Body, log: Records[Event], laps: slice) -> tuple[Delay, ...]:

@@ -46,16 +46,6 @@ _ADD_EDGE = "_ZN4llvm17ScheduleDAGInstrs7addEdgeEPNS_5SUnitERKNS_4SDepE"
 _ADD_PASS = "_ZN4llvm6legacy11PassManager3addEPNS_4PassE"
 
 
-class SchedulerJob(NamedTuple):
-    library: str
-    mir: str
-    triple: str
-    cpu: str
-    flags: list[str]
-    post_ra: bool
-    prints_mir: bool
-
-
 class LlvmGraph(NamedTuple):
     """An edge has a predecessor, a successor, a kind and a latency. The exit is the last node."""
 
@@ -126,34 +116,36 @@ def _edges(units: range) -> list[tuple[int, int, int, int]]:
     return edges
 
 
-def schedule(job: SchedulerJob) -> list[list[Name | None]]:
+def schedule(
+    library: str, mir: str, triple: str, cpu: str, flags: list[str], post_ra: bool, prints_mir: bool
+) -> list[list[Name | None]]:
     """Return the new order of each block that IGroupLP has seen."""
-    llvm = Library(job.library, "LLVMContextCreate")
+    llvm = Library(library, "LLVMContextCreate")
     call, memory = llvm.call, llvm.memory
     for part in ("TargetInfo", "Target", "TargetMC"):
         call(f"LLVMInitializeAMDGPU{part}")
     registry = call("_ZN4llvm12PassRegistry15getPassRegistryEv")
     call("_ZN4llvm14initializeCoreERNS_12PassRegistryE", registry)
     call("_ZN4llvm17initializeCodeGenERNS_12PassRegistryE", registry)
-    llvm.set_options(job.flags)
-    triple, target, empty = memory(job.triple.encode()), memory(WORD), memory(WORD)
-    call("LLVMGetTargetFromTriple", triple, target, memory(WORD))
-    cpu, level, pic = memory(job.cpu.encode()), 2, 2
-    machine = call("LLVMCreateTargetMachine", word_at(target), triple, cpu, empty, level, pic, 0)
+    llvm.set_options(flags)
+    triple_at, target, empty = memory(triple.encode()), memory(WORD), memory(WORD)
+    call("LLVMGetTargetFromTriple", triple_at, target, memory(WORD))
+    names, level, pic = (triple_at, memory(cpu.encode()), empty), 2, 2
+    machine = call("LLVMCreateTargetMachine", word_at(target), *names, level, pic, 0)
 
-    parser, module = _parse_ir(llvm, job.mir.encode())
-    call("LLVMSetTarget", module, triple)
+    parser, module = _parse_ir(llvm, mir.encode())
+    call("LLVMSetTarget", module, triple_at)
     call("LLVMSetModuleDataLayout", module, call("LLVMCreateTargetDataLayout", machine))
     wrapper, manager = memory(_WRAPPER_SIZE), call("LLVMCreatePassManager")
     call("_ZN4llvm28MachineModuleInfoWrapperPassC1EPKNS_13TargetMachineE", wrapper, machine)
     # The target's own createPassConfig is hidden. It has the slot of the one that it overrides.
     offset = llvm.slot(_BASE_MACHINE, _CREATE_CONFIG) - llvm.address(_BASE_MACHINE) - 2 * WORD
     config = call(word_at(word_at(machine) + offset), machine, manager)
-    name = "22PostMachineSchedulerID" if job.post_ra else "18MachineSchedulerID"
+    name = "22PostMachineSchedulerID" if post_ra else "18MachineSchedulerID"
     scheduler = call("_ZN4llvm4Pass10createPassEPKv", word_at(llvm.address(f"_ZN4llvm{name}E")))
     for llvm_pass in (config, wrapper, scheduler):
         call(_ADD_PASS, manager, llvm_pass)
-    if job.prints_mir:
+    if prints_mir:
         stream = call("_ZN4llvm4errsEv")
         call(_ADD_PASS, manager, call("_ZN4llvm18createPrintMIRPassERNS_11raw_ostreamE", stream))
     if call(_PARSE_MIR, parser, module, wrapper + _WRAPPER_INFO) & 1:

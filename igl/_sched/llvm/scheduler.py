@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from igl._formats.mir.model import HINT_OPCODES, Instruction
 from igl._formats.mir.writer import Writer
 from igl._igrouplp.groups.hints import enforce_sched_barriers
 from igl._igrouplp.solver.mutation import Mutation, has_pipeline_hints, mutate
-from igl._sched.llvm.child import LlvmGraph, Name, SchedulerJob, schedule
+from igl._sched.llvm.child import LlvmGraph, Name, schedule
 from igl._sched.plan import FunctionPlan, Options
 from igl._sched.program import LoadedProgram
 from igl._target.opcodes import Opcodes
@@ -60,7 +61,8 @@ def schedule_with_llvm(
     if program.from_triton:
         raise IglError("LLVM 22 cannot read this MIR", hint="use igl's own scheduler")
     session = _Session(program, plans, options, iglp_opt or 0)
-    job = SchedulerJob(
+    job = partial(
+        schedule,
         find_toolchain(options.llc).library(),
         session.mir,
         triple=program.module.ir.triple or "amdgcn--",
@@ -71,7 +73,7 @@ def schedule_with_llvm(
     )
     try:
         with child_process() as child:
-            blocks = child.call(schedule, job, timeout=None, answer=session.mutate)
+            blocks = child.call(job, timeout=None, answer=session.mutate)
     except ChildError as error:
         raise IglError(error.outcome.describe("LLVM's scheduler", 0)) from None
     rank = {

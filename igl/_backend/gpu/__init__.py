@@ -1,1 +1,0 @@
-"""Running code on a real GPU, which only a child process ever does."""

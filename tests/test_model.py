@@ -10,7 +10,7 @@ from igl._dag.regions import blocks_in_loops
 from igl._formats.asm.decode import Decoder
 from igl._formats.asm.forms import Forms
 from igl._machine.timing.estimate import estimate_loop, estimate_mir
-from igl._machine.timing.timeline import UNITS
+from igl._machine.timing.simulator import UNITS
 from igl._sched.plan import Options, plan
 from igl._target.subtarget import CPUS, subtarget
 
@@ -45,7 +45,7 @@ def estimate_assembly(lines, cpu, loop=True, **options):
 
 
 def clocks(*lines, cpu="gfx942", **options):
-    return estimate_assembly(lines, cpu, loop=True, **options).clocks
+    return estimate_assembly(lines, cpu, **options).clocks
 
 
 @pytest.mark.parametrize(("mfma", "plain", "packed", "measured"), STREAMS)

@@ -12,8 +12,8 @@ import igl
 from igl._backend.build import BackendError
 from igl._backend.mca import mca_cycles
 from igl._dag.loop import read_loops
+from igl._machine.timing.arbiter import Residency
 from igl._machine.timing.emission import as_final
-from igl._machine.timing.simulator import Residency
 from igl._machine.timing.simulator import simulate as run
 from igl._target.subtarget import subtarget
 from tools import corpus

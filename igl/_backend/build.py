@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, get_args
 
@@ -60,28 +60,24 @@ class Build:
     mends: tuple[Mend, ...] = ()
 
     def regressions(self, baseline: Build) -> list[Regression]:
-        return [
-            regression
-            for name, before in baseline.resources.items()
-            for regression in _regressions(name, before, self.resources[name])
-        ]
+        found = []
+        for name, before in baseline.resources.items():
+            after = self.resources[name]
+            costs = (
+                Regression(name, "VGPR spills", before.vgpr_spills, after.vgpr_spills),
+                Regression(name, "SGPR spills", before.sgpr_spills, after.sgpr_spills),
+                Regression(name, "scratch bytes", before.scratch_bytes, after.scratch_bytes),
+            )
+            found += [cost for cost in costs if cost.after > cost.before]
+            if after.occupancy and before.occupancy and after.occupancy < before.occupancy:
+                found.append(Regression(name, "occupancy", before.occupancy, after.occupancy))
+        return found
 
 
 def read_build(assembly: str, printed: str, mir: str, *, post_ra: bool = False) -> Build:
     """`printed` is what LLVM said while it made the assembly."""
     warnings = tuple(dict.fromkeys(re.findall(r"warning: (.*)", printed)))
     return Build(assembly, read_resources(assembly, mir, post_ra=post_ra), warnings)
-
-
-def _regressions(name: str, before: Resources, after: Resources) -> Iterator[Regression]:
-    if after.vgpr_spills > before.vgpr_spills:
-        yield Regression(name, "VGPR spills", before.vgpr_spills, after.vgpr_spills)
-    if after.sgpr_spills > before.sgpr_spills:
-        yield Regression(name, "SGPR spills", before.sgpr_spills, after.sgpr_spills)
-    if after.scratch_bytes > before.scratch_bytes:
-        yield Regression(name, "scratch bytes", before.scratch_bytes, after.scratch_bytes)
-    if after.occupancy and before.occupancy and after.occupancy < before.occupancy:
-        yield Regression(name, "occupancy", before.occupancy, after.occupancy)
 
 
 def switches(schedulers: bool) -> tuple[str, ...]:

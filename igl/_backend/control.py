@@ -2,11 +2,10 @@
 
 Whatever the route loses shows here, whether or not anyone has thought of it.
 
-Deleted instructions leave gaps in LLVM's numbering of instructions.
-The greedy allocator weighs a live range by its length in slot indexes, and each copy that the
-coalescer has removed still counts. MIR has no place for these gaps, so a resumed compile breaks
-ties between registers differently. They mean nothing to a new order. Only the control restores
-them, so that it can ask for equal code.
+Deleted instructions leave gaps in LLVM's numbering of instructions. The greedy allocator weighs a
+live range by its length in slot indexes, and each copy that the coalescer has removed still counts.
+MIR has no place for these gaps, so a resumed compile breaks ties between registers differently.
+They mean nothing to a new order. Only the control restores them, so that it can ask for equal code.
 """
 
 from __future__ import annotations

@@ -9,8 +9,8 @@ from igl._base.errors import IglError
 from igl._base.rounding import ceil_div, round_up
 from igl._formats.asm.flow import reachable
 from igl._formats.asm.model import AsmFunction
+from igl._machine.timing.arbiter import Residency
 from igl._machine.timing.sched_class import SIMDS
-from igl._machine.timing.simulator import Residency
 from igl._target.subtarget import Subtarget
 
 _WAVE, _MOST_WORKGROUP_WAVES = 64, 16

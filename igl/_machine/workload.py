@@ -13,9 +13,9 @@ from igl._formats.asm.reader import parse_assembly
 from igl._formats.trace.model import TracedLoop
 from igl._machine.launch import Footprint, Launch, footprint, residency, workgroup_waves
 from igl._machine.lds.use import LdsUse, lds_use
+from igl._machine.timing.arbiter import Residency
 from igl._machine.timing.emission import Emitted, as_final
-from igl._machine.timing.simulator import Residency, simulate
-from igl._machine.timing.timeline import Timeline
+from igl._machine.timing.simulator import Timeline, simulate
 from igl._target.op import Op
 from igl._target.subtarget import Subtarget, subtarget
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from igl._base.errors import IglError
 from igl._base.files import Source
 from igl._base.jit import Ints
 from igl._check.mir.compare import violations
@@ -28,6 +29,8 @@ from igl._sched.flags import repair_flags
 from igl._sched.ordering import RegionSchedule, order_regions
 from igl._sched.plan import FunctionPlan, Options, plan
 from igl._sched.program import LoadedProgram
+
+_LLC_TIMEOUT = 60.0
 
 
 class CheckError(Exception):
@@ -136,9 +139,7 @@ def rewrite(
     written = reordered(program, functions, orders)
     after = parse_module(Source("<scheduled>", written.mir))
     if found := violations(program.module, after, trusts_llvm=trusts_llvm):
-        from igl._sched.malformed import require_well_formed
-
-        require_well_formed(program, found[0].function)
+        _require_well_formed(program, found[0].function)
         raise CheckError(found)
     return written
 
@@ -189,3 +190,28 @@ def _fenced_nodes(dag: Dag, order: Ints) -> list[Instruction]:
             insort(closed, gap)
             added.append(nodes[gap])
     return added
+
+
+def _require_well_formed(program: LoadedProgram, name: str) -> None:
+    """Tell bad input from a bug in igl: raise if llc can be found, and its verifier refuses it."""
+    from igl._base import process, toolchain
+
+    if program.from_triton or program.from_ir:
+        return
+    try:
+        llc = toolchain.find_toolchain().llc
+    except IglError:
+        return
+    functions = program.module.functions
+    function = next((f for f in functions if f.name == name), functions[0])
+    passes = "none" if function.post_ra else "liveintervals"
+    flags = ["-mtriple=amdgcn-amd-amdhsa", f"-mcpu={program.cpu_of(function, modelled=False)}"]
+    flags += [f"-run-pass={passes}", "-verify-machineinstrs", "-x", "mir", "-o", "-"]
+    mir = program.backend_mir().encode()
+    outcome = process.run([str(llc), *flags], mir, timeout=_LLC_TIMEOUT)
+    if outcome.status:
+        raise IglError(
+            "this MIR is malformed, so igl can give it no right order",
+            program.module.source.span_of(function.line),
+            " ".join(outcome.describe("llc", _LLC_TIMEOUT).split()),
+        )

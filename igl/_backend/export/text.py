@@ -40,8 +40,10 @@ def render(sections: Sequence[tuple[Sequence[str], GroupRuns | Wait]], language:
         if isinstance(code, Wait):
             lines.append(wait_call(code, language))
             declarations = [DECLARATION, WAIT_DECLARATION]
+        elif language == "hip":
+            lines += _hip(code)
         else:
-            lines += _hip(code) if language == "hip" else _ir(code)
+            lines += (f"{ir_call(mask, size, 0)}  ; {mask_name(mask)}" for mask, size in code)
         lines.append("")
     if language == "llvm-ir":
         lines.append("; Once in the module, outside any function:")
@@ -52,10 +54,6 @@ def render(sections: Sequence[tuple[Sequence[str], GroupRuns | Wait]], language:
 def _harmless(comment: str) -> str:
     """A name from the input must not end the comment, nor continue it on the next line."""
     return printable(comment).replace("\\", " ")
-
-
-def _ir(pipeline: GroupRuns) -> Iterator[str]:
-    return (f"{ir_call(mask, size, 0)}  ; {mask_name(mask)}" for mask, size in pipeline)
 
 
 def _hip(pipeline: GroupRuns) -> Iterator[str]:

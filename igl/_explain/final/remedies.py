@@ -11,7 +11,7 @@ from igl._base.words import counted
 from igl._explain.final import changes
 from igl._explain.summary import Json
 from igl._machine.timing.sched_class import SIMDS, is_scratch
-from igl._machine.timing.timeline import Timeline
+from igl._machine.timing.simulator import Timeline
 from igl._machine.workload import KernelLoop, Workload
 
 _LEAST_GAIN = 0.015  # As a share of the loop. Less is within the scatter of the waves' phases.

@@ -8,9 +8,9 @@ from igl._base.words import counted
 from igl._explain.final.remedies import remedies
 from igl._explain.summary import Json
 from igl._formats.trace.model import TracedLoop
+from igl._machine.timing.arbiter import Residency
 from igl._machine.timing.bound import compute_unit_bounds
-from igl._machine.timing.simulator import Residency
-from igl._machine.timing.timeline import Delay, Timeline
+from igl._machine.timing.simulator import Delay, Timeline
 from igl._machine.workload import KernelLoop
 from igl._target.op import Op
 

@@ -15,7 +15,7 @@ from igl._explain.text import brief
 from igl._explain.verdict import RegionVerdict
 from igl._formats.mir.model import HINT_OPCODES, Instruction
 from igl._machine.timing.estimate import estimate_mir
-from igl._machine.timing.timeline import UNITS
+from igl._machine.timing.simulator import UNITS
 from igl._target.subtarget import subtarget
 
 

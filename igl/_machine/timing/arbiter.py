@@ -5,10 +5,14 @@ An Op of a wave is known by one number, `wave * ops + op`, so that a stall can n
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, cast
+
+import numpy as np
 
 from igl._base.jit import Ints, inlined, kernel
-from igl._base.records import Records
+from igl._base.records import Records, column, zeros
+from igl._base.rounding import ceil_div
 from igl._machine.timing.body import Body
 from igl._machine.timing.issue import (
     AT_BARRIER,
@@ -27,20 +31,52 @@ from igl._machine.timing.issue import (
     operands_ready,
     reached,
 )
-from igl._machine.timing.memory import Memory, request, take_banks
+from igl._machine.timing.memory import Memory, new_memory, request, take_banks
 from igl._machine.timing.sched_class import (
     BARRIER,
     BRANCH,
     LDS,
     MFMA,
     SALU,
+    SIMDS,
     SIMDS_PER_PORT,
     SMEM,
     VMEM,
 )
+from igl._target.subtarget import Subtarget
 
 NEVER = (1 << 31) - 1
 _CAUSES = len(CAUSES)
+_SPARE_LAPS = 3  # How far a wave may run on while the slowest finishes.
+
+
+@dataclass(frozen=True)
+class Residency:
+    """The waves on one compute unit. They go to its SIMDs in turn, in whole workgroups.
+
+    Attributes:
+        workgroups: How many it holds at once.
+        workgroup_waves: The waves of each.
+        ping_pong: The second half of a workgroup's waves runs one barrier behind the first.
+    """
+
+    workgroups: int = 1
+    workgroup_waves: int = SIMDS
+    ping_pong: bool = False
+
+    @classmethod
+    def of(cls, waves: int, workgroup_waves: int = SIMDS, ping_pong: bool = False) -> Residency:
+        """Take as many workgroups as fit `waves` on each SIMD, and at least one."""
+        return cls(max(1, waves * SIMDS // workgroup_waves), workgroup_waves, ping_pong)
+
+    @property
+    def total(self) -> int:
+        return self.workgroups * self.workgroup_waves
+
+    @property
+    def waves(self) -> int:
+        """On the fullest SIMD."""
+        return ceil_div(self.total, SIMDS)
 
 
 class Resident:
@@ -107,6 +143,51 @@ class ComputeUnit(NamedTuple):
     log: Records[Event]  # By wave, lap and Op.
     laps: int  # The run ends when every wave has done these. One that is early goes on,
     most_laps: int  # but no further than this.
+
+
+def new_compute_unit(
+    body: Body, target: Subtarget, residency: Residency | None, conflicts: Ints, laps: int
+) -> ComputeUnit:
+    held, simds = residency or Residency(1, 1), SIMDS if residency else 1
+    count, size, most_laps = held.total, len(body.classes), laps + _SPARE_LAPS
+    index, kinds = np.arange(count), body.classes["kind"]
+    if held.workgroup_waves > SIMDS and not (kinds == BARRIER).any():
+        held = Residency(count, 1)  # Nothing holds the waves of a SIMD together.
+    waves, workgroups = zeros(Resident, count), zeros(Workgroup, held.workgroups)
+    workgroups["first"][:] = index[:: held.workgroup_waves]
+    workgroups["waves"][:] = held.workgroup_waves
+    waves["simd"][:], waves["workgroup"][:] = index % simds, index // held.workgroup_waves
+    waves["by"][:] = NO_OP
+
+    # Workgroups begin at different times, so they are spread over the time that one would need.
+    least = max(body.classes["slots"].sum(), body.classes["busy"][kinds == MFMA].sum())
+    starts = waves["workgroup"] * least // held.workgroups
+    waves["ready"][:] = column(waves, "wave.now")[:] = starts
+    if held.ping_pong and (kinds == BARRIER).any():
+        behind = index % held.workgroup_waves >= ceil_div(held.workgroup_waves, 2)
+        waves["behind"][:] = behind
+        waves["ready"][behind] = NEVER
+        workgroups["arrived"][:] = held.workgroup_waves // 2
+
+    order = np.full(held.waves * simds, -1, np.int64)
+    order[:count] = index
+    sent = most_laps * int(((kinds >= LDS) & (kinds <= VMEM)).sum())
+    return ComputeUnit(
+        waves,
+        workgroups,
+        zeros(Units, simds),
+        zeros(IssueSlot, simds, BRANCH + 1),
+        zeros(Queue, SIMDS // SIMDS_PER_PORT + 1),
+        new_memory(target, count * sent, conflicts, limited=residency is not None),
+        order.reshape(-1, simds).T.copy(),
+        np.arange(simds, dtype=np.int64),
+        cast(Records[Records[Completion]], zeros(Completion, count, 2, sent + 1)),
+        np.full((count, size), -(1 << 30), np.int64),
+        zeros(Spent, count, len(CAUSES)),
+        zeros(Event, count, most_laps, size),
+        laps,
+        most_laps,
+    )
 
 
 @kernel

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from igl._machine.timing.arbiter import Residency
 from igl._machine.timing.body import written
 from igl._machine.timing.emission import Emitted
 from igl._machine.timing.memory import DWORD_BYTES
@@ -24,7 +25,6 @@ from igl._machine.timing.sched_class import (
     passes,
     sched_classes,
 )
-from igl._machine.timing.simulator import Residency
 from igl._target.op import Op, Register
 from igl._target.subtarget import Subtarget
 
@@ -75,14 +75,10 @@ def lower_bounds(code: list[Emitted], target: Subtarget, *, loop: bool) -> dict[
     """Return one wave's bounds. Waits and nops do not count, since they change with the order."""
     classes = sched_classes(code, target)
     heads = _heads(code, classes)
-    slots = [(head, 1) for _, head in heads]
-    late = [_after_heads(slots)]
+    late = [_after_heads([(head, 1) for _, head in heads])]
     for kind in (MFMA, TRANS):
         late.append(_after_heads([(head, op.busy) for op, head in heads if op.kind == kind]))
-    return unit_bounds(classes, target, loop=loop) | {
-        "issue": len(slots),
-        "dependences": max(late),
-    }
+    return unit_bounds(classes, target, loop=loop) | {"issue": len(heads), "dependences": max(late)}
 
 
 def _after_heads(jobs: list[tuple[int, int]]) -> int:

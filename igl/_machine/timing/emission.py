@@ -75,44 +75,41 @@ class Emitter:
             emitted = [
                 item._replace(dma_groups=self._dma_groups.get(part, 0))
                 for part in (*wait, *(whole.members or (whole,)))
-                for item in _emit(self._function, part, place, self._target, self._opcodes)
+                for item in self._emit(part, place)
             ]
             code += emitted or [Emitted(Op(self._opcodes["KILL"], whole.text, whole.line), place)]
         return code
 
-
-def _emit(
-    function: Function, instruction: Instruction, place: int, target: Subtarget, opcodes: Opcodes
-) -> list[Emitted]:
-    name, operands = instruction.opcode.name, instruction.operands
-    op, count = decode_instruction(function, instruction), 1
-    if instruction.asm and not instruction.asm.problem:
-        code = [Emitted(part, place) for part in instruction.asm.ops]
-        for index in [index for index, item in enumerate(code) if not item.op.wait][:1]:
-            code[index] = code[index]._replace(declared=op.defs + op.uses)
-        return code
-    scalar_defs = tuple(
-        register
-        for operand in operands
-        if operand.is_def and _is_scalar(function, operand)
-        for register in registers_of(function, operand)
-    )
-    if name == "S_WAITCNT_soft":
-        op.wait = Wait.from_simm16(op.immediates.get("simm16", -1))
-    elif name == "WAIT_ASYNCMARK":
-        wait = Wait(vmcnt=marked_count(function, instruction))
-        op = replace(op, opcode=opcodes["S_WAITCNT_soft"], wait=wait)
-    elif name == "ATOMIC_FENCE":  # It becomes a wait.
-        scope = operands[1].value if len(operands) > 1 else None
-        op.wait = Wait(vmcnt=0 if scope == _SYSTEM else None, lgkmcnt=0)
-        count = 0 if scope == _SINGLE_THREAD else 1
-    elif name == "COPY" and operands and operands[0].register:  # It becomes moves.
-        op = replace(op, opcode=opcodes["S_MOV_B32" if scalar_defs else "V_MOV_B32_e32"])
-        wide = scalar_defs or "mov-b64" in target.features
-        count = ceil_div(len(registers_of(function, operands[0])), 2 if wide else 1)
-    elif name == "S_BRANCH" and _falls_through(function, instruction):
-        count = 0
-    return [Emitted(op, place, False, scalar_defs)] * count
+    def _emit(self, instruction: Instruction, place: int) -> list[Emitted]:
+        function, name, operands = self._function, instruction.opcode.name, instruction.operands
+        op, count = decode_instruction(function, instruction), 1
+        if instruction.asm and not instruction.asm.problem:
+            code = [Emitted(part, place) for part in instruction.asm.ops]
+            for index in [index for index, item in enumerate(code) if not item.op.wait][:1]:
+                code[index] = code[index]._replace(declared=op.defs + op.uses)
+            return code
+        scalar_defs = tuple(
+            register
+            for operand in operands
+            if operand.is_def and _is_scalar(function, operand)
+            for register in registers_of(function, operand)
+        )
+        if name == "S_WAITCNT_soft":
+            op.wait = Wait.from_simm16(op.immediates.get("simm16", -1))
+        elif name == "WAIT_ASYNCMARK":
+            wait = Wait(vmcnt=marked_count(function, instruction))
+            op = replace(op, opcode=self._opcodes["S_WAITCNT_soft"], wait=wait)
+        elif name == "ATOMIC_FENCE":  # It becomes a wait.
+            scope = operands[1].value if len(operands) > 1 else None
+            op.wait = Wait(vmcnt=0 if scope == _SYSTEM else None, lgkmcnt=0)
+            count = 0 if scope == _SINGLE_THREAD else 1
+        elif name == "COPY" and operands and operands[0].register:  # It becomes moves.
+            op = replace(op, opcode=self._opcodes["S_MOV_B32" if scalar_defs else "V_MOV_B32_e32"])
+            wide = scalar_defs or "mov-b64" in self._target.features
+            count = ceil_div(len(registers_of(function, operands[0])), 2 if wide else 1)
+        elif name == "S_BRANCH" and _falls_through(function, instruction):
+            count = 0
+        return [Emitted(op, place, False, scalar_defs)] * count
 
 
 def _falls_through(function: Function, branch: Instruction) -> bool:

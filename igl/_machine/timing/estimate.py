@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from igl._dag.loop import Loop
 from igl._formats.mir.model import Function, Instruction
+from igl._machine.timing.arbiter import Residency
 from igl._machine.timing.bound import lower_bounds
 from igl._machine.timing.emission import Emitted, Emitter, as_final
 from igl._machine.timing.llc_waits import finish
 from igl._machine.timing.sched_class import PASS
-from igl._machine.timing.simulator import Residency, simulate
-from igl._machine.timing.timeline import Timeline
+from igl._machine.timing.simulator import Timeline, simulate
 from igl._target.op import Op
 from igl._target.subtarget import Subtarget, subtarget
 

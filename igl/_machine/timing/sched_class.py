@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from functools import cache
 from typing import NamedTuple
 
 from igl._base.rounding import ceil_div
@@ -54,21 +53,6 @@ class SchedClass(NamedTuple):
     awaited_dma: int = 0  # and the bits of the groups that llc waits for before this Op.
 
 
-class _Variant(NamedTuple):
-    """All that an Op's class depends on."""
-
-    opcode: Opcode
-    wait: Wait | None
-    simm16: int
-    passes: int  # Of an MFMA.
-    streamed: bool
-    scratch: bool
-    writes_sgpr: bool
-    taken: bool
-    verbatim: bool
-    dma_groups: int
-
-
 def passes(clocks: int) -> int:
     return ceil_div(clocks, PASS)
 
@@ -82,17 +66,16 @@ def sched_classes(
     if in_step:
         target = target.with_global_latency(target.scheduling_latency)
 
-    @cache
-    def classify(variant: _Variant) -> SchedClass:
-        opcode, wait, groups = variant.opcode, variant.wait, variant.dma_groups
-        found = _of_wait(wait, opcode) if wait else _of_opcode(variant, target)
+    def classify(item: Emitted) -> SchedClass:
+        opcode, wait, groups = item.op.opcode, item.op.wait, item.dma_groups
+        found = _of_wait(wait, opcode) if wait else _of_op(item, target)
         if in_step and found.kind in (LDS, VMEM):
             sharers = SIMDS_PER_PORT if found.kind == LDS else SIMDS
             found = found._replace(busy=found.busy * sharers)
         group, awaited = (groups, 0) if "lds_dma" in opcode.flags else (0, groups)
-        return found._replace(verbatim=variant.verbatim, dma_group=group, awaited_dma=awaited)
+        return found._replace(verbatim=item.verbatim, dma_group=group, awaited_dma=awaited)
 
-    return [classify(_variant(item, target)) for item in code]
+    return list(map(classify, code))
 
 
 def is_scratch(op: Op, target: Subtarget) -> bool:
@@ -102,66 +85,51 @@ def is_scratch(op: Op, target: Subtarget) -> bool:
     return "flat_scratch" in op.opcode.flags or op.registers.get("srsrc") == _SCRATCH_RESOURCE
 
 
-def _variant(item: Emitted, target: Subtarget) -> _Variant:
-    op, immediate = item.op, item.op.immediates.get
-    is_access = "vm_cnt" in op.opcode.flags
-    return _Variant(
-        op.opcode,
-        op.wait,
-        immediate("simm16", 0),
-        mfma_passes(op, target.name),
-        is_access and bool(immediate("cpol", 0) & _NONTEMPORAL),
-        is_access and is_scratch(op, target),
-        bool(item.scalar_defs or (op.defs and op.defs[-1].startswith(("s", "vcc")))),
-        item.taken,
-        item.verbatim,
-        item.dma_groups,
-    )
-
-
 def _of_wait(wait: Wait, opcode: Opcode) -> SchedClass:
     lgkmcnt, vmcnt = (NO_WAIT if count is None else count for count in (wait.lgkmcnt, wait.vmcnt))
     return SchedClass(WAIT, lgkmcnt=lgkmcnt, vmcnt=vmcnt, soft=opcode.name != "S_WAITCNT")
 
 
-def _of_opcode(variant: _Variant, target: Subtarget) -> SchedClass:
+def _of_op(item: Emitted, target: Subtarget) -> SchedClass:
     """An opcode that the table lacks has none of these flags, and counts as one plain slot."""
-    name, flags = variant.opcode.name, variant.opcode.flags
+    op = item.op
+    name, flags, simm16 = op.opcode.name, op.opcode.flags, op.immediates.get("simm16", 0)
     if "meta" in flags:
         return SchedClass(META, 0, 0, 0)
     # The latencies are those of a pointer chase, which includes the issue slot of the wait.
-    raised = opcode_counters(variant.opcode, flat_reaches_lds=False)
+    raised = opcode_counters(op.opcode, flat_reaches_lds=False)
     if "ds" in flags:
-        return _of_lds(variant.opcode, target)
+        return _of_lds(op.opcode, target)
     if "lgkmcnt" in raised:
         latency = passes(target.scalar_latency) - 1
         return SchedClass(SMEM, 1, latency, lgkmcnt=MAX_LGKMCNT - 1)
     if "vmcnt" in raised:
-        return _of_global(variant, target)
+        return _of_global(op, target)
     if "valu" in flags or name.startswith("V_"):
-        return _of_vector(variant, target)._replace(
+        writes_sgpr = item.scalar_defs or (op.defs and op.defs[-1].startswith(("s", "vcc")))
+        return _of_vector(op, target)._replace(
             before_access=passes(target.access_after_valu),
-            before_scalar=passes(target.scalar_after_valu) if variant.writes_sgpr else 0,
+            before_scalar=passes(target.scalar_after_valu) if writes_sgpr else 0,
         )
     if name == "S_NOP":
-        return SchedClass(NOP, (variant.simm16 & 15) + 1, slots=(variant.simm16 & 15) + 1)
+        return SchedClass(NOP, (simm16 & 15) + 1, slots=(simm16 & 15) + 1)
     if name == "S_SLEEP":
-        return SchedClass(SALU, slots=max(1, passes(_SLEEP * (variant.simm16 & 127))))
+        return SchedClass(SALU, slots=max(1, passes(_SLEEP * (simm16 & 127))))
     if name == "S_SETPRIO":
-        return SchedClass(SALU, priority=variant.simm16 & 3)
+        return SchedClass(SALU, priority=simm16 & 3)
     if name == "S_BARRIER":
         return SchedClass(BARRIER, slots=passes(target.barrier))
     if "branch" in flags:
-        taken = variant.taken or name == "S_BRANCH"
+        taken = item.taken or name == "S_BRANCH"
         return SchedClass(BRANCH, slots=passes(target.taken_branch) if taken else 1)
     return SchedClass(SALU, before_branch=passes(target.branch_after_scalar))
 
 
-def _of_vector(variant: _Variant, target: Subtarget) -> SchedClass:
-    name, flags = variant.opcode.name, variant.opcode.flags
-    timing = variant.opcode.timing[target.name]
-    if variant.passes:
-        return _of_mfma(variant.opcode, variant.passes, target)
+def _of_vector(op: Op, target: Subtarget) -> SchedClass:
+    name, flags = op.opcode.name, op.opcode.flags
+    timing = op.opcode.timing[target.name]
+    if length := mfma_passes(op, target.name):
+        return _of_mfma(op.opcode, length, target)
     if "trans" in flags:
         return SchedClass(TRANS, passes(target.transcendental), passes(target.transcendental))
     kind = PACKED if "dot" in flags or name == "V_PK_MOV_B32" else VALU
@@ -194,14 +162,17 @@ def _of_lds(opcode: Opcode, target: Subtarget) -> SchedClass:
     return SchedClass(LDS, busy, latency, slots, backlog, lgkmcnt=MAX_LGKMCNT - 1, dwords=dwords)
 
 
-def _of_global(variant: _Variant, target: Subtarget) -> SchedClass:
-    dwords = max(1, variant.opcode.access_bytes // 4)
+def _of_global(op: Op, target: Subtarget) -> SchedClass:
+    dwords = max(1, op.opcode.access_bytes // 4)
+    is_access = "vm_cnt" in op.opcode.flags
+    scratch = is_access and is_scratch(op, target)
+    is_marked = is_access and bool(op.immediates.get("cpol", 0) & _NONTEMPORAL)
     return SchedClass(
         VMEM,
         passes(dwords * target.address_per_dword),
-        passes(target.scratch_latency if variant.scratch else target.global_latency) - 1,
+        passes(target.scratch_latency if scratch else target.global_latency) - 1,
         backlog=passes(target.address_backlog),
         vmcnt=MAX_VMCNT - 1,
         dwords=dwords,
-        streamed=variant.streamed and not variant.scratch,
+        streamed=is_marked and not scratch,
     )

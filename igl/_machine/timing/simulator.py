@@ -1,26 +1,17 @@
-"""Running finished code on a compute unit, and reading the log as a `Timeline`."""
+"""Running finished code on a compute unit, and reading the log as a `Timeline`: when each Op of a
+wave issued, and what it waited for. Its times are shader clocks."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import cast
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from igl._base.jit import Ints
-from igl._base.records import Records, column, zeros
+from igl._base.records import Records
 from igl._base.rounding import ceil_div
-from igl._machine.timing.arbiter import (
-    NEVER,
-    ComputeUnit,
-    Event,
-    IssueSlot,
-    Resident,
-    Spent,
-    Workgroup,
-    run,
-)
+from igl._machine.timing.arbiter import Event, Residency, new_compute_unit, run
 from igl._machine.timing.body import Body, lower
 from igl._machine.timing.emission import Emitted
 from igl._machine.timing.issue import (
@@ -32,11 +23,7 @@ from igl._machine.timing.issue import (
     NO_OP,
     TAKEN_BRANCH,
     WAIT_STATES,
-    Completion,
-    Queue,
-    Units,
 )
-from igl._machine.timing.memory import new_memory
 from igl._machine.timing.sched_class import (
     BARRIER,
     BRANCH,
@@ -46,14 +33,11 @@ from igl._machine.timing.sched_class import (
     NOP,
     PASS,
     SALU,
-    SIMDS,
-    SIMDS_PER_PORT,
-    VMEM,
 )
-from igl._machine.timing.timeline import Delay, Issue, Timeline
 from igl._target.op import Op
 from igl._target.subtarget import Subtarget
 
+UNITS = ("MFMA", "VALU", "TRANS", "LDS", "VMEM", "SALU", "WAIT")
 _UNIT_OF_KIND = (
     *("VALU", "TRANS", "VALU", "VALU", "MFMA", "LDS", "SALU", "VMEM"),
     *("SALU", "SALU", "WAIT", "WAIT", "WAIT"),
@@ -66,36 +50,71 @@ _HOLDS = {
 _PERIOD = 6  # Laps are measured in multiples of this, which periods of 1, 2 and 3 laps divide.
 _LEAST_OPS = 1000  # Enough to fill the deepest queue many times.
 _LONG_LOOP = 4000  # Ops. From here on fewer laps are measured.
-_SPARE_LAPS = 3  # How far a wave may run on while the slowest finishes.
+
+
+class Issue(NamedTuple):
+    """One Op of one wave, in a steady iteration.
+
+    Attributes:
+        place: The index of its instruction in the input. A bundle, inline assembly or a split
+            packed instruction has several issues, and a hint or a wait that llc will drop has none.
+        predicted: It is a wait or a nop that llc will put before that instruction.
+        unit: One of `UNITS`. Waits, nops and barriers are "WAIT".
+        time: When it issues, from the start of the iteration.
+        start: When its unit takes it up: later than `time` if it is an access in a queue.
+        duration: How long it holds its unit.
+        latency: From `time` until its result is there.
+        stall: How long the wave stood still before `time`; for s_nop, its own length.
+        cause: Why, or "" if it did not.
+        waited_for: The index of the issue that held it back, in this iteration or an earlier one.
+    """
+
+    op: Op
+    place: int
+    predicted: bool
+    unit: str
+    time: int
+    start: int
+    duration: int
+    latency: int
+    stall: int
+    cause: str
+    waited_for: int | None
+
+
+class Delay(NamedTuple):
+    """What one Op loses to one cause in an iteration, as a mean over waves and iterations.
+
+    Attributes:
+        issue: Its index in `Timeline.issues`. So is `waited_for`.
+        other_wave: The Op that it waited for is another wave's.
+    """
+
+    issue: int
+    clocks: float
+    cause: str
+    waited_for: int | None
+    other_wave: bool
 
 
 @dataclass(frozen=True)
-class Residency:
-    """The waves on one compute unit. They go to its SIMDs in turn, in whole workgroups.
+class Timeline:
+    """One wave's way through one iteration of a loop, or through straight code.
 
     Attributes:
-        workgroups: How many it holds at once.
-        workgroup_waves: The waves of each.
-        ping_pong: The second half of a workgroup's waves runs one barrier behind the first.
+        clocks: The time of an iteration. Like `stalls` it is a mean, since a loop may settle into
+            a pattern of several iterations. `issues` are those of one of them.
+        stalls: Idle clocks by cause, the largest first.
+        gaps: For each issue, the mean time from when a wave reaches it to when it reaches the next.
+            That is what a thread trace shows. They add up to `clocks`.
+        delays: The stalls by Op, the largest first.
     """
 
-    workgroups: int = 1
-    workgroup_waves: int = SIMDS
-    ping_pong: bool = False
-
-    @classmethod
-    def of(cls, waves: int, workgroup_waves: int = SIMDS, ping_pong: bool = False) -> Residency:
-        """Take as many workgroups as fit `waves` on each SIMD, and at least one."""
-        return cls(max(1, waves * SIMDS // workgroup_waves), workgroup_waves, ping_pong)
-
-    @property
-    def total(self) -> int:
-        return self.workgroups * self.workgroup_waves
-
-    @property
-    def waves(self) -> int:
-        """On the fullest SIMD."""
-        return ceil_div(self.total, SIMDS)
+    clocks: float = 0.0
+    stalls: Mapping[str, float] = field(default_factory=dict)
+    issues: tuple[Issue, ...] = field(default=(), repr=False)
+    gaps: tuple[float, ...] = field(default=(), repr=False)
+    delays: tuple[Delay, ...] = field(default=(), repr=False)
 
 
 def simulate(
@@ -120,54 +139,9 @@ def simulate(
     measured = period * ceil_div(_LEAST_OPS, period * len(code)) if loop else 1
     warm_up = max(2, ceil_div(_LEAST_OPS, len(code))) if loop else 0
     extra = np.array([(conflicts or {}).get(item.op, 0) for item in code], np.int64)
-    cu = _compute_unit(body, target, residency, extra, warm_up + measured + (1 if loop else 0))
+    cu = new_compute_unit(body, target, residency, extra, warm_up + measured + (1 if loop else 0))
     run(body, cu)
     return _timeline(code, body, cu.log, slice(warm_up, warm_up + measured), loop)
-
-
-def _compute_unit(
-    body: Body, target: Subtarget, residency: Residency | None, conflicts: Ints, laps: int
-) -> ComputeUnit:
-    held, simds = residency or Residency(1, 1), SIMDS if residency else 1
-    count, size, most_laps = held.total, len(body.classes), laps + _SPARE_LAPS
-    index, kinds = np.arange(count), body.classes["kind"]
-    if held.workgroup_waves > SIMDS and not (kinds == BARRIER).any():
-        held = Residency(count, 1)  # Nothing holds the waves of a SIMD together.
-    waves, workgroups = zeros(Resident, count), zeros(Workgroup, held.workgroups)
-    workgroups["first"][:] = index[:: held.workgroup_waves]
-    workgroups["waves"][:] = held.workgroup_waves
-    waves["simd"][:], waves["workgroup"][:] = index % simds, index // held.workgroup_waves
-    waves["by"][:] = NO_OP
-
-    # Workgroups begin at different times, so they are spread over the time that one would need.
-    least = max(body.classes["slots"].sum(), body.classes["busy"][kinds == MFMA].sum())
-    starts = waves["workgroup"] * least // held.workgroups
-    waves["ready"][:] = column(waves, "wave.now")[:] = starts
-    if held.ping_pong and (kinds == BARRIER).any():
-        behind = index % held.workgroup_waves >= ceil_div(held.workgroup_waves, 2)
-        waves["behind"][:] = behind
-        waves["ready"][behind] = NEVER
-        workgroups["arrived"][:] = held.workgroup_waves // 2
-
-    order = np.full(held.waves * simds, -1, np.int64)
-    order[:count] = index
-    sent = most_laps * int(((kinds >= LDS) & (kinds <= VMEM)).sum())
-    return ComputeUnit(
-        waves,
-        workgroups,
-        zeros(Units, simds),
-        zeros(IssueSlot, simds, BRANCH + 1),
-        zeros(Queue, SIMDS // SIMDS_PER_PORT + 1),
-        new_memory(target, count * sent, conflicts, limited=residency is not None),
-        order.reshape(-1, simds).T.copy(),
-        np.arange(simds, dtype=np.int64),
-        cast(Records[Records[Completion]], zeros(Completion, count, 2, sent + 1)),
-        np.full((count, size), -(1 << 30), np.int64),
-        zeros(Spent, count, len(CAUSES)),
-        zeros(Event, count, most_laps, size),
-        laps,
-        most_laps,
-    )
 
 
 def _timeline(

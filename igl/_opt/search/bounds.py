@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from igl._machine.timing.arbiter import Residency
 from igl._machine.timing.body import written
 from igl._machine.timing.bound import compute_unit_bounds
 from igl._machine.timing.emission import Emitted
 from igl._machine.timing.sched_class import BARRIER, PASS, SchedClass, sched_classes
-from igl._machine.timing.simulator import Residency
 from igl._machine.workload import KernelLoop, Workload
 from igl._opt.form.memory import Effect, Sharing, completions
 from igl._target.op import Register

@@ -10,7 +10,7 @@ from hip import FIXTURES, hip_to_ir, plain_llc
 
 import igl
 from igl._backend.route import backend_for, llvm_default
-from igl._formats.mir.additions import without_additions
+from igl._formats.mir.cleaning import without_additions
 from tools import control, corpus
 
 FENCES = """

@@ -19,7 +19,6 @@ from igl._formats.mir.effects import footprints, may_access_lds
 from igl._formats.mir.ir import NAME
 from igl._formats.mir.model import Function, Instruction, Module, Operand
 from igl._formats.mir.overwrites import Overwrites
-from igl._formats.mir.pointers import Pointers
 from igl._formats.mir.registers import registers_of
 from igl._formats.mir.writer import Writer
 from igl._sched.completions import drains_for_sunk_uses
@@ -74,7 +73,7 @@ def _misjudged(
     function: Function, has_two_names: bool
 ) -> Iterator[tuple[Instruction, Instruction]]:
     """Yield the accesses that must keep their order, and that LLVM may take for disjoint."""
-    pointers, overwrites = Pointers(function.ir), Overwrites(function)
+    overwrites = Overwrites(function)
     copied = _copied(function)
 
     def misleads(first: Instruction, second: Instruction) -> bool:
@@ -93,7 +92,7 @@ def _misjudged(
         found = [(op, effect) for op in block.instructions if (effect := effects(op))]
         for _, run in groupby(found, lambda pair: pair[1].ordered):
             owned = [(op, access) for op, effect in run for access in effect.accesses]
-            aliasing = Aliasing([access for _, access in owned], function, pointers)
+            aliasing = Aliasing([access for _, access in owned], function)
             for index, (second, _) in enumerate(owned):
                 conflicts = aliasing.conflicts(index, (1 << index) - 1)
                 for other in range(conflicts.bit_length()):

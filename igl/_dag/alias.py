@@ -17,7 +17,6 @@ from igl._dag.addresses import base_and_offset
 from igl._formats.mir.effects import footprints
 from igl._formats.mir.memory import MemOperand
 from igl._formats.mir.model import Function, Instruction
-from igl._formats.mir.pointers import Pointers
 
 # "none" is LLVM's -enable-aa-sched-mi=0. "text" adds what address spaces, scopes and constant
 # distances in the file prove.
@@ -93,8 +92,8 @@ class AliasFacts:
     """Describes the accesses of one function."""
 
     def __init__(self, function: Function, mode: AliasMode) -> None:
-        self.pointers = Pointers(function.ir)
         self._function = function
+        self._pointers = function.pointers
         self._mode = mode
 
     def describe(self, instructions: list[Instruction]) -> Accesses:
@@ -121,10 +120,8 @@ class AliasFacts:
         """The identified objects that hold all of an access. Empty if they are not known."""
         found: set[str] = set()
         for operand in instruction.memory:
-            if operand.pseudo in self._function.spill_slots:
-                objects: tuple[str, ...] | None = (operand.pseudo,)
-            else:
-                objects = self.pointers.objects(operand.value) if operand.value else None
+            is_spill = operand.pseudo in self._function.spill_slots
+            objects = (operand.pseudo,) if is_spill else self._pointers.objects(operand.value)
             if objects is None or operand.atomic:
                 return frozenset()
             found.update(objects)
@@ -138,14 +135,14 @@ class AliasFacts:
         head = (names[operand.value], names[operand.pseudo], private, *place)
         if self._mode == "none" or not operand.value:
             return _Location(*head)
-        root = self.pointers.underlying(operand.value)
-        address = self.pointers.address(operand.value)
+        root = self._pointers.underlying(operand.value)
+        address = self._pointers.address(operand.value)
         # Address arithmetic wraps, so only a small distance proves anything.
         near = address and abs(address.offset) < 1 << 30
         return _Location(
             *head,
             _MEMORIES.get(operand.address_space, 0),
-            names[root] if self.pointers.is_identified(root) else 0,
+            names[root] if self._pointers.is_identified(root) else 0,
             *((names[address.origin], address.offset) if address and near else (0, 0)),
             lists[operand.scopes],
             lists[operand.noalias],

@@ -18,7 +18,6 @@ from igl._dag.addresses import BaseAndOffset, base_and_offset
 from igl._dag.edges import ANTI, ARTIFICIAL, CLUSTER, DATA, OUTPUT, EdgeRow
 from igl._dag.graph import Dag
 from igl._formats.mir.model import Instruction, Operand
-from igl._formats.mir.pointers import Pointers
 
 _DEFAULT_CLUSTER_DWORDS = 8
 _LARGE_REGION = 1_001_000  # Loads times nodes, from LLVM's -fast-cluster-threshold.
@@ -67,7 +66,7 @@ class _Neighbours:
         self.dag.record(records(EdgeRow, list(self._new)))
 
 
-def cluster_loads(dag: Dag, pointers: Pointers) -> None:
+def cluster_loads(dag: Dag) -> None:
     """Tie each load to the next one by address that is independent of it and not yet taken, while
     the two have one base and their cluster stays small."""
     loads = sorted(
@@ -84,7 +83,7 @@ def cluster_loads(dag: Dag, pointers: Pointers) -> None:
     for load, partner in _pairs(dag, loads, lambda load: len(clusters[load.node]) == 1):
         cluster = [*clusters[load.node], partner]
         first, second = sorted((load.node, partner.node))
-        wanted = _dwords(cluster) <= limit and _related(dag, load, partner, pointers)
+        wanted = _dwords(cluster) <= limit and _related(dag, load, partner)
         if wanted and not _straddles_dma(dag, first, second) and graph.add(first, second, CLUSTER):
             clusters[partner.node] = cluster
             for succ, _ in graph.succs(first):
@@ -142,7 +141,7 @@ def _rank(operand: Operand) -> tuple[int, ...]:
     return (2 if operand.register else 3, int(number) if number.isdecimal() else -1)
 
 
-def _related(dag: Dag, one: _Load, other: _Load, pointers: Pointers) -> bool:
+def _related(dag: Dag, one: _Load, other: _Load) -> bool:
     """Say whether two loads share their first base operand, or else their underlying object."""
     a, b = one.address.base, other.address.base
     if not a or not b:
@@ -154,6 +153,7 @@ def _related(dag: Dag, one: _Load, other: _Load, pointers: Pointers) -> bool:
         return False
     if memory[0].address_space != memory[1].address_space or not all(m.value for m in memory):
         return False
+    pointers = dag.region.function.pointers
     root = pointers.underlying(memory[0].value)
     return root == pointers.underlying(memory[1].value) and root not in ("undef", "poison")
 

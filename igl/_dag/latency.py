@@ -9,10 +9,7 @@ _DEFAULT_LOAD = 4
 _DEFAULT_HIGH = 10
 
 
-def instruction_latency(instruction: Instruction, cpu: str) -> int:
-    if instruction.members:
-        longest = max(instruction_latency(member, cpu) for member in instruction.members)
-        return longest + len(instruction.members) - 1
+def _member_latency(instruction: Instruction, cpu: str) -> int:
     writes = instruction.opcode.timing[cpu].writes
     return max(writes) if writes else default_latency(instruction)
 
@@ -29,14 +26,8 @@ def latency_after_bundle(bundle: Instruction, result: Operand, cpu: str) -> int:
     """What is left of a result's latency once the members after its writer have issued."""
     left = 0
     for member in bundle.members:
-        if any(operand.is_def and _overlap(operand, result) for operand in member.operands):
-            left = instruction_latency(member, cpu)
+        if any(operand.is_def and operand.overlaps(result) for operand in member.operands):
+            left = _member_latency(member, cpu)
         else:
             left = max(0, left - 1)
     return left
-
-
-def _overlap(one: Operand, other: Operand) -> bool:
-    if one.physical and other.physical:
-        return one.physical.overlaps(other.physical)
-    return one.register == other.register

@@ -70,8 +70,7 @@ class Loop(Generic[_Instr]):
 def mir_loops(function: Function) -> list[Loop[Instruction]]:
     """Divide all the blocks of a function among loops."""
     blocks = {b.number: tuple(b.without_debug()) for b in function.blocks}
-    successors = {block.number: block.successors for block in function.blocks}
-    return _loops(function.name, blocks, successors, lambda node: len(mfma_opcodes(node)))
+    return _loops(function.name, blocks, function.successors, lambda node: len(mfma_opcodes(node)))
 
 
 def asm_loops(function: AsmFunction) -> list[Loop[Op]]:

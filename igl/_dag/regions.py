@@ -73,5 +73,4 @@ def find_regions(module: Module, function: Function, *, ignore_hints: bool = Fal
 
 
 def blocks_in_loops(function: Function) -> set[int]:
-    successors = {block.number: block.successors for block in function.blocks}
-    return set[int]().union(*outermost_cycles(successors))
+    return set[int]().union(*outermost_cycles(function.successors))

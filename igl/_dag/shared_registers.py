@@ -28,8 +28,8 @@ def _registers(instruction: Instruction, *, defs: bool) -> list[Operand]:
 
 
 def _overlap(function: Function, first: Operand, second: Operand, *, whole: bool) -> bool:
-    if first.physical and second.physical:
-        return not first.physical.constant and first.physical.overlaps(second.physical)
-    if first.register != second.register:
+    if not first.overlaps(second):
         return False
+    if first.physical:
+        return not first.physical.constant
     return whole or bool(function.lanes(first) & function.lanes(second))

@@ -22,8 +22,7 @@ from typing import NamedTuple
 
 from igl._dag.regions import is_boundary
 from igl._formats.asm.flow import propagate
-from igl._formats.mir.effects import is_barrier, opcodes, properties
-from igl._formats.mir.fences import fences_cover_lds, releases
+from igl._formats.mir.effects import fences_cover_lds, is_barrier, opcodes, properties, releases
 from igl._formats.mir.memory import MemOperand
 from igl._formats.mir.model import Block, Function, Instruction
 from igl._formats.mir.ops import decode_function
@@ -191,9 +190,8 @@ def _exposed_counters(function: Function) -> list[str]:
                 busy |= {counter for counter in watched if _counts(opcode, counter)}
         return busy
 
-    successors = {block.number: block.successors for block in function.blocks}
     entry = {function.blocks[0].number: frozenset[str]()}
-    propagate(entry, successors.__getitem__, transfer, frozenset.union)
+    propagate(entry, function.successors.__getitem__, transfer, frozenset.union)
     return sorted(exposed)
 
 
@@ -219,7 +217,7 @@ class _Model:
             if _counts(op.opcode, counter) and "smrd" not in op.opcode.flags
             if any(self._may_overwrite(dma, (self._parts[op.line], True)) for dma in dmas)
         }
-        self._successors = {block.number: block.successors for block in function.blocks}
+        self._successors = function.successors
 
     def references(self, *, lifts: bool) -> Iterator[_Compiled]:
         """Yield the input's order as llc compiles it, and the same with its uses lifted."""

@@ -61,7 +61,6 @@ class FunctionPlan:
     function: Function
     cpu: str
     table: OperandTable
-    facts: AliasFacts
     bases: list[Dag]  # The dependences alone, for each region.
     mutations: list[Mutation]
     untouched: list[Dag] = field(default_factory=list)  # The regions that keep their order.
@@ -136,8 +135,8 @@ def _plan(
             options.solver,
             orders.get(base.region) if base.region in targets else None,
         )
-        mutations.append(mutate(module, base, cpu, facts.pointers, request))
-    return FunctionPlan(function, cpu, table, facts, bases, mutations, untouched)
+        mutations.append(mutate(module, base, cpu, request))
+    return FunctionPlan(function, cpu, table, bases, mutations, untouched)
 
 
 def is_hot(region: Region) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from igl._base.errors import IglError, suggest
 from igl._base.files import Source, decode, from_text, read_bytes
 from igl._formats.ir.detect import is_ir
-from igl._formats.mir.additions import without_additions
+from igl._formats.mir.cleaning import without_additions
 from igl._formats.mir.defects import defects
 from igl._formats.mir.dma_waits import with_dma_waits
 from igl._formats.mir.model import Function
@@ -197,12 +197,10 @@ def _lowered(ir: bytes, path: str, cpu: str | None) -> LoadedProgram:
 
     program = lower(ir)
     module = program.module
-    aliased = {f.name for f in module.functions if may_have_sunk_in_ir(module, f)}
+    aliased = {f.name for f in module.functions if may_have_sunk_in_ir(f)}
     if aliased:
         aliased &= sunk_in_ir(print_around_sinking(ir, path, cpu))
-    if names := [
-        f.name for f in module.functions if f.name in aliased or any(sunk_reads(module, f))
-    ]:
+    if names := [f.name for f in module.functions if f.name in aliased or any(sunk_reads(f))]:
         program = lower(with_loads_held(print_ir(ir, path, cpu), names, aliased).encode())
         program.module.warnings.append(
             f"LLVM 22 would move a load of '{names[0]}' below a barrier, after which another wave "

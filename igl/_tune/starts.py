@@ -108,7 +108,7 @@ def _strategy_order(workspace: Workspace, recipe: Recipe) -> Order:
         for base in (b for b in plan.bases if strategy or is_selected(b.region, options)):
             applied = strategy if base.region in targets else None
             request = MutationRequest(applied, options.ignore_hints, solver=options.solver)
-            dags.append(mutate(module, base, plan.cpu, plan.facts.pointers, request).dag)
+            dags.append(mutate(module, base, plan.cpu, request).dag)
         made = order_regions(plan.function, dags, plan.table, run.liveness, plan.cpu)
         order |= Order.of_regions((d.region, m.nodes) for d, m in zip(dags, made, strict=True))
     return order

@@ -52,7 +52,7 @@ class Workspace:
             cpu = program.cpu_of(function)
             regions = movable_regions(program.module, function, ignore_hints=options.ignore_hints)
             table, facts = tabulate(function, cpu), AliasFacts(function, options.alias)
-            plan = FunctionPlan(function, cpu, table, facts, build_dags(regions, table, facts), [])
+            plan = FunctionPlan(function, cpu, table, build_dags(regions, table, facts), [])
             self.functions[function.name] = FunctionRun(plan, analyse_liveness(function, table), [])
         self.bases = [base for run in self.functions.values() for base in run.plan.bases]
         loops = [loop for run in self.functions.values() for loop in mir_loops(run.plan.function)]

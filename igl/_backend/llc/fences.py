@@ -13,7 +13,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from igl._backend.llc.documents import Documents, name_of
-from igl._formats.mir.fences import tagged_spaces
+from igl._formats.mir.effects import tagged_spaces
 from igl._formats.mir.ir import IR_LABEL, MIR_LABEL, metadata_nodes
 
 _FIXED = ["singlethread", ""]  # The scopes 0 and 1. The empty name is the system's.

@@ -10,7 +10,7 @@ import re
 from igl._backend.llc.calls import known_callees, skips_saves
 from igl._backend.llc.documents import Documents, name_of
 from igl._backend.llc.fences import restore_fence_scopes, scope_lister
-from igl._formats.mir.additions import ADDED, RAISED, without_additions
+from igl._formats.mir.cleaning import ADDED, RAISED, without_additions
 from igl._formats.mir.ir import NAME
 
 _DYNAMIC_LDS = re.compile(

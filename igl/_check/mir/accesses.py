@@ -121,20 +121,17 @@ def _extent(line: Instruction, path: AccessPath) -> ByteRange | None:
     addressing, size = line.opcode.addressing, footprints(line)[0].size
     if addressing is None or size is None or len(line.memory) > 1 or path is AccessPath.ANY:
         return None
-    if (
-        "stride64" in line.opcode.flags
-    ):  # The table has LLVM's stride, which may lack the factor 64.
-        return None
-    if (
-        path is AccessPath.SCALAR and "store" in line.opcode.flags
-    ):  # It may lack an offset register.
+    flags = line.opcode.flags
+    # The table has LLVM's stride, which may lack the factor 64. For a scalar store, it may lack an
+    # offset register.
+    if "stride64" in flags or (path is AccessPath.SCALAR and "store" in flags):
         return None
     start = 0
     for index, weight in addressing.offset:
         value = line.operands[index].value
         if value is None:
             return None
-        if "ds" in line.opcode.flags:  # The field is unsigned, and llc may print it signed.
+        if "ds" in flags:  # The field is unsigned, and llc may print it signed.
             value %= 1 << 16
         start += value * weight
         if addressing.second_offset is not None:
@@ -143,5 +140,5 @@ def _extent(line: Instruction, path: AccessPath) -> ByteRange | None:
             size = max(size, 2 * weight)
     family = AccessPath.GENERIC if path in (AccessPath.GLOBAL, AccessPath.SCRATCH) else path
     base = tuple(line.operands[index].identity for index in addressing.base)
-    is_index = "idxen" in line.opcode.flags  # Under OFFEN, the same register is an offset.
+    is_index = "idxen" in flags  # Under OFFEN, the same register is an offset.
     return ByteRange((family, base, is_index), start, start + size)

@@ -16,7 +16,6 @@ from typing import TypeVar
 from igl._check.mir.accesses import AccessPath, ByteRange, MemoryAccess
 from igl._formats.mir.memory import MemOperand
 from igl._formats.mir.model import Function
-from igl._formats.mir.pointers import Pointers
 
 _Key = TypeVar("_Key", bound=Hashable)
 
@@ -30,18 +29,16 @@ _SEPARATE_PATHS = {
 class Aliasing:
     """Answers which accesses of a list may conflict. Bit n of a set stands for access n."""
 
-    def __init__(
-        self, accesses: Sequence[MemoryAccess], function: Function, pointers: Pointers
-    ) -> None:
+    def __init__(self, accesses: Sequence[MemoryAccess], function: Function) -> None:
         self._accesses = accesses
         self._operands = [access.operand for access in accesses]
         self._function = function
-        self._pointers = pointers
+        self._pointers = function.pointers
         self._writes = _sets(access.writes for access in accesses)[True]
         self._on_path = _sets(access.path for access in accesses)
-        self._offsets = _Extents([access.extent for access in accesses])
+        self._offsets = _apart(access.extent for access in accesses)
         self._names = _sets(map(_name, self._operands))
-        self._named_offsets = _Extents([_extent(o, _name(o), 0) for o in self._operands])
+        self._named_offsets = _apart(_extent(o, _name(o), 0) for o in self._operands)
         self._spills = _sets(o.pseudo in function.spill_slots for o in self._operands)[True]
         self._memories = _sets(map(_memory, self._operands))
         self._tagged = _sets(map(_tags, self._operands))
@@ -60,11 +57,11 @@ class Aliasing:
     def _by_opcode(self, index: int) -> int:
         path = self._accesses[index].path
         separate = (other for other in self._on_path if {path, other} in _SEPARATE_PATHS)
-        return sum(self._on_path[other] for other in separate) | self._offsets.apart(index)
+        return sum(self._on_path[other] for other in separate) | self._offsets[index]
 
     def _by_name(self, index: int) -> int:
         operand = self._operands[index]
-        apart = self._named_offsets.apart(index)
+        apart = self._named_offsets[index]
         if operand.pseudo in self._function.spill_slots:
             return apart | (~self._names[""] & ~self._names[operand.pseudo])
         return apart | self._spills if operand.value or operand.pseudo else apart
@@ -74,8 +71,7 @@ class Aliasing:
         return ~self._memories[""] & ~self._memories[memory] if memory else 0
 
     def _by_object(self, index: int) -> int:
-        value = self._operands[index].value
-        objects = self._pointers.objects(value) if value else None
+        objects = self._pointers.objects(self._operands[index].value)
         if not objects:
             return 0
         apart = ~self._objects[""]
@@ -84,7 +80,7 @@ class Aliasing:
         return apart
 
     def _by_ir_address(self, index: int) -> int:
-        return self._ir_offsets.apart(index)
+        return self._ir_offsets[index]
 
     def _in_scope(self, index: int, others: int) -> int:
         """Drop the accesses that `!alias.scope` and `!noalias` keep apart from this one."""
@@ -103,38 +99,34 @@ class Aliasing:
         """The accesses that may reach each object; under "", those that may reach any."""
         sets: defaultdict[str, int] = defaultdict(int)
         for index, operand in enumerate(self._operands):
-            for name in (operand.value and self._pointers.objects(operand.value)) or ("",):
+            for name in self._pointers.objects(operand.value) or ("",):
                 sets[name] |= 1 << index
         return sets
 
     @cached_property
-    def _ir_offsets(self) -> _Extents:
+    def _ir_offsets(self) -> defaultdict[int, int]:
         extents = []
         for operand in self._operands:
-            address = self._pointers.address(operand.value) if operand.value else None
+            address = self._pointers.address(operand.value)
             extents.append(_extent(operand, address.origin, address.offset) if address else None)
-        return _Extents(extents)
+        return _apart(extents)
 
 
-class _Extents:
-    """Finds the extents that share an origin with a given one and do not overlap it."""
-
-    def __init__(self, extents: Sequence[ByteRange | None]) -> None:
-        by_origin: defaultdict[object, list[tuple[int, ByteRange]]] = defaultdict(list)
-        for index, extent in enumerate(extents):
-            if extent:
-                by_origin[extent.origin].append((index, extent))
-        self._apart: dict[int, int] = {}
-        for group in by_origin.values():
-            starts, started = _prefixes((extent.start, index) for index, extent in group)
-            stops, stopped = _prefixes((extent.stop, index) for index, extent in group)
-            for index, extent in group:
-                below = stopped[bisect_right(stops, extent.start)]
-                above = started[-1] ^ started[bisect_left(starts, extent.stop)]
-                self._apart[index] = below | above
-
-    def apart(self, index: int) -> int:
-        return self._apart.get(index, 0)
+def _apart(extents: Iterable[ByteRange | None]) -> defaultdict[int, int]:
+    """For each extent, find those that share its origin and do not overlap it."""
+    by_origin: defaultdict[object, list[tuple[int, ByteRange]]] = defaultdict(list)
+    for index, extent in enumerate(extents):
+        if extent:
+            by_origin[extent.origin].append((index, extent))
+    apart: defaultdict[int, int] = defaultdict(int)
+    for group in by_origin.values():
+        starts, started = _prefixes((extent.start, index) for index, extent in group)
+        stops, stopped = _prefixes((extent.stop, index) for index, extent in group)
+        for index, extent in group:
+            below = stopped[bisect_right(stops, extent.start)]
+            above = started[-1] ^ started[bisect_left(starts, extent.stop)]
+            apart[index] = below | above
+    return apart
 
 
 def _prefixes(points: Iterable[tuple[int, int]]) -> tuple[list[int], list[int]]:

@@ -14,19 +14,16 @@ from dataclasses import replace
 from itertools import islice
 
 from igl._base.errors import Span
-from igl._check.mir.boundaries import crossed_boundaries
 from igl._check.mir.completions import lost_completions
 from igl._check.mir.flags import missing_undefs, stale_flags
 from igl._check.mir.flow import RegisterDataflow
 from igl._check.mir.frame import changed_classes, changed_frame
 from igl._check.mir.inline_asm import broken_asm
-from igl._check.mir.ordering import swapped_effects
+from igl._check.mir.ordering import crossed_boundaries, swapped_effects
 from igl._check.mir.pairing import Pairing, pair
-from igl._check.mir.steps import Stepper
 from igl._check.mir.values import ValueCheck
 from igl._check.mir.violation import Violation
 from igl._formats.mir.model import Block, Function, Module
-from igl._formats.mir.pointers import Pointers
 from igl._formats.mir.stage import undecided_functions
 
 MAX_VIOLATIONS = 50
@@ -54,9 +51,7 @@ def _module_violations(before: Module, after: Module, trusts_llvm: bool) -> Iter
 def _function_violations(
     before: Module, after: Module, old: Function, new: Function, trusts_llvm: bool
 ) -> Iterator[Violation]:
-    stepper = Stepper(old)
-    flow = RegisterDataflow(old, stepper)
-    pointers = Pointers(old.ir)
+    flow = RegisterDataflow(old)
     pairings: list[Pairing] = []
     is_sound = True
     for was, now in zip(old.blocks, new.blocks, strict=True):
@@ -68,13 +63,13 @@ def _function_violations(
             yield from _at_most(_MAX_PER_CHECK, pairing)
             continue
         pairings.append(pairing)
-        program = stepper.after(pairing)
+        program = flow.stepper.after(pairing)
         for check in (
             crossed_boundaries(pairing),
-            ValueCheck(pairing, program, stepper, flow).violations(),
-            swapped_effects(pairing, pointers, trusts_llvm),
-            missing_undefs(pairing, program, stepper, flow),
-            stale_flags(pairing, program, stepper, flow),
+            ValueCheck(pairing, program, flow).violations(),
+            swapped_effects(pairing, trusts_llvm),
+            missing_undefs(pairing, program, flow),
+            stale_flags(pairing, program, flow),
         ):
             found = _at_most(_MAX_PER_CHECK, _once_per_place(check))
             is_sound &= not found

@@ -11,10 +11,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from igl._check.code.counters import counters_of
-from igl._check.mir.pairing import Orders, Pairing, ViolationReporter, both_orders
+from igl._check.mir.pairing import Orders, Pairing, both_orders, violation_between
 from igl._check.mir.violation import Violation
 from igl._formats.asm.flow import propagate
-from igl._formats.mir.fences import fences_cover_lds, releases
+from igl._formats.mir.effects import fences_cover_lds, releases
 from igl._formats.mir.model import Block, Function, Instruction
 from igl._formats.mir.ops import decode_function
 from igl._formats.mir.overwrites import Overwrites
@@ -23,6 +23,8 @@ from igl._target.opcodes import Opcode
 
 AddedWaits = Mapping[Instruction, Instruction | None]  # The S_WAITCNT above each instruction.
 _Effect = tuple[Instruction, Opcode]
+# The accesses so far, the last that a wait has covered, and the line of the last wait for 0.
+_Stop = tuple[int, int, int]
 _Loading = dict[Register, int]  # By how many accesses each register's load has been followed.
 
 _DONE = 1000  # The depth of an access that is complete.
@@ -77,7 +79,7 @@ def _compare(
         llc = _LlcWaits(function, counter, generous)
         old, new = llc.lines(before, given), llc.lines(after, waits)
         for access, signal in _trace(function, old, new, MAX_COUNT[counter], all_are_visible):
-            yield ViolationReporter(pairings).of("completion", text, access, signal)
+            yield violation_between(pairings, "completion", text, access, signal)
 
 
 def _effects(whole: Instruction) -> Iterator[_Effect]:
@@ -156,11 +158,11 @@ class _LlcWaits:
         def transfer(number: int, entering: _Loading) -> _Loading:
             loading, found[number] = dict(entering), []
             for whole in orders[blocks[number]]:
+                ops = self._ops[whole]
                 if (added := waits.get(whole)) is not None:
                     wait = Wait.from_simm16(added.operands[0].value or 0)
-                    op = Op(added.opcode, added.text, whole.line, wait=wait)
-                    found[number] += self._execute(whole, op, loading)
-                for op in self._ops[whole]:
+                    ops = (Op(added.opcode, added.text, whole.line, wait=wait), *ops)
+                for op in ops:
                     found[number] += self._execute(whole, op, loading)
             return loading
 
@@ -168,7 +170,7 @@ class _LlcWaits:
             return {r: min(one.get(r, _DONE), other.get(r, _DONE)) for r in one | other}
 
         entry: dict[int, _Loading] = {self._function.blocks[0].number: {}}
-        propagate(entry, lambda number: blocks[number].successors, transfer, join)
+        propagate(entry, self._function.successors.__getitem__, transfer, join)
         return found
 
     def _execute(self, whole: Instruction, op: Op, loading: _Loading) -> list[_CounterOp]:
@@ -228,12 +230,8 @@ class _BlockProgress:
         self.signals = [line for line in lines if line.is_signal]
         # For each Op: the signals up to it, its line, and the accesses up to it.
         self.issues: dict[Op, tuple[int, int, int]] = {}
-        # At each signal and at the end: the accesses so far, the last that a wait has covered, and
-        # the line of the last wait for 0.
-        self._stops: list[tuple[int, int, int]] = []
-        self.dmas: dict[
-            Op, tuple[_CounterOp, int, tuple[int, int, int]]
-        ] = {}  # With line and stop.
+        self._stops: list[_Stop] = []  # At each signal and at the end.
+        self.dmas: dict[Op, tuple[_CounterOp, int, _Stop]] = {}  # Each with its line.
         issued, covered, drained = 0, -_DONE, -1
         for index, line in enumerate(lines):
             if line.limit is not None:
@@ -269,7 +267,6 @@ class _BlockProgress:
 def _trace(
     function: Function, old: _CounterOps, new: _CounterOps, deepest: int, all_are_visible: bool
 ) -> Iterator[tuple[Instruction, Instruction]]:
-    successors = {block.number: block.successors for block in function.blocks}
     progress = {n: (_BlockProgress(old[n], deepest), _BlockProgress(new[n], deepest)) for n in new}
     seen: set[tuple[object, ...]] = set()
     overwrites = Overwrites(function)
@@ -301,7 +298,7 @@ def _trace(
                 if old_depth == _DONE and new_depth != _DONE and not follows:
                     yield access.whole, signal.whole
             is_old = is_target and (is_old or number in overwrites.latches)
-            for to in successors[number] if now != _DONE else ():
+            for to in function.successors[number] if now != _DONE else ():
                 state = to, was, now, is_old, access.op if is_target else access.in_order
                 if state not in seen:
                     seen.add(state)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from igl._check.mir.flow import RegisterDataflow
 from igl._check.mir.pairing import Pairing
-from igl._check.mir.steps import BlockSteps, LaneSet, Stepper
+from igl._check.mir.steps import BlockSteps, LaneSet
 from igl._check.mir.violation import Violation
 from igl._formats.mir.model import Block, Operand
 
@@ -32,17 +32,13 @@ class _Promise:
 _Reader = tuple[int, int] | None  # Number and member; None for a later block.
 
 
-def stale_flags(
-    pairing: Pairing, after: BlockSteps, stepper: Stepper, flow: RegisterDataflow
-) -> Iterator[Violation]:
+def stale_flags(pairing: Pairing, after: BlockSteps, flow: RegisterDataflow) -> Iterator[Violation]:
     """Report each `killed` and `dead` whose value is still read, unless that was so in BEFORE."""
-    broken = _broken(pairing.block, after, pairing.order, stepper, flow)
+    broken = _broken(pairing.block, after, pairing.order, flow)
     if not broken:
         return
-    before = stepper.before(pairing.block)
-    known = {
-        fault.place for fault in _broken(pairing.block, before, range(len(after)), stepper, flow)
-    }
+    before = flow.stepper.before(pairing.block)
+    known = {fault.place for fault in _broken(pairing.block, before, range(len(after)), flow)}
     for promise, reader in broken.items():
         if promise.place not in known:
             known.add(promise.place)
@@ -53,11 +49,7 @@ def stale_flags(
 
 
 def _broken(
-    block: Block,
-    program: BlockSteps,
-    order: Iterable[int],
-    stepper: Stepper,
-    flow: RegisterDataflow,
+    block: Block, program: BlockSteps, order: Iterable[int], flow: RegisterDataflow
 ) -> dict[_Promise, _Reader]:
     # A cell can be under several promises, such as a member's and its bundle header's.
     standing: dict[str, list[tuple[_Promise, ...]]] = {}
@@ -67,7 +59,7 @@ def _broken(
     def make(promise: _Promise) -> None:
         part = promise.part
         if part.register not in standing:
-            standing[part.register] = [()] * stepper.width(part.register)
+            standing[part.register] = [()] * flow.stepper.width(part.register)
         cells = standing[part.register]
         # The latest few are enough: a longer chain has been broken already.
         cells[part.cells] = [(*earlier[-3:], promise) for earlier in cells[part.cells]]
@@ -98,11 +90,11 @@ def _broken(
 
 
 def missing_undefs(
-    pairing: Pairing, after: BlockSteps, stepper: Stepper, flow: RegisterDataflow
+    pairing: Pairing, after: BlockSteps, flow: RegisterDataflow
 ) -> Iterator[Violation]:
     """Report each partial def that keeps the other lanes of a register that nothing has defined."""
     extended = _extended(after, pairing.order)
-    known = _extended(stepper.before(pairing.block), range(len(after))) if extended else {}
+    known = _extended(flow.stepper.before(pairing.block), range(len(after))) if extended else {}
     for register, (number, member, operand) in extended.items():
         if register not in known and not flow.always_defined(pairing.block, register):
             message = (

@@ -26,10 +26,10 @@ class _BlockUse:
 class RegisterDataflow:
     """Liveness and reaching definitions, from real reads and writes and not from flags."""
 
-    def __init__(self, function: Function, stepper: Stepper) -> None:
+    def __init__(self, function: Function) -> None:
         self._blocks = function.blocks
-        self._stepper = stepper
-        self._successors = {block.number: block.successors for block in function.blocks}
+        self.stepper = Stepper(function)
+        self._successors = function.successors
         self._predecessors: defaultdict[int, list[int]] = defaultdict(list)
         for block in function.blocks:
             for successor in block.successors:
@@ -86,20 +86,18 @@ class RegisterDataflow:
             local: defaultdict[str, _BlockUse] = defaultdict(_BlockUse)
             for livein, lanes in block.liveins:
                 local[PHYSICAL].needs |= lanes % (1 << len(livein.units)) << livein.units.start
-            for steps in self._stepper.before(block):
+            for steps in self.stepper.before(block):
                 for step in steps:
                     for part in step.reads:
                         if not part.operand.undef:
                             summary = local[part.register]
                             summary.needs |= part.mask & ~summary.ends
                     for part in step.cuts:
-                        summary = local[part.register]
-                        summary.ends |= part.mask
-                        summary.leaves &= ~part.mask
+                        local[part.register].ends |= part.mask
+                        local[part.register].leaves &= ~part.mask
                     for part in step.writes:
-                        summary = local[part.register]
-                        summary.ends |= part.mask
-                        summary.leaves |= part.mask
+                        local[part.register].ends |= part.mask
+                        local[part.register].leaves |= part.mask
             for register, summary in local.items():
                 by_register[register][block.number] = summary
         return by_register

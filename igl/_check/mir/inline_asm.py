@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from igl._check.mir.accesses import effects
 from igl._check.mir.asm_waits import exposures
-from igl._check.mir.pairing import Pairing, ViolationReporter, both_orders
+from igl._check.mir.pairing import Pairing, both_orders, violation_between
 from igl._check.mir.violation import Violation
 from igl._formats.mir.model import Function, Instruction
 from igl._formats.mir.ops import FunctionOps, hand_written_ops, is_unreadable
@@ -21,19 +21,17 @@ def broken_asm(function: Function, pairings: list[Pairing]) -> Iterator[Violatio
     for pairing in pairings if code.in_asm else ():
         yield from _swapped_statements(code, pairing)
     before, after = both_orders(function, pairings)
-    report = ViolationReporter(pairings)
     for fences_wait in (False, True):
         known = exposures(code, before, fences_wait=fences_wait)
-        for (access, other, counter), count in exposures(
-            code, after, fences_wait=fences_wait
-        ).items():
+        found = exposures(code, after, fences_wait=fences_wait)
+        for (access, other, counter), count in found.items():
             if count <= known.get((access, other, counter), 0):
                 continue
             if counter:
                 text = f"{{1}} may now leave {{0}} outstanding: its {counter} counts other accesses"
             else:
                 text = "{1} touches the result of the asm load {0} before a wait covers it"
-            yield report.of("asm-wait", text, access, other)
+            yield violation_between(pairings, "asm-wait", text, access, other)
     if code.in_asm:
         from igl._check.mir.asm_distances import shortfalls
 
@@ -41,7 +39,7 @@ def broken_asm(function: Function, pairings: list[Pairing]) -> Iterator[Violatio
         for (first, second), missing in shortfalls(code, after).items():
             if missing > already.get((first, second), 0):
                 text = "{1} is now too close behind {0}: llc adds no wait states for inline asm"
-                yield report.of("asm-hazard", text, first, second)
+                yield violation_between(pairings, "asm-hazard", text, first, second)
 
 
 def _swapped_statements(code: FunctionOps, pairing: Pairing) -> Iterator[Violation]:

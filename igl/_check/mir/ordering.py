@@ -1,4 +1,4 @@
-"""Memory accesses and side effects that swapped must be independent."""
+"""Nothing crosses a boundary, and accesses and side effects that swapped must be independent."""
 
 from __future__ import annotations
 
@@ -11,15 +11,38 @@ from igl._check.mir.steps import runs
 from igl._check.mir.violation import Violation
 from igl._formats.mir.effects import footprints
 from igl._formats.mir.model import Instruction
-from igl._formats.mir.pointers import Pointers
 
 
-def swapped_effects(pairing: Pairing, pointers: Pointers, trusts_llvm: bool) -> Iterator[Violation]:
+def crossed_boundaries(pairing: Pairing) -> Iterator[Violation]:
+    """Report, for each boundary, one instruction that rose above it and one that sank below."""
+    for number, risen, sunk in furthest_passed(pairing.order):
+        if risen == sunk or not _is_boundary(pairing.old[number]):
+            continue
+        for other, side in ((risen, "above"), (sunk, "below")):
+            # Two boundaries that swapped are reported once.
+            if other > number or (other < number and not _is_boundary(pairing.old[other])):
+                message = (
+                    f"{pairing.name(other)} moved {side} {pairing.name(number)}, "
+                    "which is a scheduling boundary"
+                )
+                yield pairing.violation("boundary", message, other)
+
+
+def _is_boundary(instruction: Instruction) -> bool:
+    if "boundary" in instruction.opcode.flags:
+        return True
+    for operand in instruction.operands:
+        if operand.is_mask or (operand.is_def and operand.register.startswith("$exec")):
+            return True
+    return bool(instruction.members) and any(map(_is_boundary, instruction.members))
+
+
+def swapped_effects(pairing: Pairing, trusts_llvm: bool) -> Iterator[Violation]:
     """Report each instruction that is now below one that had to follow it."""
     found = {n: effect for n in pairing.order if (effect := effects(pairing.old[n]))}
     found = {n: found[n] for n, risen, sunk in furthest_passed(list(found)) if risen != sunk}
     yield from _across_side_effects(pairing, found)
-    yield from _between_accesses(pairing, found, pointers, trusts_llvm)
+    yield from _between_accesses(pairing, found, trusts_llvm)
 
 
 def _across_side_effects(pairing: Pairing, found: dict[int, Effects]) -> Iterator[Violation]:
@@ -48,22 +71,18 @@ def _only_the_ir_can_tell(one: Instruction, other: Instruction) -> bool:
     touches."""
     bases = []
     for instruction in (one, other):
-        if footprints(instruction) != instruction.memory:
+        memory = instruction.memory
+        has_ir_pointers = memory and all(access.value for access in memory)
+        if instruction.members or not has_ir_pointers or footprints(instruction) != memory:
             return False
-        if (
-            instruction.members
-            or not instruction.memory
-            or not all(access.value for access in instruction.memory)
-        ):
-            return False
-        addressing = instruction.opcode.addressing if len(instruction.memory) == 1 else None
+        addressing = instruction.opcode.addressing if len(memory) == 1 else None
         named = (instruction.operands[at] for at in addressing.base) if addressing else ()
         bases.append([operand.identity for operand in named if operand.register])
     return not bases[0] or bases[0] != bases[1]
 
 
 def _between_accesses(
-    pairing: Pairing, found: dict[int, Effects], pointers: Pointers, trusts_llvm: bool
+    pairing: Pairing, found: dict[int, Effects], trusts_llvm: bool
 ) -> Iterator[Violation]:
     accesses: list[MemoryAccess] = []
     owners: list[int] = []
@@ -75,7 +94,7 @@ def _between_accesses(
     # LLVM takes two names of dynamic LDS for two objects.
     variables = pairing.function.ir.variables
     trusts_llvm = trusts_llvm and len(set(variables.values())) == len(variables)
-    aliasing = Aliasing(accesses, pairing.function, pointers)
+    aliasing = Aliasing(accesses, pairing.function)
 
     def is_trusted(one: int, other: int) -> bool:
         return trusts_llvm and _only_the_ir_can_tell(pairing.old[one], pairing.old[other])

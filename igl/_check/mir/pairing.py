@@ -51,22 +51,19 @@ def both_orders(function: Function, pairings: list[Pairing]) -> tuple[Orders, Or
     return before, before | {p.block: [p.old[number] for number in p.order] for p in pairings}
 
 
-class ViolationReporter:
-    """Names instructions of BEFORE by their place in AFTER, where their block has changed."""
+def violation_between(
+    pairings: list[Pairing], kind: str, text: str, first: Instruction, second: Instruction
+) -> Violation:
+    """Report two instructions of BEFORE, by their place in AFTER where their block has changed."""
+    places = {at: (p, p.old.index(at)) for at in (first, second) for p in pairings if at in p.old}
 
-    def __init__(self, pairings: list[Pairing]) -> None:
-        self._pairings = pairings
-        self._places = {old: (p, number) for p in pairings for number, old in enumerate(p.old)}
-
-    def of(self, kind: str, text: str, first: Instruction, second: Instruction) -> Violation:
-        fallback = self._pairings[0], self._pairings[0].order[0]
-        pairing, number = self._places.get(second) or self._places.get(first) or fallback
-        return pairing.violation(kind, text.format(self._name(first), self._name(second)), number)
-
-    def _name(self, instruction: Instruction) -> str:
-        if place := self._places.get(instruction):
+    def name(instruction: Instruction) -> str:
+        if place := places.get(instruction):
             return place[0].name(place[1])
         return f"{instruction.opcode.name} (line {instruction.line + 1} of the input)"
+
+    pairing, number = places.get(second) or places.get(first) or (pairings[0], pairings[0].order[0])
+    return pairing.violation(kind, text.format(name(first), name(second)), number)
 
 
 def furthest_passed(order: list[int]) -> Iterator[tuple[int, int, int]]:
@@ -74,11 +71,6 @@ def furthest_passed(order: list[int]) -> Iterator[tuple[int, int, int]]:
     The three are equal unless it has swapped with another."""
     lowest = reversed(list(accumulate(reversed(order), min)))
     return zip(order, accumulate(order, max), lowest, strict=True)
-
-
-def spelling(instruction: Instruction) -> str:
-    """Return the text of an instruction and its members."""
-    return "\n".join(part.text for part in instruction.with_members())
 
 
 def pair(

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from igl._check.mir.pairing import Pairing, spelling
+from igl._check.mir.pairing import Pairing
 from igl._formats.mir.model import Block, Function, Instruction, Operand
 from igl._target.registers import ALL_LANES
 
@@ -71,7 +71,7 @@ class Stepper:
         """Return AFTER's steps. Their reads and writes line up with BEFORE's; flags may differ."""
         rows = zip(self.before(pairing.block), pairing.old, pairing.new, strict=True)
         return [
-            steps if spelling(old) == spelling(new) else self._steps(new)
+            steps if _spelling(old) == _spelling(new) else self._steps(new)
             for steps, old, new in rows
         ]
 
@@ -90,7 +90,7 @@ class Stepper:
             step.cuts = _without(step.cuts, written)
             written += step.writes
         # A header may name too little or too much, so it counts only where the members are silent.
-        silent = [p for p in header.writes if not any(_overlap(p, other) for other in written)]
+        silent = [p for p in header.writes if _without([p], written) == [p]]
         cuts = _without(header.cuts, written)
         closing = RegisterStep(0, (), _without(header.killed, written), cuts, silent, header.dead)
         return (RegisterStep(0, header.reads), *steps, closing)
@@ -134,14 +134,14 @@ class Stepper:
         return _split(operand.register, self._function.classes[operand.register].lanes, operand)
 
 
+def _spelling(instruction: Instruction) -> list[str]:
+    return [part.text for part in instruction.with_members()]
+
+
 def _split(register: str, mask: int, operand: Operand) -> list[LaneSet]:
     return [
         LaneSet(register, (1 << run.stop) - (1 << run.start), run, operand) for run in runs(mask)
     ]
-
-
-def _overlap(one: LaneSet, other: LaneSet) -> bool:
-    return one.register == other.register and bool(one.mask & other.mask)
 
 
 def _without(parts: Sequence[LaneSet], others: Sequence[LaneSet]) -> list[LaneSet]:

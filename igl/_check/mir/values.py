@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from igl._check.mir.flow import RegisterDataflow
 from igl._check.mir.pairing import Pairing
-from igl._check.mir.steps import PHYSICAL, BlockSteps, LaneSet, Stepper, runs
+from igl._check.mir.steps import PHYSICAL, BlockSteps, Stepper, runs
 from igl._check.mir.violation import Violation
 
 # A cell holds _INCOMING, or n + 1 once instruction n wrote it, or -(n + 1) once n cut it off.
@@ -40,53 +41,40 @@ def _run(program: BlockSteps, order: Iterable[int], stepper: Stepper) -> _Symbol
 class ValueCheck:
     """The two runs of one block."""
 
-    def __init__(
-        self, pairing: Pairing, after: BlockSteps, stepper: Stepper, flow: RegisterDataflow
-    ) -> None:
+    def __init__(self, pairing: Pairing, after: BlockSteps, flow: RegisterDataflow) -> None:
         self._pairing = pairing
         self._flow = flow
-        self._before = stepper.before(pairing.block)
+        self._before = flow.stepper.before(pairing.block)
         self._after = after
-        self._old = _run(self._before, range(len(after)), stepper)
-        self._new = _run(after, pairing.order, stepper)
+        self._old = _run(self._before, range(len(after)), flow.stepper)
+        self._new = _run(after, pairing.order, flow.stepper)
 
     def violations(self) -> Iterator[Violation]:
         """Report each read, and each register that is live out, that finds another value."""
-        yield from self._changed_reads()
+        for number in self._pairing.order:
+            if self._old.found[number] != self._new.found[number]:
+                yield from islice(self._changed_reads(number), 1)
         yield from self._changed_results()
 
-    def _changed_reads(self) -> Iterator[Violation]:
-        for number in self._pairing.order:
-            old, new = self._old.found[number], self._new.found[number]
-            if old == new:
-                continue
-            reads = [(step.member, part) for step in self._after[number] for part in step.reads]
-            for (member, part), were, are in zip(reads, old, new, strict=True):
-                if change := self._changed_read(part, were, are):
-                    name = part.operand.identity
-                    reader = self._pairing.name(number, member)
-                    was, now = change
-                    if now < 0 and self._runs_before(was, number):
-                        yield self._wrongly_cut(part.register, was, now, f"{reader} reads it")
-                    else:
-                        message = (
-                            f"{reader} reads {name} from {self._origin(now)}, "
-                            f"but read it from {self._origin(was)} before"
-                        )
-                        word = part.operand.text
-                        yield self._pairing.violation("value", message, number, member, word)
-                    break
-
-    def _changed_read(
-        self, part: LaneSet, were: list[int], are: list[int]
-    ) -> tuple[int, int] | None:
-        for cell, (was, now) in enumerate(zip(were, are, strict=True), part.cells.start):
-            # An `undef` read agrees with a `dead` flag that the value is of no use.
-            if was == now or (part.operand.undef and self._is_dead(cell, was)):
-                continue
-            if self._is_defined(part.register, cell, was):
-                return was, now
-        return None
+    def _changed_reads(self, number: int) -> Iterator[Violation]:
+        reads = [(step.member, part) for step in self._after[number] for part in step.reads]
+        found = zip(reads, self._old.found[number], self._new.found[number], strict=True)
+        for (member, part), were, are in found:
+            for cell, (was, now) in enumerate(zip(were, are, strict=True), part.cells.start):
+                # An `undef` read agrees with a `dead` flag that the value is of no use.
+                is_unused = part.operand.undef and self._is_dead(cell, was)
+                if was == now or is_unused or not self._is_defined(part.register, cell, was):
+                    continue
+                reader = self._pairing.name(number, member)
+                if now < 0 and self._runs_before(was, number):
+                    yield self._wrongly_cut(part.register, was, now, f"{reader} reads it")
+                else:
+                    message = (
+                        f"{reader} reads {part.operand.identity} from {self._origin(now)}, "
+                        f"but read it from {self._origin(was)} before"
+                    )
+                    word = part.operand.text
+                    yield self._pairing.violation("value", message, number, member, word)
 
     def _changed_results(self) -> Iterator[Violation]:
         for register, were in self._old.final.items():

@@ -7,6 +7,7 @@ import re
 from igl._base.errors import IglError
 from igl._base.files import Source
 from igl._formats.mir.instructions import InstructionParser
+from igl._formats.mir.ir import MIR_LABEL
 from igl._formats.mir.model import ADDED_WAIT, ASM_FENCE, Block, Instruction
 from igl._formats.mir.syntax import BadSyntax, blank_strings
 
@@ -21,7 +22,8 @@ def parse_body(source: Source, lines: range, parser: InstructionParser) -> list[
         try:
             reader.read(source.lines[index], index)
         except BadSyntax as fault:
-            raise IglError(fault.message, source.span_of(index, fault.word), fault.hint) from None
+            message, word, hint = fault.args
+            raise IglError(message, source.span_of(index, word), hint) from None
     if reader.bundle:
         span = source.span_of(reader.bundle.line, "{")
         raise IglError(
@@ -68,7 +70,8 @@ class _BodyReader:
             raise BadSyntax("cannot read this block label", "", "it should look like 'bb.1:'")
         if self.bundle:
             raise BadSyntax("a block begins inside a bundle", "", "close the bundle with '}' first")
-        self.blocks.append(Block(int(label[1]), index))
+        named = MIR_LABEL.match(f"\n {text}")
+        self.blocks.append(Block(int(label[1]), index, (named and (named[1] or named[2])) or ""))
 
     def _describe_block(self, text: str, index: int) -> None:
         block = self.blocks[-1]

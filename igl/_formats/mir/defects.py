@@ -29,7 +29,7 @@ def defects(module: Module, *, silent_only: bool = False) -> Iterator[IglError]:
             for message, hint in find(function):
                 span = module.source.span_of(function.line)
                 yield IglError(f"'{printable(function.name)}' {message}", span, hint)
-        for read in islice(sunk_reads(module, function), 1):
+        for read in islice(sunk_reads(function), 1):
             yield IglError(
                 f"LLVM has moved a load of '{function.name}' below a barrier, after which "
                 "another wave may overwrite the data; the plain compile has this fault too",

@@ -15,14 +15,10 @@ from typing import NamedTuple
 
 from igl._base.files import Source
 from igl._formats.asm.flow import propagate, reachable
-from igl._formats.mir.effects import footprints, may_access_lds
-from igl._formats.mir.fences import fences_cover_lds, releases
-from igl._formats.mir.ir import MIR_LABEL
+from igl._formats.mir.effects import fences_cover_lds, footprints, may_access_lds, releases
 from igl._formats.mir.memory import MemOperand
 from igl._formats.mir.model import Function, Instruction, Module
 from igl._formats.mir.overwrites import Overwrites
-from igl._formats.mir.pointers import Pointers
-from igl._formats.mir.ranges import PointerRange
 from igl._formats.mir.rings import MAX_STAGES, Ring
 from igl._target.counters import InFlight, youngest
 from igl._target.op import Wait
@@ -56,7 +52,7 @@ def with_dma_waits(module: Module) -> tuple[Source, list[Instruction]]:
         return module.source, []
     lines, untagged = list(module.source.lines), []
     for function in module.functions:
-        for access, is_listed in _DmaHazards(module, function).unguarded():
+        for access, is_listed in _DmaHazards(function).unguarded():
             line = lines[access.line]
             lines[access.line] = (
                 _SIZE.sub("unknown-size", line) if is_listed else _TAG.sub("", line)
@@ -68,18 +64,15 @@ def with_dma_waits(module: Module) -> tuple[Source, list[Instruction]]:
 
 
 class _DmaHazards:
-    def __init__(self, module: Module, function: Function) -> None:
+    def __init__(self, function: Function) -> None:
         self._function, blocks = function, function.blocks
-        self._parts = [
-            [p for whole in b.instructions for p in whole.with_members()] for b in blocks
-        ]
+        self._parts = [list(block.instrs()) for block in blocks]
         self._dmas = [[p for p in parts if "lds_dma" in p.opcode.flags] for parts in self._parts]
         places = {block.number: place for place, block in enumerate(blocks)}
         self._successors = [[places[number] for number in block.successors] for block in blocks]
-        labels = (MIR_LABEL.match("\n" + module.source.lines[block.line]) for block in blocks)
-        self._labels = [label and (label[1] or label[2]) for label in labels]
-        self._overwrites, self._pointers = Overwrites(function), Pointers(function.ir)
-        self._ring = cache(lambda label: Ring(function.ir, label))
+        self._labels = [block.ir_name for block in blocks]
+        self._overwrites, self._pointers = Overwrites(function), function.pointers
+        self._ring = cache(lambda label: Ring(function, label))
         self._avoiding = cache(
             lambda block: reachable({0} - {block}, lambda at: {*self._successors[at]} - {block})
         )
@@ -167,13 +160,13 @@ class _DmaHazards:
             return True
         written = [operand for operand in footprints(flight.dma) if operand.store]
         return bool(written) and all(
-            self._are_in_other_stages(_extent(one), _extent(other), block, flight)
+            self._are_in_other_stages(one, other, block, flight)
             for one in written
             for other in access.memory
         )
 
     def _are_in_other_stages(
-        self, written: PointerRange, accessed: PointerRange, block: int, flight: _PendingDma
+        self, written: MemOperand, accessed: MemOperand, block: int, flight: _PendingDma
     ) -> bool:
         # After register allocation, a copy of a loop's header may stand in the block above it.
         if flight.loop == _LOST or self._function.post_ra:
@@ -217,10 +210,6 @@ def _with_listed(lists: _Lists, dma: Instruction) -> _Lists:
 
 def _either_list(first: _Lists, second: _Lists) -> _Lists:
     return first | second if first and second and len(first | second) <= _MAX_LISTS else frozenset()
-
-
-def _extent(operand: MemOperand) -> PointerRange:
-    return PointerRange(operand.value, operand.offset, operand.size or 0)
 
 
 def _left_in_flight(part: Instruction, fences_wait: bool) -> int | None:

@@ -36,6 +36,13 @@ class IRFunction:
         """The right-hand side of each instruction that has a result."""
         return {m[1]: m[2] for line in self.body if (m := _ASSIGNMENT.match(line))}
 
+    @cached_property
+    def blocks(self) -> dict[str, str]:
+        """The text of each block by its label. The first is the entry, which may have none."""
+        entry, *labelled = IR_LABEL.split("\n".join(["", *self.body]).partition("\n}")[0])
+        blocks = dict(zip(labelled[::2], labelled[1::2], strict=True))
+        return {"": entry} | blocks if entry or not blocks else blocks
+
     @property
     def is_unoptimised(self) -> bool:
         """Whether each pointer argument has a stack slot, as clang gives it before optimising."""

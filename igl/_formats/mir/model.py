@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from igl._base.errors import Span
 from igl._base.files import Source
 from igl._formats.mir.ir import EmbeddedIR, IRFunction
 from igl._formats.mir.memory import MemOperand
+from igl._formats.mir.pointers import Pointers
 from igl._target.op import Op
 from igl._target.opcodes import Opcode, Opcodes
 from igl._target.registers import PhysicalRegister, RegisterClass
@@ -52,6 +54,12 @@ class Operand:
             return self.text
         return f"{self.register}.{self.subregister}" if self.subregister else self.register
 
+    def overlaps(self, other: Operand) -> bool:
+        """Say whether two operands share a unit, or name one virtual register in any lanes."""
+        if self.physical and other.physical:
+            return self.physical.overlaps(other.physical)
+        return self.register == other.register
+
 
 class InlineAsm(NamedTuple):
     """The instructions in the text of an INLINEASM. If there is a `problem`, there are none."""
@@ -92,6 +100,7 @@ class Instruction:
 class Block:
     number: int
     line: int
+    ir_name: str  # The IR block that it was made of, as the IR spells it. Empty if it names none.
     instructions: list[Instruction] = field(default_factory=list)
     successors: list[int] = field(default_factory=list)  # Block numbers, stated or inferred.
     liveins: list[tuple[PhysicalRegister, int]] = field(default_factory=list)  # With lane masks.
@@ -99,6 +108,11 @@ class Block:
 
     def without_debug(self) -> list[Instruction]:
         return [instruction for instruction in self.instructions if not instruction.is_debug]
+
+    def instrs(self) -> Iterator[Instruction]:
+        """Yield the members of bundles too, each after its header, as LLVM's `instrs` does."""
+        for instruction in self.instructions:
+            yield from instruction.with_members()
 
 
 class Stage(Enum):
@@ -124,6 +138,15 @@ class Function:
     decoded: FunctionOps | None = None  # What `decode_function` has made of it.
     stage: Stage | None = None  # What `stage_of` has found.
 
+    @cached_property
+    def successors(self) -> dict[int, list[int]]:
+        """The control-flow graph, by block number."""
+        return {block.number: block.successors for block in self.blocks}
+
+    @cached_property
+    def pointers(self) -> Pointers:
+        return Pointers(self.ir)
+
     def lanes(self, operand: Operand) -> int:
         """Return the lanes of a virtual register that an operand names."""
         return operand.lanes or self.classes[operand.register].lanes
@@ -134,9 +157,8 @@ class Function:
             yield from block.instructions
 
     def instrs(self) -> Iterator[Instruction]:
-        """Yield the members of bundles too, each after its header, as LLVM's `instrs` does."""
-        for instruction in self.instructions():
-            yield from instruction.with_members()
+        for block in self.blocks:
+            yield from block.instrs()
 
 
 @dataclass(eq=False, repr=False)

@@ -5,16 +5,15 @@ from __future__ import annotations
 from igl._formats.mir.effects import footprints
 from igl._formats.mir.memory import FLAT, LDS, MemOperand
 from igl._formats.mir.model import Function, Instruction
-from igl._formats.mir.pointers import Pointers
-from igl._formats.mir.ranges import PointerRange, Ranges
+from igl._formats.mir.ranges import Ranges
 
 
 class Overwrites:
     """Answers for one function. `latches` has the numbers of the blocks that end in a back edge."""
 
     def __init__(self, function: Function) -> None:
-        self._nodes, self._pointers = function.scopes, Pointers(function.ir)
-        self._ranges = Ranges(function.ir)
+        self._nodes, self._pointers = function.scopes, function.pointers
+        self._ranges = Ranges(function)
         self._known: dict[tuple[Instruction, Instruction, bool], bool] = {}
         places = {block.number: place for place, block in enumerate(function.blocks)}
         self.latches = {
@@ -45,14 +44,12 @@ class Overwrites:
         ours, theirs = map(self._pointers.objects, (written.value, other.value))
         if ours and theirs and set(ours).isdisjoint(theirs):
             return True
-        first = PointerRange(written.value, written.offset, written.size or 0)
-        second = PointerRange(other.value, other.offset, other.size or 0)
         start, place = map(self._pointers.address, (written.value, other.value))
         if not is_old and start and place and start.origin == place.origin:
-            gap = place.offset + second.offset - start.offset - first.offset
-            if 0 < first.size <= gap or 0 < second.size <= -gap:
+            gap = place.offset + other.offset - start.offset - written.offset
+            if 0 < (written.size or 0) <= gap or 0 < (other.size or 0) <= -gap:
                 return True
-        return self._ranges.are_apart(first, second, same_values=not is_old)
+        return self._ranges.are_apart(written, other, same_values=not is_old)
 
     def _excludes(self, scoped: MemOperand, other: MemOperand) -> bool:
         """Say whether `!noalias` holds all the scopes that an access has in one domain."""

@@ -95,6 +95,8 @@ class Pointers:
 
     def address(self, value: str) -> DecomposedPointer | None:
         """Decompose a chain of getelementptrs. None if it is too long for LLVM to follow."""
+        if not value:
+            return None
         value, offset = _bare(value), 0
         terms: list[tuple[str, int]] = []
         for _ in range(_MAX_STEPS):

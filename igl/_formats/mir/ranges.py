@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from igl._formats.mir.ir import NAME, IRFunction
-from igl._formats.mir.pointers import Pointers
+from igl._formats.mir.ir import NAME
+from igl._formats.mir.memory import MemOperand
+from igl._formats.mir.model import Function
 
 _WORD = (1 << 32) - 1  # An LDS address has no more bits.
 _MAX_DEPTH = 12
@@ -19,14 +20,6 @@ _SAME = re.compile(  # In the low 32 bits.
 )
 _NARROW = re.compile(r"zext (?:nneg )?i([12]?\d) ")
 _INCOMING = re.compile(r"\[ (\S+),")
-
-
-class PointerRange(NamedTuple):
-    """The bytes from an IR pointer plus `offset`."""
-
-    pointer: str
-    offset: int
-    size: int
 
 
 class KnownBits(NamedTuple):
@@ -49,13 +42,13 @@ _ANY = KnownBits(0, _WORD)
 
 
 class Ranges:
-    def __init__(self, function: IRFunction) -> None:
-        self._values, self._pointers = function.values, Pointers(function)
-        sizes = function.attributes.get("amdgpu-flat-work-group-size", "")
+    def __init__(self, function: Function) -> None:
+        self._values, self._pointers = function.ir.values, function.pointers
+        sizes = function.ir.attributes.get("amdgpu-flat-work-group-size", "")
         most = int(found[1]) if (found := re.fullmatch(r"\d+,(\d{1,4})", sizes)) else 1024
         self._work_item = KnownBits(0, (1 << (most - 1).bit_length()) - 1)
 
-    def are_apart(self, first: PointerRange, second: PointerRange, *, same_values: bool) -> bool:
+    def are_apart(self, first: MemOperand, second: MemOperand, *, same_values: bool) -> bool:
         """With `same_values`, no value that both pointers use has been computed anew in between,
         so one of its bits, such as the parity of a counter, may choose a half for each."""
         sources: dict[str, KnownBits] = {}
@@ -71,9 +64,7 @@ class Ranges:
         """Return what holds of a value whenever it is computed."""
         return self._bits(value, {}, _MAX_DEPTH)
 
-    def _apart(
-        self, first: PointerRange, second: PointerRange, sources: dict[str, KnownBits]
-    ) -> bool:
+    def _apart(self, first: MemOperand, second: MemOperand, sources: dict[str, KnownBits]) -> bool:
         one, other = self._bounds(first, sources), self._bounds(second, sources)
         if not one or not other:
             return False
@@ -81,17 +72,17 @@ class Ranges:
         return variable == other_variable and (end <= other_start or other_end <= start)
 
     def _bounds(
-        self, extent: PointerRange, sources: dict[str, KnownBits]
+        self, access: MemOperand, sources: dict[str, KnownBits]
     ) -> tuple[str, int, int] | None:
-        """Return a variable, and the offsets in it between which the extent lies."""
-        address = self._pointers.address(extent.pointer) if extent.pointer else None
-        if address is None or not address.origin[0].startswith("@") or not extent.size:
+        """Return a variable, and the offsets in it between which the access lies."""
+        address = self._pointers.address(access.value)
+        if address is None or not address.origin[0].startswith("@") or not access.size:
             return None
-        low = high = address.offset + extent.offset
+        low = high = address.offset + access.offset
         for index, stride in address.origin[1]:
             bits = self._bits(index.removeprefix("i32 "), sources, _MAX_DEPTH)
             low, high = low + bits.ones * stride, high + bits.highest * stride
-        return (address.origin[0], low, high + extent.size) if high < 1 << 31 else None
+        return (address.origin[0], low, high + access.size) if high < 1 << 31 else None
 
     def _bits(self, value: str, sources: dict[str, KnownBits], depth: int) -> KnownBits:
         """Each phi and each value that is not understood is added to `sources`. A caller can put

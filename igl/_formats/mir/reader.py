@@ -13,13 +13,11 @@ from typing import NamedTuple
 
 from igl._base.errors import IglError, Span, suggest
 from igl._base.files import Source
-from igl._formats.mir.blanks import without_trailing_blanks
 from igl._formats.mir.body import parse_body
+from igl._formats.mir.cleaning import with_readable_labels, without_trailing_blanks
 from igl._formats.mir.inline_asm import read_inline_asm
 from igl._formats.mir.instructions import InstructionParser
 from igl._formats.mir.ir import EmbeddedIR, IRFunction, metadata_nodes, parse_ir
-from igl._formats.mir.labels import with_readable_labels
-from igl._formats.mir.limits import check_limits
 from igl._formats.mir.model import Block, Function, Module
 from igl._formats.mir.syntax import scalar
 from igl._formats.mir.validate import GET_MIR, validate, validate_names
@@ -60,7 +58,6 @@ def parse_module(source: Source) -> Module:
         elif entries := _entries(source, document.lines):
             function = _function(module, entries, registers)
             validate(module, function, closed=document.closed)
-            check_limits(module, function)
             read_inline_asm(module, function)
             _note_stale_scavenge_slot(module, function, entries)
             module.functions.append(function)
@@ -203,8 +200,7 @@ def _classes(
     """Give each virtual register in the body its class."""
     known: dict[str, RegisterClass] = {}  # By name, so that an unknown one is warned of once.
     classes: dict[str, RegisterClass] = {}
-    parts = (part for b in blocks for whole in b.instructions for part in whole.with_members())
-    for part in parts:
+    for part in (part for block in blocks for part in block.instrs()):
         for operand in part.operands:
             if not operand.register or operand.physical or operand.register in classes:
                 continue

@@ -14,9 +14,10 @@ from functools import cache
 from typing import NamedTuple
 
 from igl._formats.asm.flow import reachable
-from igl._formats.mir.ir import IR_LABEL, NAME, IRFunction
-from igl._formats.mir.pointers import Pointers
-from igl._formats.mir.ranges import OPERAND, KnownBits, PointerRange, Ranges, known_result
+from igl._formats.mir.ir import NAME
+from igl._formats.mir.memory import MemOperand
+from igl._formats.mir.model import Function
+from igl._formats.mir.ranges import OPERAND, KnownBits, Ranges, known_result
 
 MAX_STAGES = 16
 _WRAP, _SIGN = 1 << 32, 1 << 31
@@ -66,12 +67,11 @@ _Values = dict[str, _Affine]
 class Ring:
     """The loop of the IR that begins at the block `header`, as the values of its phis."""
 
-    def __init__(self, function: IRFunction, header: str) -> None:
-        self._values, self._pointers = function.values, Pointers(function)
+    def __init__(self, function: Function, header: str) -> None:
+        self._values, self._pointers = function.ir.values, function.pointers
         self._ranges = Ranges(function)
-        entry, *labelled = IR_LABEL.split("\n".join(function.body).partition("\n}")[0])
-        names, texts = ["", *labelled[::2]], [entry, *labelled[1::2]]
-        places = {name: place for place, name in enumerate(names)}
+        places = {name: place for place, name in enumerate(function.ir.blocks)}
+        texts = list(function.ir.blocks.values())
         targets = [re.findall(rf"label %({NAME})", text) for text in texts]
         head = places.get(header, 0)
         outside = reachable([0], lambda at: {places.get(to, 0) for to in targets[at]} - {head})
@@ -87,7 +87,7 @@ class Ring:
         self._period = cache(self._find_period)
 
     def are_apart(
-        self, written: PointerRange, accessed: PointerRange, turns: int, *, at_entry: bool
+        self, written: MemOperand, accessed: MemOperand, turns: int, *, at_entry: bool
     ) -> bool:
         """The access comes `turns` iterations after the write, which may come before the first."""
         if at_entry:
@@ -98,13 +98,14 @@ class Ring:
         )
 
     def _apart(
-        self, first: PointerRange, earlier: _Values, second: PointerRange, later: _Values
+        self, first: MemOperand, earlier: _Values, second: MemOperand, later: _Values
     ) -> bool:
-        one, other = self._line(first.pointer, earlier), self._line(second.pointer, later)
+        if not (first.size and second.size):
+            return False
+        one, other = self._line(first.value, earlier), self._line(second.value, later)
         gap = (other.start + second.offset - one.start - first.offset) % _WRAP
-        is_known = bool(first.size and second.size and one.base) and one.base == other.base
         is_clear = one.spread + first.size <= gap <= _WRAP - other.spread - second.size
-        return is_known and one.step == other.step and is_clear
+        return bool(one.base) and (one.base, one.step) == (other.base, other.step) and is_clear
 
     def _find_period(self, stages: int) -> list[_Values]:
         """Guess each phi's line from the first period, and weaken those that do not hold."""

@@ -111,5 +111,5 @@ def _missing_waits(function: Function) -> int:
         return reduce(step, lines, loading)
 
     entry = {block.number: frozenset[tuple[str, int]]() for block in function.blocks[:1]}
-    propagate(entry, lambda number: blocks[number].successors, transfer, frozenset.union)
+    propagate(entry, function.successors.__getitem__, transfer, frozenset.union)
     return len(missing)

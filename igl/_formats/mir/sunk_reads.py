@@ -17,11 +17,10 @@ from functools import cache, cached_property
 from itertools import takewhile
 
 from igl._formats.asm.flow import reachable
-from igl._formats.mir.effects import opcodes, properties
-from igl._formats.mir.fences import releases
-from igl._formats.mir.ir import IR_LABEL, MIR_LABEL, NAME, unescaped
+from igl._formats.mir.effects import opcodes, properties, releases
+from igl._formats.mir.ir import IR_LABEL, NAME, unescaped
 from igl._formats.mir.memory import FLAT, LDS, UNSHARED_SPACES, MemOperand
-from igl._formats.mir.model import Block, Function, Instruction, Module
+from igl._formats.mir.model import Block, Function, Instruction
 from igl._formats.mir.pointers import Pointers
 
 _LOAD = re.compile(
@@ -47,12 +46,12 @@ _LAST_JUMP = re.compile(rf"\n *br label %({NAME}).*\s*\Z")
 _MEMORY_CLOBBER = 'call void asm sideeffect "", "~{memory}"()'
 
 
-def sunk_reads(module: Module, function: Function) -> Iterator[Instruction]:
+def sunk_reads(function: Function) -> Iterator[Instruction]:
     """Yield the loads that stand below a barrier which follows them in the IR, unless it is certain
     that nothing writes their memory after that barrier."""
     if len(function.blocks) < 2:
         return
-    code = _BlocksWithIr(module, function)
+    code = _BlocksWithIr(function)
     for block, index in code.last_barriers.items():
         if any(map(_stops_loads, block.instructions[index:])):
             continue
@@ -71,19 +70,19 @@ def sunk_reads(module: Module, function: Function) -> Iterator[Instruction]:
                     yield load
 
 
-def may_have_sunk_in_ir(module: Module, function: Function) -> bool:
+def may_have_sunk_in_ir(function: Function) -> bool:
     """Say whether a load below a barrier, of memory that may be written, is of the kind that LLVM
     sinks in the IR. Only `sunk_in_ir` can tell whether it was written there."""
     arguments = {name: text for name, text in function.ir.arguments.items() if "noalias" in text}
     has_scopes = any(_may_synchronise(line) for line in function.ir.body if _is_scoped_call(line))
     if len(function.blocks) < 2 or not (arguments or has_scopes):
         return False
-    code = _BlocksWithIr(module, function)
+    code = _BlocksWithIr(function)
     for block in code.meeting_places:
         has_fence = any(op.opcode.name == "ATOMIC_FENCE" for op in block.instructions)
         for other in code.dominated(block):
             for _, access in _shared_loads(other.instructions):
-                roots = code.pointers.objects(access.value) or ()
+                roots = function.pointers.objects(access.value) or ()
                 promises = [arguments[root] for root in roots if root in arguments]
                 passes_call = promises or (has_scopes and (access.scopes or access.noalias))
                 passes_fence = any("readonly" in attributes for attributes in promises)
@@ -123,30 +122,23 @@ def with_loads_held(ir: str, functions: Collection[str], aliased: Collection[str
 class _BlocksWithIr:
     """A function's blocks, with the IR that each was made of in `texts`."""
 
-    def __init__(self, module: Module, function: Function) -> None:
-        self._module, self._function, self._blocks = module, function, function.blocks
-        self.pointers = Pointers(function.ir)
+    def __init__(self, function: Function) -> None:
+        self._function, self._blocks = function, function.blocks
         self.last_barriers = {
             block: index
             for block in function.blocks
             for index, op in enumerate(block.instructions)
             if _is_barrier(op)
         }
-        self._successors = {block.number: block.successors for block in function.blocks}
         self.dominated, self._later_writes = cache(self._find_dominated), cache(self._find_writes)
 
     @cached_property
     def texts(self) -> dict[Block, str]:
-        body = "\n".join(["", *self._function.ir.body]).partition("\n}")[0]
-        entry, *labelled = IR_LABEL.split(body)
-        bodies = dict(zip(labelled[::2], labelled[1::2], strict=True))
-        names = {}
+        bodies, texts = self._function.ir.blocks, {}
+        gone = bodies.keys() - {block.ir_name for block in self._blocks}
         for block in self._blocks:
-            label = MIR_LABEL.match("\n" + self._module.source.lines[block.line])
-            names[block] = (label and (label[1] or label[2])) or ""
-        texts, gone = {}, bodies.keys() - names.values()
-        for block, name in names.items():
-            text = bodies.get(name, entry if block is self._blocks[0] else "")
+            unlabelled = bodies.get("", "") if block is self._blocks[0] else ""
+            text = bodies.get(block.ir_name, unlabelled) if block.ir_name else unlabelled
             copied = set(gone)  # llc may copy a small block into its predecessors.
             while (jump := _LAST_JUMP.search(text)) and jump[1] in copied:
                 copied.remove(jump[1])
@@ -165,7 +157,7 @@ class _BlocksWithIr:
 
     def _find_dominated(self, block: Block) -> list[Block]:
         """Return the other blocks to which every way leads through this one."""
-        not_through = {**self._successors, block.number: []}
+        not_through = {**self._function.successors, block.number: []}
         around = reachable([self._blocks[0].number], not_through.__getitem__)
         below = reachable(block.successors, not_through.__getitem__) - around - {block.number}
         return [other for other in self._blocks if other.number in below]
@@ -190,13 +182,15 @@ class _BlocksWithIr:
 
     def may_overwrite(self, block: Block, load: MemOperand) -> bool:
         """Say whether a load's memory may be written once this block's barrier has been passed."""
-        return any(_may_overwrite(op, load, self.pointers) for op in self._later_writes(block))
+        return any(
+            _may_overwrite(op, load, self._function.pointers) for op in self._later_writes(block)
+        )
 
     def _find_writes(self, block: Block) -> list[Instruction]:
         # Other waves may meet it with a barrier of their own, unless all have passed that one.
         others = {b.number for b in self.meeting_places if block not in self.dominated(b)}
         starts = [*block.successors, *(others - {block.number})]
-        later = reachable(starts, self._successors.__getitem__)
+        later = reachable(starts, self._function.successors.__getitem__)
         stops = [index for index, op in enumerate(block.instructions) if _stops_loads(op)]
         barrier = self.last_barriers.get(block, 0)
         start = max((index + 1 for index in stops if index < barrier), default=0)
@@ -302,8 +296,7 @@ def _may_overwrite(op: Instruction, load: MemOperand, pointers: Pointers) -> boo
         only_one_is_in_lds = FLAT not in spaces and spaces.count(LDS) == 1
         if store.address_space in UNSHARED_SPACES or only_one_is_in_lds:
             continue
-        written = pointers.objects(store.value) if store.value else None
-        read = pointers.objects(load.value) if load.value else None
+        written, read = pointers.objects(store.value), pointers.objects(load.value)
         if written is None or read is None or not set(written).isdisjoint(read):
             return True
     return not stores

@@ -57,10 +57,4 @@ def bracketed(text: str, opening: int) -> str:
 
 
 class BadSyntax(Exception):
-    """A fault at `word` in the line being read. The reader adds the place."""
-
-    def __init__(self, message: str, word: str, hint: str) -> None:
-        super().__init__(message)
-        self.message = message
-        self.word = word
-        self.hint = hint
+    """A message, the word at fault in the current line, and a hint. The reader adds the place."""

@@ -1,14 +1,22 @@
-"""Refusing functions that parse and still cannot be scheduled."""
+"""Refusing functions that parse and still cannot be scheduled, or whose size would make time or
+memory explode in a later stage."""
 
 from __future__ import annotations
 
+from collections import Counter
+
 from igl._base.errors import IglError
-from igl._formats.mir.model import HINT_OPCODES, Function, Instruction, Module
+from igl._formats.mir.model import HINT_OPCODES, Block, Function, Instruction, Module
 
 GET_MIR = "get MIR with: llc-22 -O3 -stop-before=machine-scheduler kernel.ll -o kernel.mir"
 
 _SSA_ONLY = frozenset({"PHI", "REG_SEQUENCE", "INSERT_SUBREG", "EXTRACT_SUBREG"})
 _TOO_EARLY = "this MIR is still in SSA form, from before the machine scheduler's place"
+# The limits on hints apply to each part of a block between two `SCHED_BARRIER 0`.
+MAX_GROUP_BARRIERS = 8000
+MAX_SYNC_IDS = 1024
+MAX_MASKED_BARRIERS = 1024
+MAX_LIVENESS_CELLS = 50_000_000  # Blocks, times the virtual registers that several blocks name.
 
 
 def validate(module: Module, function: Function, *, closed: bool) -> None:
@@ -31,6 +39,9 @@ def validate(module: Module, function: Function, *, closed: bool) -> None:
         raise IglError(_TOO_EARLY, module.source.span_of(function.line), GET_MIR)
     if not closed:
         _require_an_end(module, function)
+    for block in function.blocks:
+        _check_hints(module, block)
+    _check_liveness(module, function)
 
 
 def validate_names(module: Module) -> None:
@@ -75,4 +86,42 @@ def _require_an_end(module: Module, function: Function) -> None:
             f"the file ends in the middle of function '{function.name}'",
             module.source.span_of(line),
             "was it cut short? If it is whole, end it with a line of '...'",
+        )
+
+
+def _check_hints(module: Module, block: Block) -> None:
+    groups = masked = 0
+    syncs: set[int | None] = set()
+    for hint in block.instructions:
+        if hint.opcode.name == "SCHED_GROUP_BARRIER":
+            groups += 1
+            syncs.add(hint.operands[2].value)
+            _within(module, hint, groups, MAX_GROUP_BARRIERS, "group barriers")
+            _within(module, hint, len(syncs), MAX_SYNC_IDS, "sync IDs")
+        elif hint.opcode.name == "SCHED_BARRIER" and hint.operands[0].value:
+            masked += 1
+            _within(module, hint, masked, MAX_MASKED_BARRIERS, "SCHED_BARRIERs with a mask")
+        elif hint.opcode.name == "SCHED_BARRIER":
+            groups, masked, syncs = 0, 0, set()
+
+
+def _within(module: Module, hint: Instruction, count: int, limit: int, what: str) -> None:
+    if count > limit:
+        message = f"more than the limit of {limit} {what} in one region"
+        raise IglError(message, module.span(hint), "split it with SCHED_BARRIER 0")
+
+
+def _check_liveness(module: Module, function: Function) -> None:
+    if len(function.blocks) * len(function.classes) <= MAX_LIVENESS_CELLS:
+        return
+    blocks_naming: Counter[str] = Counter()
+    for block in function.blocks:
+        blocks_naming.update({op.register for part in block.instrs() for op in part.operands})
+    shared = sum(blocks_naming[register] > 1 for register in function.classes)
+    if len(function.blocks) * shared > MAX_LIVENESS_CELLS:
+        raise IglError(
+            f"{len(function.blocks)} blocks times {shared} registers that cross blocks is more "
+            f"than the limit of {MAX_LIVENESS_CELLS}",
+            module.source.span_of(function.line),
+            "split the function, or schedule it after register allocation",
         )

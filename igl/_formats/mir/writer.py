@@ -83,17 +83,13 @@ class Writer:
             self._lines[index] = ""
 
     def for_backend(self) -> tuple[str, int]:
-        """Return the MIR as its back end can read it, and how many `mmra` tags that cost."""
-        dropped = 0 if self._module.from_triton else self._drop_mmra()
-        return self.text(), dropped
+        """Return the MIR as its back end can read it, and how many `mmra` tags that cost.
 
-    def _drop_mmra(self) -> int:
-        """Remove the `mmra !N` tags, which llc 22 prints and cannot read. Return their number.
-
-        A tag only narrows a fence, so doing without it is safe.
+        llc 22 prints them and cannot read them. A tag only narrows a fence, so doing without it is
+        safe.
         """
         dropped = 0
-        for function in self._module.functions:
+        for function in () if self._module.from_triton else self._module.functions:
             for part in function.instrs():
                 line = self._lines[part.line]
                 if "mmra" in part.text and (tag := _MMRA.search(blank_strings(line))):
@@ -102,7 +98,7 @@ class Writer:
                     rest = rest if tag[0][0] == "," else rest.removeprefix(",")
                     self._lines[part.line] = line[: tag.start()] + rest
                     dropped += 1
-        return dropped
+        return self.text(), dropped
 
     def text(self) -> str:
         kept = (index for index in self._order if index not in self._removed)

@@ -14,7 +14,6 @@ from igl._dag.edges import EdgeRow, Edges
 from igl._dag.graph import Dag
 from igl._dag.regions import Region
 from igl._formats.mir.model import HINT_OPCODES, PIPELINE_HINTS, Function, Instruction, Module
-from igl._formats.mir.pointers import Pointers
 from igl._igrouplp.groups.group import Expansion, SchedGroup, pipelines
 from igl._igrouplp.groups.hints import barrier_groups, enforce_sched_barriers, immediates
 from igl._igrouplp.groups.masks import Classifier, dialect_of
@@ -75,9 +74,7 @@ def check_hints(module: Module, function: Function) -> None:
             )
 
 
-def mutate(
-    module: Module, base: Dag, cpu: str, pointers: Pointers, request: MutationRequest
-) -> Mutation:
+def mutate(module: Module, base: Dag, cpu: str, request: MutationRequest) -> Mutation:
     """Apply the mutations to a copy of `base`."""
     mutation = Mutation(base.copy(), request, request.strategy)
     dag, dialect = mutation.dag, dialect_of(module, cpu)
@@ -91,7 +88,7 @@ def mutate(
         enforce_sched_barriers(dag, dialect, ignore_hints=True)
     ordinary = request.cluster and not request.strategy and not has_pipeline_hints(hints)
     if ordinary:
-        cluster_loads(dag, pointers)
+        cluster_loads(dag)
     if request.strategy or has_pipeline_hints(hints):
         _igrouplp(module, mutation, hints, cpu)
     elif hints:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from igl._base.errors import IglError, Span, suggest
 from igl._base.jit import Bools
-from igl._formats.mir.limits import MAX_SYNC_IDS
+from igl._formats.mir.validate import MAX_SYNC_IDS
 from igl._igrouplp.groups.group import SchedGroup
 from igl._igrouplp.groups.predicates import IN_SET, BuiltIn, Callback, Combined, Rule, Test
 from igl._igrouplp.groups.rules import RULES

@@ -182,4 +182,4 @@ class _Session:
             base.add_edges(chain(np.array(sorted(known, key=lambda n: place[base.nodes[n]]))))
             return base
         request = replace(first.request, cluster=False, origin=first.dag.region)
-        return mutate(self._module, base, plan.cpu, plan.facts.pointers, request).dag
+        return mutate(self._module, base, plan.cpu, request).dag

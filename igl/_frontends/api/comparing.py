@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from igl._backend.build import BackendError, Build
 from igl._backend.gate import RefusedCode
@@ -61,8 +61,7 @@ class Comparison:
         return as_csv(self.rows)
 
 
-@dataclass(frozen=True)
-class _Contender:
+class _Contender(NamedTuple):
     name: str
     assemble: Callable[[], Build]
     verdict: Verdict | None = None

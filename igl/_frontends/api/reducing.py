@@ -22,15 +22,16 @@ from igl._base.process import command_words, run
 from igl._base.toolchain import find_toolchain
 from igl._dag.regions import blocks_in_loops
 from igl._explain.verdict import judge
-from igl._formats.mir.model import Block, Function, Instruction
+from igl._formats.mir.model import Function, Instruction
 from igl._frontends.api.scheduling import StrategyInput, as_strategy
 from igl._igrouplp.strategy.strategy import LoadedStrategy
 from igl._sched import run as scheduling
-from igl._sched.plan import Options, check_selection
+from igl._sched.plan import Options, check_selection, is_selected_block
 from igl._sched.program import Input, LoadedProgram, as_program, parse_program
 
 # Gives what it finds: by a key that stays the same as the code shrinks, a description.
 _Finder = Callable[[LoadedProgram, Options], dict[str, str]]
+_Excerpt = Callable[[list[Instruction]], str]
 _COMPLAINT = re.compile(r"\*\*\* (Bad machine code.*?) \*\*\*|in pass '[^']*'|LLVM ERROR.*")
 
 
@@ -95,60 +96,47 @@ def reduce(
         raise IglError(f"there is nothing to reduce: {why}")
     key, description = found[0]
     source = parse_program(given.backend_mir(), path=given.path, cpu=given.default_cpu)
-    for function, block in _blocks(source, options):
-        for bare in (True, False):
-            if reduced := _Reducer(source, function, block, options, find, key, bare).reduce():
-                return reduced
+    is_selected = options.function or options.block is not None
+    in_excerpt = replace(options, function=None, block=1 if is_selected else None)
+
+    def finding(kept: list[Instruction], text_of: _Excerpt) -> str:
+        with suppress(IglError, scheduling.CheckError, RefusedCode):
+            small = parse_program(text_of(kept), path="reduced.mir", cpu=source.default_cpu)
+            return find(small, in_excerpt).get(key, "")
+        return ""
+
+    keeping = ((ops, how) for ops, how in _excerpts(source, options) if ops and finding(ops, how))
+    if first := next(keeping, None):
+        whole, text_of = first
+        kept = shrink(whole, lambda trial: bool(finding(trial, text_of)))
+        return Reduced(text_of(kept), finding(kept, text_of), len(whole), len(kept))
     if words:
         return _by_llvm_reduce(given, words, llc)
     hint = "give a test of your own with --command, which can hand the whole file to llvm-reduce"
     raise IglError(f"no one block keeps this finding: {description}", hint=hint)
 
 
-def _blocks(program: LoadedProgram, options: Options) -> Iterator[tuple[Function, Block]]:
-    """Those in loops come first, and the longest of them first."""
+def _excerpts(
+    program: LoadedProgram, options: Options
+) -> Iterator[tuple[list[Instruction], _Excerpt]]:
+    """Yield each selected block's instructions, with each way to write a file of some of them.
+
+    Blocks in loops come first, and the longest of them first.
+    """
+
+    def text(function: Function, loops: bool, bare: bool, kept: list[Instruction]) -> str:
+        cpu = program.cpu_of(function, modelled=False)
+        return excerpt(program.module, function, cpu, kept, loops=loops, bare=bare)
+
     for function in program.module.functions:
         looping = blocks_in_loops(function)
-        for block in sorted(
-            function.blocks,
-            key=lambda block: (block.number not in looping, -len(block.instructions)),
-        ):
-            if options.function in (None, function.name) and options.block in (None, block.number):
-                yield function, block
-
-
-@dataclass(frozen=True)
-class _Reducer:
-    program: LoadedProgram
-    function: Function
-    block: Block
-    options: Options
-    find: _Finder
-    key: str
-    bare: bool
-
-    def reduce(self) -> Reduced | None:
-        ops = self.block.without_debug()
-        whole = [op for op in ops if "terminator" not in op.opcode.flags]
-        if not whole or not self._finding(whole):
-            return None
-        kept = shrink(whole, lambda trial: bool(self._finding(trial)))
-        return Reduced(self._text(kept), self._finding(kept) or "", len(whole), len(kept))
-
-    def _text(self, kept: list[Instruction]) -> str:
-        cpu = self.program.cpu_of(self.function, modelled=False)
-        loops = self.block.number in blocks_in_loops(self.function)
-        return excerpt(self.program.module, self.function, cpu, kept, loops=loops, bare=self.bare)
-
-    def _finding(self, kept: list[Instruction]) -> str | None:
-        is_selected = self.options.function or self.options.block is not None
-        options = replace(self.options, function=None, block=1 if is_selected else None)
-        with suppress(IglError, scheduling.CheckError, RefusedCode):
-            small = parse_program(
-                self._text(kept), path="reduced.mir", cpu=self.program.default_cpu
-            )
-            return self.find(small, options).get(self.key)
-        return None
+        blocks = sorted(
+            function.blocks, key=lambda b: (b.number not in looping, -len(b.instructions))
+        )
+        for block in (block for block in blocks if is_selected_block(function, block, options)):
+            whole = [op for op in block.without_debug() if "terminator" not in op.opcode.flags]
+            for bare in (True, False):
+                yield whole, partial(text, function, block.number in looping, bare)
 
 
 def _unmet(

@@ -8,7 +8,7 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, TypeAlias
 
 import igl
 from igl._base.errors import IglError
@@ -21,20 +21,14 @@ from igl._store.passing import message_of
 
 if TYPE_CHECKING:
     from igl._frontends.api.scheduling import StrategyInput
+    from igl._frontends.triton.scheduling import Scheduling
     from igl._sched.plan import Options
 
 _LOG = logging.getLogger("igl")
 _Path = str | os.PathLike[str]
 _Warn = Callable[[str], None]
-
-
-class Recipe(Protocol):
-    """How to treat each kernel."""
-
-    def key(self) -> str:
-        """Return a text that differs wherever the code may."""
-
-    def build(self, kernel: Kernel, warn: _Warn) -> tuple[str, TritonKernel]: ...
+# How to treat each kernel. Its `key()` differs wherever the code from its `build()` may.
+Recipe: TypeAlias = "Scheduling | Storing"
 
 
 def make_recipe(

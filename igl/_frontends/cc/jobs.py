@@ -49,35 +49,30 @@ class Job:
         return subprocess.run(self.words, stderr=output, close_fds=False).returncode
 
 
-@dataclass(frozen=True)
-class Plan:
-    """`diagnostics` are the driver's own, which no job repeats."""
+def plan_of(command: Sequence[str], scratch: Path) -> tuple[list[Job], list[str]]:
+    """Return the jobs, and the driver's own diagnostics, which no job repeats.
 
-    jobs: list[Job]
-    diagnostics: list[str]
-
-
-def plan_of(command: Sequence[str], scratch: Path) -> Plan:
-    """A compiler that fails, or is no clang, gives no jobs."""
+    A compiler that fails, or is no clang, gives no jobs.
+    """
     environment = os.environ | {"TMPDIR": str(scratch)}
     done = subprocess.run(
         [*command, "-###"], env=environment, stdin=subprocess.DEVNULL, capture_output=True
     )
     text = os.fsdecode(done.stderr)
     if done.returncode or re.search(r"^\S+: .*\berror: ", _JOB.sub("", text), re.M):
-        return Plan([], [])
+        return [], []
     jobs = [
         Job(tuple(re.sub(r"\\(.)", r"\1", word) for word in _WORD.findall(line)))
         for line in _JOB.findall(text)
     ]
-    return Plan(jobs, [found[0] for found in _DIAGNOSTIC.finditer(_JOB.sub("", text))])
+    return jobs, [found[0] for found in _DIAGNOSTIC.finditer(_JOB.sub("", text))]
 
 
-def obstacle(plan: Plan, command: Sequence[str]) -> str | None:
+def obstacle(jobs: list[Job], command: Sequence[str]) -> str | None:
     """Say why igl cannot step in between the jobs of a compile for the GPU."""
     if flag := next(filter(_DRIVERS_OWN.match, command[1:]), None):
         return f"with {flag}, the driver does work of its own"
-    for job in plan.jobs:
+    for job in jobs:
         if not shutil.which(job.words[0]):
             return f"{job.words[0]} is not on PATH"
         if job.compiles_for_gpu:

@@ -48,15 +48,15 @@ class Launcher:
             raise IglError(f"cannot run {command[0]}", hint=hint)
         with tempfile.TemporaryDirectory(prefix="igl-") as name:
             scratch = Path(name)
-            plan = plan_of(command, scratch)
-            on_gpu = [job for job in plan.jobs if job.compiles_for_gpu]
+            jobs, diagnostics = plan_of(command, scratch)
+            on_gpu = [job for job in jobs if job.compiles_for_gpu]
             generates = any({"-emit-obj", "-emit-llvm-bc"} & set(job.words) for job in on_gpu)
-            if generates and (reason := obstacle(plan, command)):
+            if generates and (reason := obstacle(jobs, command)):
                 self.warn(f"{on_gpu[0].value('-main-file-name')} is built unchanged: {reason}")
             elif any("-emit-obj" in job.words for job in on_gpu) and "-###" not in command:
-                for line in plan.diagnostics:
+                for line in diagnostics:
                     self.echo(line)
-                steps = (self._step(job, scratch / str(n)) for n, job in enumerate(plan.jobs))
+                steps = (self._step(job, scratch / str(n)) for n, job in enumerate(jobs))
                 return next(filter(None, steps), 0)
             return Job(tuple(command)).run()
 

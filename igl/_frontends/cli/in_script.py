@@ -30,18 +30,15 @@ _Announcement = tuple[TritonKernel, TritonKernel | None]  # A report, and the on
 _BUILDS = {"igl": "igl", "triton": "Triton", "unedited": "unscheduled"}
 
 
-def make_recipe(settings: dict[str, Any]) -> Recipe:
-    """`settings` holds the command's options, with paths that are good in any directory."""
+def make_recipe(given: dict[str, Any]) -> Recipe:
+    """`given` holds the command's options, with paths that are good in any directory."""
     strategy = options = None
-    asked = settings["strategy"] or settings["settings"] or settings["plugins"]
-    if asked or settings["tune"] or not settings["store"] or settings["options"]["function"]:
+    asked = any(given[name] for name in ("strategy", "settings", "plugins", "tune", "function"))
+    if asked or not given["store"]:
         from igl._frontends.cli import shared
 
-        strategy = shared.load_strategy(
-            settings["strategy"], settings["settings"], settings["plugins"]
-        )
-        options = shared.make_options(**settings["options"])
-    return triton.make_recipe(strategy, options, settings["tune"], settings["store"])
+        strategy, options = shared.load_strategy(given), shared.make_options(given)
+    return triton.make_recipe(strategy, options, given["tune"], given["store"])
 
 
 def start() -> None:

@@ -7,27 +7,30 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
-from dataclasses import fields
+from inspect import signature
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 
 import igl
 from igl._base.errors import IglError, suggest
-from igl._base.files import encode, read_stream, staged
+from igl._base.files import encode, read_bytes, read_stream, staged
 from igl._frontends.cli.notices import report as report
 from igl._target.subtarget import CPUS
 
 if TYPE_CHECKING:
     from igl._sched.program import LoadedProgram
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-_Decorator = Callable[[_Function], _Function]
+_Decorator = Callable[[Any], Any]
+_Fields = TypeVar("_Fields")
+# The values of a command's options by name. Each function here picks out those that it needs.
+Given = Mapping[str, Any]
 
 
-def together(*decorators: _Decorator[Any]) -> _Decorator[Any]:
+def together(*decorators: _Decorator) -> _Decorator:
     return lambda function: functools.reduce(lambda f, d: d(f), reversed(decorators), function)
 
 
@@ -42,9 +45,6 @@ lld_option = click.option("--lld", metavar="PATH", help="The ld.lld to run, in p
 asm_option = click.option(
     "--asm", "asm_path", metavar="FILE", help="Write the final code that line numbers count in."
 )
-latency_option = click.option(
-    "--latency", type=int, metavar="CLOCKS", help="The latency of a global load."
-)
 trace_option = click.option(
     "--trace", metavar="FOLDER", help="Fit the latency to this thread trace from rocprofv3."
 )
@@ -57,7 +57,7 @@ launch_options = together(
         help="Start the halves of a workgroup one barrier apart.",
     ),
     click.option("--dynamic-lds", type=int, metavar="BYTES", help="The LDS that the launch adds."),
-    latency_option,
+    click.option("--latency", type=int, metavar="CLOCKS", help="The latency of a global load."),
 )
 strategy_option = click.option(
     "-s", "--strategy", metavar="NAME|FILE", help="Replace the hints of the MFMA loops."
@@ -86,7 +86,7 @@ selection_options = together(
     click.option("--block", type=int, metavar="N", help="Select the regions of bb.N."),
     click.option("--ignore-hints", is_flag=True, help="Disregard all hints, SCHED_BARRIER too."),
 )
-# These reach a command as the keywords of `make_options`.
+# `make_options` reads these.
 scheduling_options = together(
     selection_options,
     click.option(
@@ -130,9 +130,21 @@ scheduling_options = together(
         help="Stop the exact or optimal solver after this long in a region; 0 for never.",
     ),
 )
-# IN, and all that says how to schedule it. These reach a command as the keywords of `make_job`.
+# IN, and all that says how to schedule it. `make_job` reads these.
 job_options = together(strategy_option, strategy_settings, cpu_option, scheduling_options)
 job_arguments = together(click.argument("path", metavar="IN"), job_options)
+
+
+def from_options(kind: Callable[..., _Fields], given: Given, prefix: str = "") -> _Fields:
+    """Make a dataclass of the options that are named as its fields are, after `prefix`."""
+    names = (name for name in signature(kind).parameters if prefix + name in given)
+    return kind(**{name: given[prefix + name] for name in names})
+
+
+def make_options(given: Given) -> igl.Options:
+    chosen = {**given, f"solver_{given['solver']}": True}  # Sets `exact` or `optimal`.
+    solver = from_options(igl.SolverOptions, chosen, "solver_")
+    return from_options(igl.Options, {**given, "solver": solver})
 
 
 class ScheduleInput(NamedTuple):
@@ -141,26 +153,15 @@ class ScheduleInput(NamedTuple):
     options: igl.Options
 
 
-def make_job(
-    path: str,
-    strategy: str | None,
-    settings: Iterable[str],
-    plugins: Iterable[str],
-    mcpu: str | None,
-    stdin: bytes | None = None,
-    **options: Any,
-) -> ScheduleInput:
-    program = read_input(path, mcpu, stdin)  # First, so that LLVM lowers IR beside the imports.
-    return ScheduleInput(
-        program, load_strategy(strategy, settings, plugins), make_options(**options)
-    )
+def make_job(given: Given, stdin: bytes | None = None) -> ScheduleInput:
+    # The input comes first, so that LLVM lowers IR beside the imports.
+    program = read_input(given["path"], given["mcpu"], stdin)
+    return ScheduleInput(program, load_strategy(given), make_options(given))
 
 
-def load_strategy(
-    name: str | None, settings: Iterable[str], plugins: Iterable[str]
-) -> igl.Strategy | None:
+def load_strategy(given: Given) -> igl.Strategy | None:
     _divert_prints()
-    parameters = parse_settings(settings)
+    name, plugins, parameters = given.get("strategy"), given["plugins"], _parameters(given)
     if name is None and plugins:
         from igl._igrouplp.strategy.library import only_mutation
 
@@ -183,17 +184,16 @@ def _stdout() -> Any:
     return context.meta.get("stdout", sys.stdout) if context else sys.stdout
 
 
-def load_strategies(
-    names: Sequence[Any], given: Iterable[str], plugins: tuple[str, ...]
-) -> list[igl.Strategy]:
+def load_strategies(given: Given) -> list[igl.Strategy]:
     """With no name, each mutation of the plugins is one."""
     from igl._igrouplp.strategy.extensions import Extensions
 
     _divert_prints()
-    names = names or list(Extensions(plugins).mutations.values())
+    plugins = given["plugins"]
+    names = given["names"] or list(Extensions(plugins).mutations.values())
     if not names:
-        load_strategy(None, given, plugins)
-    settings = parse_settings(given)
+        load_strategy(given)
+    settings = _parameters(given)
     plain = [igl.load_strategy(name, plugins=plugins) for name in names]
     known = [parameter for strategy in plain for parameter in strategy.parameters]
     for setting in settings:
@@ -207,35 +207,9 @@ def load_strategies(
     return strategies
 
 
-def make_options(
-    solver: str,
-    solver_cutoff: int,
-    solver_max_branches: int,
-    solver_cost_heuristic: bool,
-    solver_time_limit: float,
-    **selection: Any,
-) -> igl.Options:
-    choice = igl.SolverOptions(
-        exact=solver == "exact",
-        optimal=solver == "optimal",
-        cutoff=solver_cutoff,
-        max_branches=solver_max_branches,
-        cost_heuristic=solver_cost_heuristic,
-        time_limit=solver_time_limit,
-    )
-    context = click.get_current_context(silent=True)
-    llc = context.params.get("llc") if context else None
-    return igl.Options(solver=choice, llc=llc, **selection)
-
-
-def pop_launch(arguments: dict[str, Any]) -> igl.Launch:
-    """Take the values of `launch_options` out of a command's keywords."""
-    return igl.Launch(**{field.name: arguments.pop(field.name) for field in fields(igl.Launch)})
-
-
-def parse_settings(settings: Iterable[str]) -> dict[str, int]:
+def _parameters(given: Given) -> dict[str, int]:
     parameters = {}
-    for setting in settings:
+    for setting in given["settings"]:
         name, _, value = (part.strip() for part in setting.partition("="))
         try:
             truth = {"true": "1", "false": "0"}.get(value.lower(), value)
@@ -252,6 +226,13 @@ def read_input(path: str, cpu: str | None = None, stdin: bytes | None = None) ->
     if path == "-":
         return parse_program(read_stdin() if stdin is None else stdin, path="<stdin>", cpu=cpu)
     return as_program(path, cpu)
+
+
+def peek(path: str) -> bytes:
+    """Return an input's bytes. A named pipe can be read only once, so it is left to its reader."""
+    if path == "-":
+        return read_stdin()
+    return read_bytes(path) if Path(path).is_file() else b""
 
 
 def read_stdin() -> bytes:
@@ -274,27 +255,20 @@ def terminal() -> dict[str, Any]:
     return {"colour": colour, "width": shutil.get_terminal_size().columns if is_terminal else 100}
 
 
-def write_output(path: str, content: str) -> None:
-    write_outputs((path, content))
-
-
-def write_json(path: str | None, data: object) -> None:
-    write_outputs((path, as_json(data)))
-
-
-def as_json(data: object) -> str:
-    return json.dumps(data) + "\n"
-
-
-def write_outputs(*outputs: tuple[str | None, str | bytes]) -> None:
-    """Write a command's outputs. If one cannot be written, no file changes.
+def write_outputs(*outputs: tuple[str | None, str | bytes | dict[str, Any]]) -> None:
+    """Write a command's outputs, a dict as JSON. If one cannot be written, no file changes.
 
     The path "-" is stdout, and None is an output that nobody asked for.
     """
-    printed = [content for path, content in outputs if path == "-"]
+    asked = [
+        (path, json.dumps(content) + "\n" if isinstance(content, dict) else content)
+        for path, content in outputs
+        if path is not None
+    ]
+    printed = [content for path, content in asked if path == "-"]
     if len(printed) > 1:
         raise IglError("two outputs cannot both go to stdout", hint="name a file for one of them")
-    with staged((path, content) for path, content in outputs if path is not None and path != "-"):
+    with staged((path, content) for path, content in asked if path != "-"):
         for content in printed:
             _print(encode(content))
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,10 +14,14 @@ from rich.console import Console
 from rich.table import Column
 
 from igl._base.errors import printable
+from igl._base.words import counted
 from igl._frontends.api.batch import BatchIO, BatchSettings, TunedFile
-from igl._frontends.cli import shared, tune_text
+from igl._frontends.cli import shared
+from igl._frontends.cli.commands.compile import describe
 from igl._store.result import Result, Summary
 from igl._tune.batch.searches import Search
+
+_NEAR_BOUND = 1.05
 
 
 class TuneConsole(BatchIO):
@@ -37,7 +42,7 @@ class TuneConsole(BatchIO):
             redirect_stdout=False,
         )
         self._request, self._total, self._done = request, total, 0
-        self.summaries: list[Summary] = []
+        self._summaries: list[Summary] = []
         self._all = self._progress.add_task("kernels", total=total, visible=total > 1, state="")
         self._rows: dict[str, progress.TaskID] = {}
 
@@ -72,9 +77,9 @@ class TuneConsole(BatchIO):
         self._done += 1
         self._progress.update(self._all, advance=1, state=f"{self._done} of {self._total}")
         if summary := result.summary if result else None:
-            self.summaries.append(summary)
+            self._summaries.append(summary)
         with self._paused():
-            shared.report(*tune_text.outcome(file, summary, self._request, alone=self._total == 1))
+            shared.report(*_outcome(file, summary, self._request, alone=self._total == 1))
             if file.error:
                 click.echo(str(file.error), err=True)
 
@@ -85,6 +90,15 @@ class TuneConsole(BatchIO):
             what = "what has not been measured is not written"
         shared.report([], [f"interrupted; {what}"])
 
+    def totals(self, kernels: Sequence[TunedFile]) -> str:
+        words = {"skipped": "already done", "unstarted": "not started"}
+        counts = Counter(words.get(kernel.status, kernel.status) for kernel in kernels)
+        better = sum(summary.improved for summary in self._summaries)
+        origins = {summary.default.origin for summary in self._summaries}
+        default = origins.pop() if len(origins) == 1 else "before"
+        parts = ", ".join(f"{count} {status}" for status, count in counts.items())
+        return f"{counted(len(kernels), 'kernel')}: {parts}; {better} better than {default}"
+
     @contextmanager
     def _paused(self) -> Iterator[None]:
         """Make room for other output."""
@@ -93,3 +107,81 @@ class TuneConsole(BatchIO):
         yield
         if shown:
             self._progress.start()
+
+
+def _outcome(
+    file: TunedFile, summary: Summary | None, request: BatchSettings, *, alone: bool
+) -> tuple[list[str], list[str]]:
+    """Return the warnings about one input, and its other lines."""
+    name, lines = summary.input if summary else file.input, []
+    if summary and file.status == "skipped":
+        return [], [f"{_headline(summary)}; already done"]
+    if file.status == "unmeasured":
+        lines.append(f"{name}: nothing was written")
+    elif summary:
+        is_whole = file.status == "tuned"
+        lines.append(_headline(summary) + ("" if is_whole else "; the search was cut short"))
+        if request.measure and is_whole and not summary.default.measured:
+            lines.append("  with no other finalist, the measuring command was not run")
+        if alone:
+            lines += _details(summary, as_mir=request.format == "mir")
+    if file.error and not alone:
+        lines.append(f"{file.input}: failed")
+    return [text if text.startswith(name) else f"{name}: {text}" for text in file.warnings], lines
+
+
+def _headline(summary: Summary) -> str:
+    best, default = summary.best, summary.default
+    name, theirs_name = summary.input, default.origin
+    if not summary.improved:
+        how = "measured" if summary.ranked_by == "measurement" else "found"
+        clocks = f"{default.clocks:.0f} modelled clocks"
+        return f"{name}: nothing better than {theirs_name} was {how} ({clocks}), so that is kept"
+    if best.measured and default.measured:
+        theirs = default.measured.median
+        against = "failed" if theirs is None else f"{theirs:g}"
+        name += f": measured {best.measured.median:g} ({theirs_name}: {against})"
+    return (
+        f"{name}: {best.clocks:.0f} modelled clocks, {best.clocks / default.clocks:.2f} "
+        f"of {theirs_name} ({default.clocks:.0f})"
+    )
+
+
+def _details(summary: Summary, *, as_mir: bool) -> Iterator[str]:
+    best, hottest = summary.best, summary.best.hottest
+    default, nearest = summary.default, summary.refined_clocks
+    if summary.improved:
+        changes = f"; in the final code: {', '.join(best.changes)}" if best.refined else ""
+        yield f"  searched from {best.origin}{changes}"
+        ours, theirs = best.clocks_by_latency, default.clocks_by_latency
+        low, high = ours["low"] / theirs["low"], ours["high"] / theirs["high"]
+        yield f"  the ratio is {low:.2f} with the fastest memory, and {high:.2f} with the slowest"
+    elif summary.ranked_by == "model" and nearest < default.clocks:
+        gain = 1 - nearest / default.clocks
+        yield f"  the best order gains {gain:.1%}, which is within the model's error"
+    if best.waves != default.waves:
+        waves = counted(best.waves, "wave")
+        yield f"  a SIMD holds {waves}, and the clocks above are for {default.waves} of them"
+    yield (
+        f"  the hottest code takes {hottest.clocks:.0f} clocks, no order can take under "
+        f"{hottest.bound:.0f} ({hottest.bound_by}), and MFMA use is {hottest.mfma_use:.0%}"
+    )
+    if hottest.clocks > hottest.bound * _NEAR_BOUND and hottest.stalls:
+        stalls = ", ".join(f"{cause} {clocks:.0f}" for cause, clocks in hottest.stalls.items())
+        yield f"  the largest stalls above that: {stalls}; `igl simulate` names the instructions"
+    yield from (f"  {describe(name, used)}" for name, used in best.resources.items())
+    for number, finalist in enumerate(summary.finalists, 1):
+        if (measured := finalist.measured) and measured.median is not None:
+            samples, mark = measured.samples, " <- chosen" if number == summary.chosen + 1 else ""
+            yield (
+                f"  finalist {number} ({finalist.origin}, {finalist.clocks:.0f} clocks): "
+                f"measured {measured.median:g} ({min(samples):g} to {max(samples):g}){mark}"
+            )
+    if as_mir and summary.mir and (clocks := summary.mir.clocks) != best.clocks:
+        yield f"  the MIR lacks LLVM's last pass, and in its own order takes {clocks:.0f} clocks"
+    if as_mir:
+        yield "  for .s, .o or .hsaco igl rewrites the final code, which as a rule gains more"
+    yield (
+        f"  {summary.moves:,} moves, {counted(summary.compiled, 'candidate')} compiled; "
+        f"the model rests on {summary.timing}"
+    )

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+import igl
 from igl._explain.comparison import VERSION
 from igl._frontends.api.comparing import compare, kernels_in
 from igl._frontends.cli import shared
@@ -24,39 +25,22 @@ from igl._frontends.cli import shared
 @shared.json_option
 @shared.launch_options
 @shared.llc_option
-def command(
-    paths: tuple[str, ...],
-    names: tuple[str, ...],
-    settings: tuple[str, ...],
-    plugins: tuple[str, ...],
-    mcpu: str | None,
-    format_: str,
-    standings: bool,
-    output: str,
-    csv_path: str | None,
-    json_path: str | None,
-    llc: str | None,
-    **options: Any,
-) -> None:
+def command(format_: str, standings: bool, output: str, csv_path: str | None, **given: Any) -> None:
     """The rows are LLVM's default, igl with no hints, and igl with each strategy. An input with
     hints also gets LLVM without them, and igl with them. --set reaches each strategy that has the
     parameter. IN may be a folder. Several kernels also get wins, losses and a geometric mean.
     """
-    strategies = shared.load_strategies(names, settings, plugins)
-    programs = [shared.read_input(str(file), mcpu) for path in paths for file in kernels_in(path)]
-    launch = shared.pop_launch(options)
-    result = compare(programs, strategies, shared.make_options(**options), llc=llc, launch=launch)
+    strategies, json_path = shared.load_strategies(given), given["json_path"]
+    files = (str(file) for path in given["paths"] for file in kernels_in(path))
+    programs = [shared.read_input(file, given["mcpu"]) for file in files]
+    launch = shared.from_options(igl.Launch, given)
+    result = compare(
+        programs, strategies, shared.make_options(given), llc=given["llc"], launch=launch
+    )
     data = {"version": VERSION, "warnings": result.warnings, "rows": result.rows}
     data["standings"] = result.standings
-    forms = {
-        "text": result.text(tables=not standings),
-        "csv": result.csv(),
-        "json": shared.as_json(data),
-    }
+    table = result.csv() if format_ == "csv" else result.text(tables=not standings)
     displaced = output == "-" and "-" in (csv_path, json_path)
-    shared.write_outputs(
-        (csv_path, forms["csv"]),
-        (json_path, forms["json"]),
-        (None if displaced else output, forms[format_]),
-    )
+    shown = (None if displaced else output, data if format_ == "json" else table)
+    shared.write_outputs((csv_path, result.csv()), (json_path, data), shown)
     shared.report(result.warnings)

@@ -12,11 +12,8 @@ from igl._frontends.cli import shared
 @shared.job_arguments
 @click.option("--format", "format_", type=click.Choice(["json", "dot"]), default="json")
 @click.option("-o", "--output", default="-", metavar="OUT", help="Where it goes [stdout].")
-def command(format_: str, output: str, **arguments: Any) -> None:
-    job = shared.make_job(**arguments)
-    graphs = igl.dag(job.program, job.strategy, job.options)
-    if format_ == "json":
-        shared.write_json(output, {"regions": graphs.regions})
-    else:
-        shared.write_output(output, graphs.dot())
+def command(format_: str, output: str, **given: Any) -> None:
+    graphs = igl.dag(*shared.make_job(given))
+    content = {"regions": graphs.regions} if format_ == "json" else graphs.dot()
+    shared.write_outputs((output, content))
     shared.report(graphs.warnings)

@@ -1,14 +1,12 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
 from typing import Any
 
 import click
 
 import igl
 from igl._base.errors import IglError
-from igl._base.files import read_bytes
 from igl._formats.asm.reader import is_final_code
 from igl._formats.compiler_files import one_shipped_code
 from igl._formats.ir.detect import is_ir, is_mir
@@ -45,58 +43,39 @@ def command(
     final: bool,
     classes: bool,
     full: bool,
-    llc: str | None,
-    **arguments: Any,
+    **given: Any,
 ) -> None:
     """MIR and IR are scheduled just as by `igl schedule`. IN may also be final code. The exit
     status is 0 whether or not the pipelines are met; for one that tells, use `igl schedule
     --strict`.
     """
-    launch = shared.pop_launch(arguments)
-    if not arguments["strategy"]:
-        arguments["path"] = one_shipped_code(arguments["path"])
-    path, mir = arguments["path"], ""
-    content = _content(path)
+    launch, llc = shared.from_options(igl.Launch, given), given["llc"]
+    path = given["path"] if given["strategy"] else one_shipped_code(given["path"])
+    content, mir = shared.peek(path), ""
     if is_final_code(content, path) or _is_bare_loop(content, path):
-        if arguments["strategy"] or mir_path or classes:
+        if given["strategy"] or mir_path or classes:
             hint = "-s, --mir and --classes need the kernel's IR or MIR"
             raise IglError(f"{path} is final code", hint=hint)
-        code, cpu = content if path == "-" else path, arguments["mcpu"]
-        found = igl.simulate(code, launch, cpu=cpu, function=arguments["function"], path="<stdin>")
+        code, cpu = content if path == "-" else path, given["mcpu"]
+        found = igl.simulate(code, launch, cpu=cpu, function=given["function"], path="<stdin>")
         result = explain_final_code(found)
     else:
-        job = shared.make_job(stdin=content if path == "-" else None, **arguments)
+        job = shared.make_job(given | {"path": path}, content)
         mir = job.program.mir
-        result = explain(
-            job.program,
-            job.strategy,
-            job.options,
-            as_is=as_is,
-            final=final,
-            launch=launch,
-            classes=classes,
-            llc=llc,
-        )
+        result = explain(*job, as_is=as_is, final=final, launch=launch, classes=classes, llc=llc)
     if asm_path and not result.assembly:
         raise IglError(
             f"there is no final code to write: {result.data['no_final'] or '--no-final'}"
         )
     quiet = "-" in (json_path, html_path, mir_path, asm_path)
     shared.write_outputs(
-        (json_path, "" if json_path is None else shared.as_json(result.data)),
+        (json_path, result.data),
         (html_path, "" if html_path is None else result.html()),
         (mir_path, mir),
         (asm_path, result.assembly),
         (None if quiet else "-", result.text(full=full, **shared.terminal())),
     )
     shared.report(result.data["warnings"])
-
-
-def _content(path: str) -> bytes:
-    """A named pipe can be read only once, so it is left to the reader of MIR and IR."""
-    if path == "-":
-        return shared.read_stdin()
-    return read_bytes(path) if Path(path).is_file() else b""
 
 
 def _is_bare_loop(content: bytes, path: str) -> bool:

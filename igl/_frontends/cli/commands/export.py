@@ -35,8 +35,7 @@ def command(
     output: str,
     patched: str | None,
     json_path: str | None,
-    llc: str | None,
-    **arguments: Any,
+    **given: Any,
 ) -> None:
     """The hints are sched_group_barrier calls. Given LLVM IR, igl also compiles it with those, and
     says how much of the schedule survives. --cpp takes no IN.
@@ -46,19 +45,16 @@ def command(
     if (not to and (patched or json_path)) or (to and iglp_opt is not None):
         raise click.UsageError("--patched and --json go with --to, and --iglp-opt with the others")
     if cpp:
-        strategy = shared.load_strategy(
-            *(arguments[key] for key in ("strategy", "settings", "plugins"))
-        )
-        return shared.write_output(output, igl.export_cpp(strategy, iglp_opt=iglp_opt))
-    if arguments["path"] is None:
+        source = igl.export_cpp(shared.load_strategy(given), iglp_opt=iglp_opt)
+        return shared.write_outputs((output, source))
+    if given["path"] is None:
         raise click.UsageError("Missing argument 'IN'.")
-    job = shared.make_job(**arguments)
+    job = shared.make_job(given)
     if to is None:
-        test = igl.export_lit(job.program, job.strategy, job.options, iglp_opt=iglp_opt)
-        return shared.write_output(output, test)
+        return shared.write_outputs((output, igl.export_lit(*job, iglp_opt=iglp_opt)))
     if patched and not job.program.from_ir:
         raise igl.IglError("--patched needs LLVM IR as input", hint="for MIR, use schedule --pin")
-    result = igl.export(job.program, job.strategy, job.options, to=to, llc=llc)
+    result = igl.export(*job, to=to, llc=given["llc"])
     data = {
         "version": _VERSION,
         "input": job.program.path,
@@ -66,9 +62,7 @@ def command(
         "regions": result.regions,
         "survival": [asdict(kept) | {"gain": kept.gain} for kept in result.survival],
     }
-    shared.write_outputs(
-        (json_path, shared.as_json(data)), (patched, result.ir or ""), (output, result.text)
-    )
+    shared.write_outputs((json_path, data), (patched, result.ir or ""), (output, result.text))
     lines = [line for kept in result.survival for line in _describe(kept)]
     shared.report(
         result.warnings, lines or ["give the LLVM IR to see how much of this survives llc"]

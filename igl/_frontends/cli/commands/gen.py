@@ -66,9 +66,9 @@ def command() -> None:
 @click.option("--transpose-b", is_flag=True, help="B is stored as N x K.")
 @_common("MxNxK", "MxN")
 @_compute_units
-def gemm(m: int, n: int, k: int, batch: int, transpose_b: bool, dtype: str, **rest: Any) -> None:
+def gemm(**given: Any) -> None:
     """C = A @ B."""
-    _generate(Gemm(m, n, k, batch, dtype, transpose_b), **rest)
+    _generate(Gemm, **given)
 
 
 @command.command()
@@ -84,13 +84,12 @@ def gemm(m: int, n: int, k: int, batch: int, transpose_b: bool, dtype: str, **re
 @_number("--batch", default=1, help="The count of images.")
 @_common("MxNxK", "MxN")
 @_compute_units
-def conv(**arguments: Any) -> None:
+def conv(**given: Any) -> None:
     """A convolution of NHWC images with FHWC filters, as an implicit GEMM.
 
     In --tile, M may be written as IMAGESxROWSxCOLUMNS.
     """
-    shape = {name: arguments.pop(name) for name in Conv.__dataclass_fields__}
-    _generate(Conv(**shape), **arguments)
+    _generate(Conv, **given)
 
 
 @command.command()
@@ -100,17 +99,20 @@ def conv(**arguments: Any) -> None:
 @_number("--heads", default=1, help="The count of heads.")
 @_number("--batch", default=1, help="The count of sequences.")
 @_common("QUERIESxKEYS", "N")
-def attention(
-    queries: int, keys: int | None, head_dim: int, heads: int, batch: int, dtype: str, **rest: Any
-) -> None:
+def attention(keys: int | None, **given: Any) -> None:
     """O = softmax(Q @ K.T / sqrt(head dimension)) @ V."""
-    keys = queries if keys is None else keys
-    _generate(Attention(queries, keys, head_dim, heads, batch, dtype), **rest)
+    _generate(Attention, keys=given["queries"] if keys is None else keys, **given)
 
 
 def _generate(
-    problem: Problem, check: bool, seed: int, output: str | None, json_path: str | None, **rest: Any
+    kind: type[Problem],
+    check: bool,
+    seed: int,
+    output: str | None,
+    json_path: str | None,
+    **rest: Any,
 ) -> None:
+    problem = kind(**{name: rest.pop(name) for name in kind.__dataclass_fields__})
     if output and output.endswith((".mir", ".s", ".o", ".hsaco", ".bc")):
         raise IglError(
             f"gen writes LLVM IR as text, which is not what {output} should hold",
@@ -124,6 +126,6 @@ def _generate(
         if not verdict.passed:
             click.get_current_context().exit(1)
     report = kernel.summary | {"warnings": kernel.warnings}
-    shared.write_outputs((json_path, shared.as_json(report)), (output, kernel.ir))
+    shared.write_outputs((json_path, report), (output, kernel.ir))
     if not (output or json_path or check):
         shared.report((), ["nothing was written: name a file with -o"])

@@ -15,14 +15,10 @@ from igl._frontends.cli import shared
 @click.option("--match", default="", metavar="TEXT", help="Take the finding that says this.")
 @click.option("-o", "--output", default="-", metavar="OUT", help="Where it goes [stdout].")
 @shared.llc_option
-def command(
-    fault: bool, test: str | None, match: str, output: str, llc: str | None, **arguments: Any
-) -> None:
+def command(fault: bool, test: str | None, match: str, output: str, **given: Any) -> None:
     """The finding is an unmet pipeline, unless --fault or --command is given."""
-    job = shared.make_job(**arguments)
-    result = igl.reduce(
-        job.program, job.strategy, job.options, fault=fault, command=test, match=match, llc=llc
-    )
-    shared.write_output(output, result.text)
+    job = shared.make_job(given)
+    result = igl.reduce(*job, fault=fault, command=test, match=match, llc=given["llc"])
+    shared.write_outputs((output, result.text))
     unit = "lines, by llvm-reduce" if result.by_llvm_reduce else "instructions"
     shared.report([], [f"kept {result.after} of {result.before} {unit}: {result.finding}"])

@@ -19,32 +19,20 @@ from igl._frontends.cli import shared
 @click.option("--full", is_flag=True, help="List every instruction.")
 @shared.llc_option
 def command(
-    path: str,
-    mcpu: str | None,
-    function: str | None,
-    trace: str | None,
-    json_path: str | None,
-    asm_path: str | None,
-    full: bool,
-    llc: str | None,
-    **launch: Any,
+    path: str, json_path: str | None, asm_path: str | None, full: bool, **given: Any
 ) -> None:
     """FILE is assembly, a code object, a bare loop, MIR, LLVM IR, or the folder of a thread trace.
     The launch figures come from the kernel, unless you give them.
     """
     code = shared.read_stdin() if path == "-" else path
+    launch, cpu = shared.from_options(igl.Launch, given), given["mcpu"]
+    function, trace, llc = given["function"], given["trace"], given["llc"]
     result = igl.simulate(
-        code,
-        igl.Launch(**launch),
-        cpu=mcpu,
-        function=function,
-        trace=trace,
-        llc=llc,
-        path="<stdin>",
+        code, launch, cpu=cpu, function=function, trace=trace, llc=llc, path="<stdin>"
     )
     quiet = "-" in (json_path, asm_path)
     shared.write_outputs(
-        (json_path, shared.as_json(result.data)),
+        (json_path, result.data),
         (asm_path, result.assembly),
         (None if quiet else "-", result.text(full=full, **shared.terminal())),
     )

@@ -16,9 +16,9 @@ from igl._igrouplp.strategy.schema import strategy_schema
 @click.option("--schema", is_flag=True, help="Print the JSON Schema of strategy files.")
 def command(name: str | None, schema: bool) -> None:
     if schema:
-        shared.write_output("-", json.dumps(strategy_schema(), indent=2) + "\n")
+        shared.write_outputs(("-", json.dumps(strategy_schema(), indent=2) + "\n"))
     elif name is not None:
-        shared.write_output("-", igl.load_strategy(name).text)
+        shared.write_outputs(("-", igl.load_strategy(name).text))
     else:
         _list()
 

@@ -29,24 +29,14 @@ _VERSION = 1
 @shared.scheduling_options
 @shared.json_option
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
-def command(
-    words: tuple[str, ...],
-    strategy: str | None,
-    settings: tuple[str, ...],
-    plugins: tuple[str, ...],
-    tune: bool,
-    budget: float | None,
-    store: Path | None,
-    report: Path | None,
-    json_path: str | None,
-    **options: Any,
-) -> None:
+def command(words: tuple[str, ...], json_path: str | None, **given: Any) -> None:
     """For example: igl triton --tune --store tuned -- python script.py
 
     A kernel on which igl fails keeps Triton's own code. The exit status is the command's.
     """
-    given: dict[str, Any] = {"strategy": strategy, "settings": settings, "plugins": plugins}
-    given |= {"options": options, "tune": seconds_of(tune, budget)}
+    strategy, plugins = given["strategy"], given["plugins"]
+    store, report = given["store"], given["report"]
+    given["tune"] = seconds_of(given["tune"], given["budget"])
     given |= {"store": store and str(store), "report": report and str(report)}
     in_script.make_recipe(given)  # Refuses bad options before the script has done anything.
     shipped = {name for known in igl.list_strategies() for name in (known.name, *known.aliases)}
@@ -55,7 +45,7 @@ def command(
     given["plugins"] = [str(Path(p).absolute()) if p.endswith(".py") else p for p in plugins]
 
     with tempfile.TemporaryDirectory(prefix="igl-") as name:
-        shared.write_json(str(Path(name, in_script.SETTINGS)), given)
+        shared.write_outputs((str(Path(name, in_script.SETTINGS)), given))
         log = Path(name, in_script.KERNELS)
         log.touch()
         path = [str(Path(hook.__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
@@ -66,7 +56,7 @@ def command(
         status = _run(words, os.environ | variables)
         kernels = in_script.read_kernels(log)
     data = {"version": _VERSION, "status": status, "kernels": kernels}
-    shared.write_json(json_path, msgspec.to_builtins(data))
+    shared.write_outputs((json_path, msgspec.to_builtins(data)))
     if kernels:
         _summarise(kernels, report)
     elif status == 0:

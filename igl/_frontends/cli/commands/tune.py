@@ -17,7 +17,6 @@ from igl._frontends.api.batch import Batch, BatchSettings, TunedFile
 from igl._frontends.api.replaying import as_input
 from igl._frontends.cli import shared
 from igl._frontends.cli.tune_console import TuneConsole
-from igl._frontends.cli.tune_text import totals
 from igl._store.result import SUMMARY_VERSION
 from igl._tune.batch.files import FORMATS, Format, lay_out, prepare
 from igl._tune.settings import Settings
@@ -99,46 +98,35 @@ def command(
     inputs: tuple[str, ...],
     output: str,
     chosen: Format | None,
-    names: tuple[str, ...],
-    settings: tuple[str, ...],
-    plugins: tuple[str, ...],
     jobs: int | None,
     dask: str | None,
     measure: str | None,
-    measure_repeats: int | None,
-    measure_timeout: float | None,
     save_strategy: str | None,
-    trace: str | None,
-    pinned: bool,
     force: bool,
-    mcpu: str | None,
-    function: str | None,
-    block: int | None,
-    ignore_hints: bool,
-    json_path: str | None,
-    llc: str | None,
-    lld: str | None,
-    **search: Any,
+    **given: Any,
 ) -> None:
     """IN is MIR or LLVM IR, or assembly or a code object from any compiler.
 
     With several inputs, -o and --save-strategy name folders, and a rerun skips the kernels that
     are done. Ctrl-C writes the best so far.
     """
+    cpu, json_path = given["mcpu"], given["json_path"]
     chosen, kernels = lay_out(inputs, output, chosen, save_strategy)
-    limits: dict[str, Any] = {"repeats": measure_repeats, "timeout": measure_timeout}
+    limits = {name: given[f"measure_{name}"] for name in ("repeats", "timeout")}
     limits = {name: value for name, value in limits.items() if value is not None}
     if limits and measure is None:
         raise igl.IglError(f"--measure-{min(limits)} needs a command", hint="add --measure CMD")
-    if trace and search["latency"] is None:
-        search["latency"] = _fitted_latency(trace, mcpu, inputs[0])
-    search["strategies"] = tuple(shared.load_strategies(names, settings, plugins))
-    search["launch"] = shared.pop_launch(search)
-    options = igl.Options(function=function, block=block, ignore_hints=ignore_hints)
+    if given["trace"] and given["latency"] is None:
+        given["latency"] = _fitted_latency(given["trace"], cpu, inputs[0])
+    given["strategies"] = tuple(shared.load_strategies(given))
+    given["launch"] = shared.from_options(igl.Launch, given)
+    # The search does not use LLVM's scheduler, so it needs no llc in its options.
+    given["options"] = shared.from_options(igl.Options, given | {"llc": None})
     timer = None if measure is None else igl.Measure(measure, **limits)
-    request = BatchSettings(Settings(options=options, **search), mcpu, chosen, pinned, timer)
+    settings = shared.from_options(Settings, given)
+    request = BatchSettings(settings, cpu, chosen, given["pinned"], timer)
     console, status = TuneConsole(len(kernels), request), 0
-    batch = Batch(kernels, request, console, llc, lld)
+    batch = Batch(kernels, request, console, given["llc"], given["lld"])
     prepare(kernels, json_path)
     if dask is not None:
         _silence_dask()
@@ -148,9 +136,9 @@ def command(
     except KeyboardInterrupt:
         status = _INTERRUPTED
     if len(kernels) > 1:
-        shared.report([], [totals(batch.results, console.summaries)])
+        shared.report([], [console.totals(batch.results)])
     data = {"version": SUMMARY_VERSION, "kernels": list(map(_data, batch.results))}
-    shared.write_json(json_path, data)
+    shared.write_outputs((json_path, data))
     click.get_current_context().exit(max(status, *map(_exit_status, batch.results)))
 
 
@@ -168,8 +156,7 @@ def _fitted_latency(trace: str, cpu: str | None, path: str) -> int | None:
     if not is_trace(trace):
         raise igl.IglError(f"{trace} is not a thread trace", hint="give rocprofv3's output folder")
     if cpu is None and Path(path).is_file():
-        given = as_input(path, None, None, None)
-        cpu = given.cpu
+        cpu = as_input(path, None, None, None).cpu
     latency: int | None = igl.simulate(trace, cpu=cpu).data["fitted_latency"]
     if latency:
         shared.report([], [f"{trace} fits a memory latency of {latency} clocks"])

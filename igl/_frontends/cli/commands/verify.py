@@ -20,7 +20,7 @@ def command(path: str, mcpu: str | None, json_path: str | None, strict: bool) ->
     result = igl.verify(
         shared.read_stdin() if path == "-" else one_shipped_code(path), cpu=mcpu, path="<stdin>"
     )
-    shared.write_json(json_path, asdict(result))
+    shared.write_outputs((json_path, asdict(result)))
     for diagnostic in (*result.notes, *result.faults):
         click.echo(str(diagnostic), err=True)
     failed = bool(result.faults or (strict and result.notes))

@@ -60,7 +60,7 @@ from ._igrouplp.strategy.library import list_strategies as list_strategies
 from ._igrouplp.strategy.library import load_strategy as load_strategy
 from ._igrouplp.strategy.library import parse_strategy as parse_strategy
 from ._igrouplp.strategy.strategy import Strategy as Strategy
-from ._machine.execution.faults import KernelFault as KernelFault
+from ._machine.execution.machine import KernelFault as KernelFault
 from ._machine.launch import Launch as Launch
 from ._sched.plan import Options as Options
 from ._sched.program import Program as Program

@@ -6,8 +6,7 @@ import pytest
 from igl._formats.asm.decode import Decoder
 from igl._formats.asm.printer import build_op
 from igl._machine.execution.decoded import as_instruction
-from igl._machine.execution.faults import Unsupported
-from igl._machine.execution.machine import DEFAULT_MODE, Machine
+from igl._machine.execution.machine import DEFAULT_MODE, Machine, Unsupported
 from igl._machine.execution.memory import GlobalMemory
 from igl._machine.execution.opcodes import build_step
 from igl._machine.execution.operands import Context, Operands

@@ -6,7 +6,6 @@ import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,14 +15,12 @@ from igl._base.files import decode, read_bytes
 from igl._formats.asm.model import AsmModule
 from igl._formats.asm.reader import is_final_code, read_code
 from igl._formats.ir.detect import is_ir
-from igl._machine.execution.arguments import FIRST_ARRAY, Argument, initial_memory
-from igl._machine.execution.faults import KernelFault as KernelFault
+from igl._machine.execution.arguments import Argument, Dispatch
 from igl._machine.execution.from_asm import asm_kernel
 from igl._machine.execution.from_mir import mir_kernel
 from igl._machine.execution.kernel import LoadedKernel
-from igl._machine.execution.launch import Dispatch
-from igl._machine.execution.memory import GlobalMemory
-from igl._machine.execution.outcomes import try_interleavings
+from igl._machine.execution.launch import try_interleavings
+from igl._machine.execution.machine import KernelFault as KernelFault
 from igl._sched.program import Input, LoadedProgram, Program, as_program, parse_program
 
 MAX_INSTRUCTIONS = 1_000_000
@@ -143,29 +140,17 @@ def run_kernel(
     size = kernel.workgroup(None if workgroup is None else _triple(workgroup, "the workgroup", 1))
     dynamic = kernel.dynamic_lds(dynamic_lds)
     chosen = None if only is None else dict.fromkeys(_workgroup_id(g, counts) for g in only)
-
-    def groups() -> Iterable[tuple[int, int, int]]:
-        width, height, depth = counts
-        grid = ((x, y, z) for z in range(depth) for y in range(height) for x in range(width))
-        return grid if chosen is None else chosen
-
-    def left_in(memory: GlobalMemory) -> tuple[Any, ...]:
-        return tuple(
-            memory.array(FIRST_ARRAY + p.index) if p.is_pointer and given is not None else given
-            for p, given in zip(kernel.parameters, arguments, strict=False)
-        )
-
-    memory = partial(initial_memory, kernel, arguments, counts, size, dynamic)
-    dispatch = Dispatch(kernel, memory, groups, size, kernel.static_lds + dynamic, max_instructions)
-    outcomes = try_interleavings(dispatch, None if interleavings is None else _seeds(interleavings))
+    dispatch = Dispatch(kernel, arguments, counts, size, dynamic, chosen, max_instructions)
+    seeds = None if interleavings is None else _seeds(interleavings)
+    first, tried, others = try_interleavings(dispatch, seeds)
     return Execution(
-        left_in(outcomes.first.memory),
+        dispatch.arguments_in(first.memory),
         kernel.name,
         size,
         math.prod(counts) if chosen is None else len(chosen),
-        outcomes.first.executed,
-        outcomes.tried,
-        {seed: left_in(other) for seed, other in outcomes.others.items()},
+        first.executed,
+        tried,
+        {seed: dispatch.arguments_in(memory) for seed, memory in others.items()},
     )
 
 

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from igl._formats.mir.model import Operand
-from igl._machine.execution.faults import Unsupported
-from igl._machine.execution.machine import Machine
+from igl._machine.execution.machine import Machine, Unsupported
 from igl._machine.execution.memory import PRIVATE_APERTURE, SCRATCH_BASE, SHARED_APERTURE
 from igl._machine.execution.operands import Operands
 from igl._machine.execution.spaces import LaneAccess
@@ -44,8 +43,8 @@ def access(at: Operands, space: str, addresses: Array, where: Array, size: int) 
     return LaneAccess(space, addresses, where, size, at.line)
 
 
-def _summed(at: Operands, space: str, terms: list[_Term], offset: int, pieces: Pieces) -> Locator:
-    offsets = pieces.column() + offset
+def _summed(at: Operands, space: str, terms: list[_Term], pieces: Pieces) -> Locator:
+    offsets = pieces.column() + offset(at)
 
     def locate(machine: Machine) -> list[LaneAccess]:
         addresses = sum((read(machine) for read in terms), offsets)
@@ -56,32 +55,29 @@ def _summed(at: Operands, space: str, terms: list[_Term], offset: int, pieces: P
     return locate
 
 
-def lds(at: Operands, address: Operand, offset: int, pieces: Pieces) -> Locator:
-    return _summed(at, "lds", [term(at, address)], offset, pieces)
+def offset(at: Operands) -> int:
+    flags = at.instruction.opcode.flags
+    if "paired" in flags:  # Its two offsets are those of its pieces.
+        return 0
+    bits = 16 if "ds" in flags else 13 if "flat" in flags else 12
+    return at.field(at.named["offset"], bits, signed="flat" in flags)
 
 
-def flat_offset(at: Operands) -> int:
-    return at.field(at.named["offset"], 13, signed=True)
+def locator(at: Operands, pieces: Pieces) -> Locator:
+    family = at.name.partition("_")[0]
+    if family == "BUFFER":
+        return _buffer(at, pieces)
+    if family == "DS":
+        return _summed(at, "lds", [term(at, at.named["addr"])], pieces)
+    parts = [at.named[name] for name in ("saddr", "vaddr") if name in at.named]
+    if family == "SCRATCH":
+        return _summed(at, "scratch", [term(at, part) for part in parts], pieces)
+    # A 64-bit vector address, or a 64-bit scalar one and an unsigned 32-bit vector offset.
+    anywhere = _summed(at, "global", [term(at, p, 32 * len(at.words(p))) for p in parts], pieces)
+    return _by_aperture(at, anywhere) if family == "FLAT" else anywhere
 
 
-def _flat_parts(at: Operands) -> list[Operand]:
-    return [at.named[name] for name in ("saddr", "vaddr") if name in at.named]
-
-
-def global_(at: Operands, pieces: Pieces) -> Locator:
-    """A 64-bit vector address, or a 64-bit scalar one and an unsigned 32-bit vector offset."""
-    terms = [term(at, part, 32 * len(at.words(part))) for part in _flat_parts(at)]
-    return _summed(at, "global", terms, flat_offset(at), pieces)
-
-
-def scratch(at: Operands, pieces: Pieces) -> Locator:
-    terms = [term(at, part) for part in _flat_parts(at)]
-    return _summed(at, "scratch", terms, flat_offset(at), pieces)
-
-
-def flat(at: Operands, pieces: Pieces) -> Locator:
-    anywhere = global_(at, pieces)
-
+def _by_aperture(at: Operands, anywhere: Locator) -> Locator:
     def locate(machine: Machine) -> list[LaneAccess]:
         (whole,) = anywhere(machine)
         shared, private = (whole.addresses >> 32 == a for a in (SHARED_APERTURE, PRIVATE_APERTURE))
@@ -112,14 +108,15 @@ def descriptor(at: Operands, operand: Operand) -> Callable[[Machine], tuple[Arra
     return fields
 
 
-def buffer(at: Operands, mode: str, pieces: Pieces) -> Locator:
+def _buffer(at: Operands, pieces: Pieces) -> Locator:
     """Lanes out of range make no access. docs/reference/run.md has the range check's sources."""
     resource, scalar_offset = at.named["srsrc"], term(at, at.named["soffset"])
-    offset, steps = at.field(at.named["offset"], 12), pieces.column()
-    read = None if mode == "OFFSET" else term(at, at.named["vaddr"], 64 if mode == "BOTHEN" else 32)
+    start, steps = offset(at), pieces.column()
+    has_both, has_index = "_BOTHEN" in at.name, "_BOTHEN" in at.name or "_IDXEN" in at.name
+    read = None if "_OFFSET" in at.name else term(at, at.named["vaddr"], 64 if has_both else 32)
     # The scalar offset into the stack counts the bytes of all lanes.
     terms = [lambda machine: scalar_offset(machine) // LANES, *([read] if read else [])]
-    on_stack = _summed(at, "scratch", terms, offset, pieces)
+    on_stack = _summed(at, "scratch", terms, pieces)
     if resource.register == at.context.stack_descriptor != "":
         return on_stack
     fields = descriptor(at, resource)
@@ -129,11 +126,11 @@ def buffer(at: Operands, mode: str, pieces: Pieces) -> Locator:
         if ((base == SCRATCH_BASE) & machine.active).any():
             return on_stack(machine)
         given = read(machine) if read else np.zeros((1, 1), np.int64)
-        index = given & WORD if mode in ("IDXEN", "BOTHEN") else None
-        within = (given >> 32 if index is not None else given) + offset & WORD
+        within = (given >> 32 if has_index else given) + start & WORD
         within = within + steps + scalar_offset(machine)
         inside = within + pieces.size <= records
-        if index is not None:
+        if has_index:
+            index = given & WORD
             inside = np.where(stride != 0, index < records, inside)
             within = within + index * stride
         return [access(at, "global", base + within, machine.active & inside, pieces.size)]

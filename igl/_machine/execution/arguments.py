@@ -1,9 +1,11 @@
-"""The memory that a launch begins with: arrays, the kernel arguments and the dispatch packet."""
+"""A launch and its memory at the start: arrays, the kernel arguments and the dispatch packet."""
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from igl._base.errors import IglError
 from igl._base.rounding import round_up
 from igl._base.words import counted
 from igl._machine.execution.formats import encode
-from igl._machine.execution.kernel import LoadedKernel
+from igl._machine.execution.kernel import FLOATS, UNTYPED, LoadedKernel, Parameter, RunStatement
 from igl._machine.execution.machine import Triple
 from igl._machine.execution.memory import (
     MAX_ALLOCATIONS,
@@ -20,7 +22,7 @@ from igl._machine.execution.memory import (
     GlobalMemory,
     address_of,
 )
-from igl._machine.execution.signature import FLOATS, UNTYPED, Parameter
+from igl._machine.execution.prepared import Prepared
 from igl._machine.execution.values import Array
 
 Argument = Array | np.generic | int | float | None
@@ -47,19 +49,49 @@ def hidden_offsets(parameters: Sequence[Parameter]) -> dict[str, int]:
     return {name: _end(parameters) + offset for name, (offset, _) in _HIDDEN.items()}
 
 
-def initial_memory(
-    kernel: LoadedKernel,
-    arguments: Sequence[Argument],
-    grid: Triple,
-    workgroup: Triple,
-    dynamic_lds: int,
-) -> GlobalMemory:
+@dataclass(frozen=True)
+class Dispatch:
+    """A launch that can be repeated.
+
+    Attributes:
+        only: The workgroups to run, if not the whole grid.
+        limit: The most instructions that one wave may execute.
+    """
+
+    kernel: LoadedKernel
+    arguments: Sequence[Argument]
+    grid: Triple
+    workgroup: Triple
+    dynamic_lds: int
+    only: Collection[Triple] | None
+    limit: int
+    _prepared: dict[RunStatement, Prepared] = field(default_factory=dict)
+
+    def prepare(self, statement: RunStatement) -> Prepared:
+        if statement not in self._prepared:
+            self._prepared[statement] = Prepared(statement, self.kernel)
+        return self._prepared[statement]
+
+    def groups(self) -> Iterator[Triple]:
+        width, height, depth = self.grid
+        grid = ((x, y, z) for z in range(depth) for y in range(height) for x in range(width))
+        return grid if self.only is None else iter(self.only)
+
+    def arguments_in(self, memory: GlobalMemory) -> tuple[Any, ...]:
+        return tuple(
+            memory.array(FIRST_ARRAY + p.index) if p.is_pointer and given is not None else given
+            for p, given in zip(self.kernel.parameters, self.arguments, strict=False)
+        )
+
+
+def initial_memory(dispatch: Dispatch) -> GlobalMemory:
     """The nth argument, if it is an array behind a pointer, is allocation `FIRST_ARRAY + n`."""
-    parameters = kernel.parameters
-    _check_count(parameters, len(arguments))
+    kernel, grid, workgroup = dispatch.kernel, dispatch.grid, dispatch.workgroup
+    parameters, dynamic_lds = kernel.parameters, dispatch.dynamic_lds
+    _check_count(parameters, len(dispatch.arguments))
     segment = bytearray(max([_end(parameters), *kernel.hidden.values()]) // 4 * 4 + _HIDDEN_BYTES)
     arrays = []
-    for parameter, given in zip(parameters, arguments, strict=False):
+    for parameter, given in zip(parameters, dispatch.arguments, strict=False):
         if parameter.is_pointer and given is not None:
             arrays.append((str(parameter), _array(parameter, given)))
             data = struct.pack("<Q", address_of(FIRST_ARRAY + parameter.index))

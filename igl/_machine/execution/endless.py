@@ -2,27 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence, Set
-from typing import Protocol
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from igl._machine.execution.counters import Counting
 from igl._machine.execution.machine import Machine
+from igl._machine.execution.prepared import Prepared
 from igl._machine.execution.values import Array, Value
 
 _FIRST_LOOK = 256  # Branches. Each later look comes after twice as many.
 _COMPARISONS = 4  # For each look, so that a loop that does end pays almost nothing.
-
-
-class _Executed(Protocol):
-    @property
-    def reads(self) -> Set[str]: ...
-    @property
-    def writes(self) -> Set[str]: ...
-
-    counting: Counting
-    stores: bool
 
 
 class Repeats:
@@ -36,10 +25,10 @@ class Repeats:
         self._branches, self._next_look, self._left = 0, _FIRST_LOOK, 0
         self._places = b""
         self._files: list[dict[str, Value]] = []
-        self._executed: dict[object, Sequence[_Executed]] = {}  # The stretches since the look,
+        self._executed: dict[object, Sequence[Prepared]] = {}  # The stretches since the look,
         self._moved = np.zeros(machine.waves, bool)  # and the waves that ran them.
 
-    def record(self, key: object, stretch: Sequence[_Executed], waves: Array) -> None:
+    def record(self, key: object, stretch: Sequence[Prepared], waves: Array) -> None:
         self._executed[key] = stretch
         self._moved |= waves
 
@@ -74,9 +63,9 @@ class Repeats:
                 live = set(words)
                 for step in reversed(stretch):
                     # What writes neither a register nor memory is a branch, or sets a mode.
-                    if step.writes & live or not (step.writes or step.counting.counters):
+                    if step.writes & live or not (step.writes or step.counters):
                         live = live - (step.writes & {"$scc"}) | step.reads
-                        loads = loads or bool(step.counting.counters)
+                        loads = loads or bool(step.counters)
                 words |= live
         if loads and (others_may_store or any(s.stores for stretch in stretches for s in stretch)):
             return False

@@ -6,19 +6,19 @@ import numpy as np
 
 from igl._base.errors import IglError
 from igl._machine.execution import polls
-from igl._machine.execution.code import RunStatement
+from igl._machine.execution.arguments import Dispatch
 from igl._machine.execution.counters import Counters
 from igl._machine.execution.endless import Repeats
-from igl._machine.execution.faults import KernelFault, Unsupported
 from igl._machine.execution.interleaving import Interleaving
-from igl._machine.execution.kernel import LoadedKernel
+from igl._machine.execution.kernel import RunStatement
 from igl._machine.execution.late import LateAccesses
-from igl._machine.execution.machine import Machine
+from igl._machine.execution.machine import KernelFault, Machine, Unsupported
 from igl._machine.execution.matrix_results import MatrixResults
+from igl._machine.execution.memory import Access
 from igl._machine.execution.prepared import Prepared, placed
 from igl._machine.execution.scalar import nonzero
 from igl._machine.execution.values import Array
-from igl._machine.execution.visibility import Access, SharedBytes
+from igl._machine.execution.visibility import SharedBytes
 
 _FENCES = ("ATOMIC_FENCE", "S_WAITCNT_lds_direct")
 _NOWHERE = -1
@@ -30,22 +30,6 @@ class NeedsMoreWorkgroups(Exception):
     """The waves of a batch spin, perhaps for a workgroup that has not begun."""
 
 
-class FlatCode:
-    """A kernel's statements in a row. Only those that some wave reaches need be supported."""
-
-    def __init__(self, kernel: LoadedKernel) -> None:
-        self.kernel = kernel
-        self.statements: list[RunStatement | None] = []  # None follows each function.
-        self.starts: list[int] = []  # The position of each block.
-        for index, block in enumerate(kernel.code.blocks):
-            self.starts.append(len(self.statements))
-            self.statements += [*block, None] if index in kernel.code.ends else block
-        self.labels = frozenset(self.starts)
-        self.prepared: dict[int, Prepared] = {}
-        # Until llc has lowered its fences and atomics, MIR does not say what they will wait for.
-        self.is_final = not any(statement and statement.managed for statement in self.statements)
-
-
 class Executor:
     """Runs one batch of workgroups. Only seed 0 looks for races and for shared memory.
 
@@ -54,13 +38,11 @@ class Executor:
         race: The first two LDS accesses that no barrier orders, though a flag may.
     """
 
-    def __init__(
-        self, listing: FlatCode, machine: Machine, interleaving: Interleaving, limit: int
-    ) -> None:
+    def __init__(self, dispatch: Dispatch, machine: Machine, interleaving: Interleaving) -> None:
         self.counts = np.zeros(machine.waves, np.int64)
         self.race: IglError | None = None
         self.sharing = SharedBytes(machine.memory.bytes)
-        self._listing, self._machine, self._limit = listing, machine, limit
+        self._dispatch, self._machine, self._code = dispatch, machine, dispatch.kernel.code
         self._interleaving = interleaving
         machine.form_teams(self._interleaving.teams)
         self._counters = Counters(machine)
@@ -69,18 +51,17 @@ class Executor:
         self._late: LateAccesses | None = None
         if interleaving.seed:
             machine.races = None
-        if interleaving.seed and listing.is_final:
-            cpu = listing.kernel.cpu
-            self._late = LateAccesses(machine, self._counters, self._interleaving, cpu)
+        if interleaving.seed and self._code.is_final:
+            self._late = LateAccesses(machine, self._counters, interleaving, dispatch.kernel.cpu)
         self._repeats = Repeats(machine, self._settle)
-        self._positions = np.full(machine.waves, listing.starts[listing.kernel.code.entry])
+        self._positions = np.full(machine.waves, self._code.starts[self._code.entry])
         self._waiting, self._ended = np.zeros((2, machine.waves), bool)
         self._current: RunStatement | None = None
         self._touched = self._idle = 0
         self._narrow_reads: dict[int, Array | None] = {}  # By line: global dwords, or None for LDS.
 
     def run(self, *, may_ask_for_more: bool) -> None:
-        kernel = self._listing.kernel
+        kernel = self._dispatch.kernel
         try:
             with np.errstate(all="ignore"):
                 while not self._ended.all():
@@ -110,7 +91,7 @@ class Executor:
 
     def _take_turn(self) -> None:
         """Run some waves up to a label, through a branch or barrier, or until others are due."""
-        machine, listing = self._machine, self._listing
+        machine, code = self._machine, self._code
         ready = ~(self._waiting | self._ended)
         chosen = self._interleaving.choose(ready, self._positions)
         machine.select(chosen)
@@ -125,15 +106,15 @@ class Executor:
             stretch.append(last)
             decision = self._execute(last)
             position += 1
-            if last.is_control or position in listing.labels or self._interleaving.interrupts:
+            if last.is_control or position in code.labels or self._interleaving.interrupts:
                 break
-        self.counts[chosen] += sum(bool(p.step) or p.is_control for p in stretch)
+        self.counts[chosen] += sum(prepared.is_counted for prepared in stretch)
         self._positions[chosen] = position
         self._repeats.record((start, position), stretch, chosen)
         if last.name in ("S_BARRIER", "S_ENDPGM"):
             self._arrive(chosen, ends=last.name == "S_ENDPGM")
         elif last.name == "S_TRAP":
-            machine.fault(machine.running, "the kernel traps")
+            raise machine.fault(machine.running, "the kernel traps")
         elif last.is_control:
             self._check_end(chosen, ready)
             targets = self._targets(last, decision)
@@ -143,25 +124,22 @@ class Executor:
                 self._rest(lapping)
 
     def _prepare(self, position: int) -> Prepared:
-        listing, machine = self._listing, self._machine
-        statement = listing.statements[position]
+        machine, statement = self._machine, self._code.statements[position]
         if statement is None:
-            machine.fault(machine.running, "the function ends after this, with no S_ENDPGM")
+            raise machine.fault(machine.running, "the function ends after this, with no S_ENDPGM")
         self._current = statement
-        if position not in listing.prepared:
-            listing.prepared[position] = Prepared(statement, listing.kernel)
-        return listing.prepared[position]
+        return self._dispatch.prepare(statement)
 
     def _execute(self, prepared: Prepared) -> Array | None:
         """Execute one statement. For a branch or a jump, return what decides each wave's way."""
         machine, counters = self._machine, self._counters
         results = self._results[machine.team]
-        statement, decision = prepared.statement, None
-        if statement.wait:
-            counters.wait(statement.wait)
+        decision = None
+        if wait := prepared.statement.wait:
+            counters.wait(wait)
         elif prepared.name in _FENCES:
             counters.fence()
-        counters.before(statement, prepared.counting, prepared.reads, prepared.writes)
+        counters.before(prepared)
         results.check(prepared.needs_results)
         if prepared.decides and prepared.is_jump:
             decision = machine.defined(prepared.decides(machine), "the address")[:, 0]
@@ -172,9 +150,9 @@ class Executor:
         self._polls.follow(prepared.reads, prepared.writes, prepared.source)
         if self._late and prepared.is_memory:
             self._late.execute(prepared)
-        elif prepared.step:
+        else:
             prepared.step(machine)
-        if prepared.counting.counters:
+        if prepared.counters:
             self._count(prepared)
         results.advance(prepared.wait_states)
         if prepared.result_wait_states:
@@ -192,7 +170,7 @@ class Executor:
                     self._narrow_reads[prepared.line] = access.places >> 2
                 if any(map(Access.is_like_flag, machine.lds_accesses)):
                     self._narrow_reads[prepared.line] = None
-        self._counters.after(prepared.statement, prepared.counting, prepared.writes)
+        self._counters.after(prepared)
         if machine.race and not self.race:
             self.race = prepared.placed(machine.race)
 
@@ -222,23 +200,24 @@ class Executor:
 
     def _targets(self, branch: Prepared, decision: Array | None) -> Array:
         """Return the position that each wave jumps to, if it does."""
-        machine, listing = self._machine, self._listing
+        machine, code = self._machine, self._code
         if branch.is_jump and decision is not None:
-            addresses = listing.kernel.code.addresses
-            blocks = np.array([addresses.get(int(address), _NOWHERE) for address in decision])
+            blocks = np.array([code.addresses.get(int(to), _NOWHERE) for to in decision])
             if (lost := machine.running & (blocks == _NOWHERE)[:, None]).any():
-                machine.fault(lost, "this jumps to an address that is no function or return point")
-            return np.take(listing.starts, blocks)
+                raise machine.fault(
+                    lost, "this jumps to an address that is no function or return point"
+                )
+            return np.take(code.starts, blocks)
         if branch.statement.target is None:
             raise Unsupported("the target of this branch is no block of this function")
         taken = decision == branch.taken_if[1] if branch.taken_if else True
-        return np.where(taken, listing.starts[branch.statement.target], _NOWHERE)
+        return np.where(taken, code.starts[branch.statement.target], _NOWHERE)
 
     def _check_end(self, chosen: Array, ready: Array) -> None:
-        name = self._machine.name
-        if self.counts.max() > self._limit:
+        name, limit = self._machine.name, self._dispatch.limit
+        if self.counts.max() > limit:
             raise KernelFault(
-                f"no end after {self._limit} instructions ({name(int(self.counts.argmax()))})",
+                f"no end after {limit} instructions ({name(int(self.counts.argmax()))})",
                 hint="check the loop's bounds, or raise the limit with --max-instructions",
             )
         if self._repeats.is_endless(ready, self._positions, chosen, self._waiting, self._ended):

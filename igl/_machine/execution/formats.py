@@ -21,18 +21,16 @@ FORMATS: dict[str, np.dtype[Any]] = {
 }
 # These exist only packed into registers. Unpacked, each takes a byte.
 _NARROW = {
-    "e2m3": (6, np.dtype(ml_dtypes.float6_e2m3fn)),
-    "e3m2": (6, np.dtype(ml_dtypes.float6_e3m2fn)),
-    "e2m1": (4, np.dtype(ml_dtypes.float4_e2m1fn)),
+    "e2m3": np.dtype(ml_dtypes.float6_e2m3fn),
+    "e3m2": np.dtype(ml_dtypes.float6_e3m2fn),
+    "e2m1": np.dtype(ml_dtypes.float4_e2m1fn),
 }
+_NARROW_BITS = {"e2m3": 6, "e3m2": 6, "e2m1": 4}
+_DTYPES = FORMATS | _NARROW
 
 
 def width(name: str) -> int:
-    return _NARROW[name][0] if name in _NARROW else 8 * FORMATS[name].itemsize
-
-
-def _dtype(name: str) -> np.dtype[Any]:
-    return _NARROW[name][1] if name in _NARROW else FORMATS[name]
+    return _NARROW_BITS.get(name, 8 * _DTYPES[name].itemsize)
 
 
 def power_of_two(exponents: NDArray[Any]) -> NDArray[np.float64]:
@@ -59,11 +57,11 @@ def resolve(name: str, cpu: str) -> str:
 def encode(numbers: ArrayLike, name: str) -> NDArray[Any]:
     """Round numbers to a format."""
     with np.errstate(all="ignore"):
-        rounded = np.asarray(numbers).astype(_dtype(name))
+        rounded = np.asarray(numbers).astype(_DTYPES[name])
     return rounded if is_native(name) else rounded.view(f"u{rounded.itemsize}")
 
 
 def decode(bits: NDArray[Any], name: str) -> NDArray[Any]:
     """Return the numbers that `bits` hold: as float32, if NumPy lacks the format."""
-    numbers = bits.view(_dtype(name))
+    numbers = bits.view(_DTYPES[name])
     return numbers if is_native(name) else numbers.astype(np.float32)

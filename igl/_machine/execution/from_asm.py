@@ -11,14 +11,11 @@ from igl._formats.asm.model import AsmBlock, AsmFunction, AsmModule
 from igl._formats.asm.targets import named_symbol
 from igl._formats.mir.model import Instruction
 from igl._machine.execution.arguments import OFFSET_TABLE
-from igl._machine.execution.code import Code, RunStatement
 from igl._machine.execution.decoded import as_instruction
-from igl._machine.execution.faults import Unsupported
-from igl._machine.execution.kernel import LoadedKernel
-from igl._machine.execution.machine import FP16_OVFL
+from igl._machine.execution.kernel import UNTYPED, Code, LoadedKernel, Parameter, RunStatement
+from igl._machine.execution.machine import FP16_OVFL, Unsupported
 from igl._machine.execution.memory import address_of
 from igl._machine.execution.operands import Context
-from igl._machine.execution.signature import UNTYPED, Parameter
 from igl._target.op import Op
 from igl._target.opcodes import Opcodes
 
@@ -146,7 +143,7 @@ def _code(module: AsmModule, kernel: AsmFunction, *, preloads: bool) -> tuple[Co
         entry = starts[branches[entry]]
     addresses = {_address(index): index for index in range(len(blocks))}
     context = Context(module.cpu, next_addresses=linker.next_addresses, index_modes=linker.modes)
-    return Code(statements, entry, frozenset(ends), addresses, linker.offset_table), context
+    return Code(statements, entry, ends, addresses, linker.offset_table), context
 
 
 def _with_plain_jumps(block: AsmBlock) -> list[Op]:

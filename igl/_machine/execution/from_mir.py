@@ -6,20 +6,21 @@ import re
 from collections.abc import Iterator
 
 from igl._base.errors import IglError
-from igl._base.rounding import round_up
+from igl._base.rounding import ceil_div, round_up
 from igl._formats.mir.model import Function, Instruction, Module, Stage
 from igl._formats.mir.stage import stage_of
+from igl._formats.mir.syntax import bracketed, split_commas
 from igl._machine.execution.arguments import hidden_offsets
-from igl._machine.execution.code import Code, RunStatement
 from igl._machine.execution.decoded import as_instruction
-from igl._machine.execution.faults import Unsupported
-from igl._machine.execution.kernel import LoadedKernel
-from igl._machine.execution.machine import DEFAULT_MODE, Triple
+from igl._machine.execution.kernel import FLOATS, Code, LoadedKernel, Parameter, RunStatement
+from igl._machine.execution.machine import DEFAULT_MODE, Triple, Unsupported
 from igl._machine.execution.operands import Context, physical_words
-from igl._machine.execution.signature import parameters
 from igl._target.op import Wait
 
 _STACK_OBJECT = re.compile(r"\{ id: (\d+),[^}]*?\bsize: (\d{1,18}),\s+alignment: ([1-9]\d{0,8})")
+_SHORT_POINTERS = re.compile(r"ptr addrspace\([2356]\)")
+_TYPE = re.compile(r"""ptr(?: addrspace\(\d+\))?|<?\{.*\}>?|<.*?>|\[.*\]|%"[^"]*"|[%\w.$-]+""")
+_MAX_NESTING = 32
 # MIR's name for each input, and a kernel descriptor's.
 _USER_INPUTS = {
     "privateSegmentBuffer": "private_segment_buffer",
@@ -61,7 +62,7 @@ def mir_kernel(module: Module, function: Function, cpu: str) -> LoadedKernel:
     header = found[0] if found else ""
     if header and not re.search(r"\b(amdgpu|spir)_kernel\b", header):
         raise error(f"'{function.name}' is no kernel", "only an amdgpu_kernel can be run")
-    given = parameters(module, function)
+    given = _parameters(module, function)
     stack, scratch_bytes = _lay_out_stack(module, function)
     sizes = function.ir.attributes.get("amdgpu-flat-work-group-size", "")
     limits = re.fullmatch(r"(\d{1,9}),\s*(\d{1,9})", sizes)
@@ -88,6 +89,65 @@ def mir_kernel(module: Module, function: Function, cpu: str) -> LoadedKernel:
         item_dimensions=3 if words("workItemIDZ") else 2 if words("workItemIDY") else 1,
         mode=DEFAULT_MODE & ~flushed,
     )
+
+
+def _parameters(module: Module, function: Function) -> list[Parameter]:
+    """Return the parameters that a caller gives, which leaves out preloaded hidden ones."""
+    found: list[Parameter] = []
+    end = 0
+    for name, text in function.ir.arguments.items():
+        if '"amdgpu-hidden-argument"' in text:
+            break
+        by_reference = re.search(r"\bbyref\(", text)
+        written = _TYPE.match(
+            bracketed(text, by_reference.end() - 1) if by_reference else text.strip()
+        )
+        type_ = written[0] if written else text
+        size, alignment = _layout(module, function, type_)
+        if by_reference and (stated := re.search(r"\balign (\d+)", text)):
+            alignment = int(stated[1])
+        offset = round_up(end, alignment)
+        end = offset + size
+        unused = "readnone" in text.split()
+        found.append(Parameter(len(found), name[1:].strip('"'), type_, offset, size, unused))
+    stated_size = function.settings.get("machineFunctionInfo.explicitKernArgSize", "0")
+    if not found and stated_size != "0":
+        raise IglError(
+            f"the file has no IR for '{function.name}', so its arguments are unknown",
+            module.source.span_of(function.line),
+            "keep the IR that llc writes at the top of the MIR",
+        )
+    return found
+
+
+def _layout(module: Module, function: Function, type_: str, depth: int = 0) -> tuple[int, int]:
+    """Return the size and alignment of an IR type."""
+
+    def of(inner: str) -> tuple[int, int]:
+        return _layout(module, function, inner.strip(), depth + 1)
+
+    def natural(size: int) -> tuple[int, int]:
+        return (1 << (size - 1).bit_length(),) * 2
+
+    if type_.startswith("ptr"):
+        return natural(4 if _SHORT_POINTERS.match(type_) else 8)
+    if type_ in FLOATS or re.fullmatch(r"i([1-9]|[1-5]\d|6[0-4])", type_):
+        return natural(ceil_div(int(FLOATS.get(type_, type_).lstrip("bfi")), 8))
+    if depth < _MAX_NESTING:
+        if sequence := re.fullmatch(r"([<\[])([1-9]\d{0,3}) x (.*)[>\]]", type_):
+            size, alignment = of(sequence[3])
+            size *= int(sequence[2])
+            return natural(size) if sequence[1] == "<" else (size, alignment)
+        if struct := re.fullmatch(r"(<?)\{(.*)\}>?", type_):
+            end, widest = 0, 1
+            for size, alignment in map(of, filter(str.strip, split_commas(struct[2]))):
+                alignment = 1 if struct[1] else alignment
+                end, widest = round_up(end, alignment) + size, max(widest, alignment)
+            return round_up(end, widest), widest
+        if named := re.search(rf"^\s*{re.escape(type_)} = type (.*)", module.source.text, re.M):
+            return of(named[1])
+    span = module.source.span_of(function.line)
+    raise IglError(f"arguments of type '{type_}' are not supported", span)
 
 
 def _required_workgroup(module: Module, header: str) -> Triple | None:
@@ -132,4 +192,4 @@ def _code(function: Function) -> Code:
         [s for whole in block.instructions for i in whole.lines() for s in statements(i)]
         for block in function.blocks
     ] or [[]]
-    return Code(blocks, 0, frozenset({len(blocks) - 1}))
+    return Code(blocks, entry=0, ends={len(blocks) - 1}, addresses={}, offset_table=())

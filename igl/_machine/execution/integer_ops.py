@@ -64,7 +64,7 @@ def _permute(high: Array, low: Array, selector: Array) -> Array:
     return result
 
 
-def _with_carry(total: Array) -> tuple[Array, Array]:
+def with_carry(total: Array) -> tuple[Array, Array]:
     return total, total >> 32 != 0
 
 
@@ -127,9 +127,6 @@ def _by_type() -> Iterator[tuple[str, AluOperation]]:
         for name, s, shift in (("LSHLREV_B", "u", _left), ("LSHRREV_B", "u", _right)):
             yield f"{name}{bits}", bitwise(f"{s}{bits} = {count} {s}{bits}", shift)
         yield f"ASHRREV_I{bits}", bitwise(f"i{bits} = {count} i{bits}", _right)
-    for name, sign in (("ADD", 1), ("SUB", -1)):
-        plain = carrying("u32 u1 = u32 u32", lambda a, b, s=sign: _with_carry(a + s * b))
-        yield f"{name}_CO_U32", plain
 
 
 def _left(count: Array, x: Array) -> Array:
@@ -171,10 +168,12 @@ INTEGER_OPS: dict[str, AluOperation] = dict(_by_type()) | {
     "LSHL_ADD_U32": carrying("u32 = u32 u5! u32", lambda a, n, b: (a << n) + b),
     "ADD_LSHL_U32": carrying("u32 = u32 u32 u5!", lambda a, b, n: a + b << n),
     "LSHL_ADD_U64": carrying("i64 = i64 u3! i64", lambda a, n, b: (a << n) + b),
-    "SUBREV_CO_U32": carrying("u32 u1 = u32 u32", lambda a, b: _with_carry(b - a)),
-    "ADDC_U32": carrying(_CARRIED, lambda a, b, c: _with_carry(a + b + c)),
-    "SUBB_U32": carrying(_CARRIED, lambda a, b, c: _with_carry(a - b - c)),
-    "SUBBREV_U32": carrying(_CARRIED, lambda a, b, c: _with_carry(b - a - c)),
+    "ADD_CO_U32": carrying("u32 u1 = u32 u32", lambda a, b: with_carry(a + b)),
+    "SUB_CO_U32": carrying("u32 u1 = u32 u32", lambda a, b: with_carry(a - b)),
+    "SUBREV_CO_U32": carrying("u32 u1 = u32 u32", lambda a, b: with_carry(b - a)),
+    "ADDC_U32": carrying(_CARRIED, lambda a, b, c: with_carry(a + b + c)),
+    "SUBB_U32": carrying(_CARRIED, lambda a, b, c: with_carry(a - b - c)),
+    "SUBBREV_U32": carrying(_CARRIED, lambda a, b, c: with_carry(b - a - c)),
     "MAD_U64_U32": carrying("u64 u1 = u32 u32 u64", _mad_unsigned),
     "MAD_I64_I32": carrying("i64 u1 = i32 i32 i64", _mad_signed),
     "SAD_U32": operation(_THREE, lambda a, b, c: np.abs(a - b) + c),

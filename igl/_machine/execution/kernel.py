@@ -1,21 +1,88 @@
-"""What a file says about launching a kernel, be it MIR or final code."""
+"""A kernel's instructions and parameters, and how it is launched, be it MIR or final code."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from igl._base.errors import IglError
 from igl._base.files import Source
-from igl._machine.execution.code import Code
+from igl._formats.mir.model import Instruction
 from igl._machine.execution.machine import Triple
 from igl._machine.execution.operands import Context
-from igl._machine.execution.signature import Parameter
+from igl._target.op import Wait
 from igl._target.subtarget import subtarget
 
+FLOATS = {"half": "f16", "bfloat": "bf16", "float": "f32", "double": "f64"}
+UNTYPED = "value"  # The type of what final code takes by value.
 MAX_WORKGROUP = 1024
 _MAX_SCRATCH = 1 << 17
+
+
+@dataclass(frozen=True)
+class Parameter:
+    index: int
+    name: str  # As in the IR, without the `%`.
+    type: str
+    offset: int
+    size: int
+    unused: bool  # A pointer through which the IR promises that nothing is read or written.
+
+    @property
+    def is_pointer(self) -> bool:
+        return self.type.startswith("ptr") and self.size == 8
+
+    def __str__(self) -> str:
+        return f"argument {self.index}" + ("" if self.name.isdigit() else f" ({self.name})")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class RunStatement:
+    """One instruction, with the operands that MIR gives it.
+
+    Attributes:
+        wait: What an S_WAITCNT waits for.
+        managed: Whether llc has yet to insert the waits and nops that it needs.
+        target: The index of the block that a branch leads to.
+        refusal: Why it cannot be executed, which matters only if a wave reaches it.
+    """
+
+    instruction: Instruction
+    wait: Wait | None = None
+    managed: bool = False
+    target: int | None = None
+    refusal: IglError | None = None
+
+
+class Code:
+    """A kernel's statements in a row. Only those that some wave reaches need be supported.
+
+    Blocks fall through to the next, unless they are in `ends`: the last of their function.
+
+    Attributes:
+        entry: The block in which each wave begins.
+        addresses: The block at each address that a call or a return may jump to.
+        offset_table: The addresses that the code loads from its global offset table.
+    """
+
+    def __init__(
+        self,
+        blocks: Sequence[Sequence[RunStatement]],
+        entry: int,
+        ends: Set[int],
+        addresses: Mapping[int, int],
+        offset_table: Sequence[int],
+    ) -> None:
+        self.entry, self.addresses, self.offset_table = entry, addresses, offset_table
+        self.statements: list[RunStatement | None] = []  # None follows each function.
+        self.starts: list[int] = []  # The position of each block.
+        for index, block in enumerate(blocks):
+            self.starts.append(len(self.statements))
+            self.statements += [*block, None] if index in ends else block
+        self.labels = frozenset(self.starts)
+        # Until llc has lowered its fences and atomics, MIR does not say what they will wait for.
+        self.is_final = not any(statement and statement.managed for statement in self.statements)
 
 
 @dataclass(frozen=True, kw_only=True)

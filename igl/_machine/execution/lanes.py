@@ -6,9 +6,8 @@ import re
 
 import numpy as np
 
-from igl._machine.execution.faults import Unsupported
-from igl._machine.execution.machine import Machine, Step
-from igl._machine.execution.operands import Operands, Reader
+from igl._machine.execution.machine import Machine, Step, Unsupported
+from igl._machine.execution.operands import Operands, Reader, Writer
 from igl._machine.execution.values import (
     LANES,
     WORD,
@@ -86,8 +85,12 @@ class Dpp:
             self._valid(machine), _gather(machine, read(machine), self._sources), constant(0)
         )
 
-    def writes(self, machine: Machine) -> Array:
-        return np.asarray(self._enabled & (self._reads_zero | self._valid(machine)))
+    def writer(self, write: Writer, old: Reader) -> Writer:
+        def write_some(machine: Machine, value: Value) -> None:
+            writes = self._enabled & (self._reads_zero | self._valid(machine))
+            write(machine, choose(writes, value, old(machine)))
+
+        return write_some
 
 
 def swizzle(at: Operands, _: re.Match[str]) -> Step:
@@ -96,64 +99,60 @@ def swizzle(at: Operands, _: re.Match[str]) -> Step:
         raise Unsupported("the rotate and FFT modes of DS_SWIZZLE_B32 are not supported")
     keep, force, flip = (pattern >> start & 31 for start in (0, 5, 10))
     lanes = _quad(pattern) if pattern & 0x8000 else LANE & 32 | (LANE & keep | force) ^ flip
-    read, write = at.reader(at.uses[0]), at.writer(at.defs[0])
-    return lambda machine: write(machine, _pull(machine, read(machine), lanes))
+    read = at.reader(at.uses[0])
+    return at.assign(lambda machine: _pull(machine, read(machine), lanes))
 
 
 def permute(at: Operands, match: re.Match[str]) -> Step:
     address, read, offset = at.reader(at.uses[0]), at.reader(at.uses[1]), at.field(at.uses[2], 16)
-    write = at.writer(at.defs[0])
 
-    def backward(machine: Machine) -> None:
+    def backward(machine: Machine) -> Value:
         index = moved(lambda x: x & 0xFF, address(machine))
         lanes = index.bits + offset >> 2 & 63
-        write(machine, _spoiled(_pull(machine, read(machine), lanes), index))
+        return _spoiled(_pull(machine, read(machine), lanes), index)
 
-    def forward(machine: Machine) -> None:
+    def forward(machine: Machine) -> Value:
         """Of several lanes that push to one, the highest wins."""
         targets = machine.defined(address(machine), "the address", machine.active) + offset
         waves, lanes = np.nonzero(machine.active)
         targets = np.broadcast_to(targets >> 2 & 63, machine.active.shape)[waves, lanes]
         sources = np.full(machine.active.shape, -1)
         np.maximum.at(sources, (waves, targets), lanes)
-        write(machine, choose(sources >= 0, _gather(machine, read(machine), sources), constant(0)))
+        return choose(sources >= 0, _gather(machine, read(machine), sources), constant(0))
 
-    return backward if match[1] else forward
+    return at.assign(backward if match[1] else forward)
 
 
 def read_lane(at: Operands, match: re.Match[str]) -> Step:
-    read, write = at.reader(at.uses[0]), at.writer(at.defs[0], per_lane=False)
-    if match[1]:
-        return lambda machine: write(
-            machine, _gather(machine, read(machine), machine.active.argmax(axis=1)[:, None])
-        )
-    lane = at.reader(at.scalar(at.uses[1]))
+    read = at.reader(at.uses[0])
+    lane = _first_lane if match[1] else at.reader(at.scalar(at.uses[1]))
 
-    def step(machine: Machine) -> None:
+    def result(machine: Machine) -> Value:
         index = lane(machine)
-        write(machine, _spoiled(_gather(machine, read(machine), index.bits & 63), index))
+        return _spoiled(_gather(machine, read(machine), index.bits & 63), index)
 
-    return step
+    return at.assign(result, per_lane=False)
+
+
+def _first_lane(machine: Machine) -> Value:
+    return Value(machine.active.argmax(axis=1)[:, None])
 
 
 def write_lane(at: Operands, _: re.Match[str]) -> Step:
     read, lane, old = map(at.reader, at.uses[:3])
-    write = at.writer(at.defs[0], masked=False)
 
-    def step(machine: Machine) -> None:
+    def result(machine: Machine) -> Value:
         chosen = machine.defined(lane(machine), "the lane number") & 63 == LANE
-        write(machine, choose(chosen, read(machine), old(machine)))
+        return choose(chosen, read(machine), old(machine))
 
-    return step
+    return at.assign(result, masked=False)
 
 
 def swap_rows(at: Operands, match: re.Match[str]) -> Step:
     """Exchange the odd rows of the first register with the even rows of the second."""
     width, registers = int(match[1]), [use for use in at.uses if use.register]
-    (read_first, read_second), (write_first, write_second) = (
-        map(at.reader, registers),
-        map(at.writer, at.defs),
-    )
+    read_first, read_second = map(at.reader, registers)
+    write_first, write_second = map(at.writer, at.defs)
     odd, across = LANE & width != 0, LANE ^ width
 
     def step(machine: Machine) -> None:

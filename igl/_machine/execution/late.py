@@ -8,19 +8,19 @@ doubt is settled that way.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from igl._base.errors import IglError
-from igl._machine.execution.counters import VMCNT, Counters
+from igl._machine.execution.counters import Counters
 from igl._machine.execution.interleaving import Interleaving
 from igl._machine.execution.machine import Machine
-from igl._machine.execution.prepared import Prepared
-from igl._machine.execution.races import READ
+from igl._machine.execution.memory import READ, Access
+from igl._machine.execution.prepared import VMCNT, Prepared
 from igl._machine.execution.values import Array, Value, choose, undefined
-from igl._machine.execution.visibility import Access, Visibility
+from igl._machine.execution.visibility import Visibility
 from igl._target.subtarget import subtarget
 
 _GLC, _NT, _SC1 = 1, 2, 16  # The bits of cpol. Since gfx942, the first means a workgroup's scope.
@@ -33,7 +33,7 @@ class _LateAccess:
     prepared: Prepared
     waves: Array  # Those for which it has yet to take effect.
     take_effect: Callable[[Array], None]
-    reads: Array = field(default_factory=lambda: _NONE)  # For a global load, its dwords.
+    reads: Array  # For a global load, its dwords.
 
 
 class LateAccesses:
@@ -64,7 +64,7 @@ class LateAccesses:
             self._access_global(prepared, waves)
         elif self._interleaving.late_lds[waves].all():
             self._defer(prepared, self._snapshot(prepared))
-        elif prepared.step:
+        else:
             prepared.step(self._machine)
             self._announce(self._machine.lds_accesses)
 
@@ -80,8 +80,8 @@ class LateAccesses:
         self._visibility.invalidate(everyone)
 
     def _access_global(self, prepared: Prepared, waves: Array) -> None:
-        machine, is_vector = self._machine, VMCNT in prepared.counting.counters
-        if prepared.counting.is_dma or prepared.name.startswith("FLAT_"):
+        machine, is_vector = self._machine, VMCNT in prepared.counters
+        if prepared.is_dma or prepared.name.startswith("FLAT_"):
             for serial, pending in list(self._pending.items()):  # A wave's own LDS is in order.
                 if pending.prepared.name.startswith("DS_"):
                     self._complete(serial, waves)
@@ -89,8 +89,7 @@ class LateAccesses:
         again = self._snapshot(prepared)
         passes_caches = prepared.policy & (self._passes_caches if is_vector else _GLC)
         self._visibility.cached = not passes_caches
-        if prepared.step:
-            prepared.step(machine)
+        prepared.step(machine)
         self._announce(machine.lds_accesses + machine.global_accesses)
         for access in machine.global_accesses:
             if access.kind != READ:
@@ -108,7 +107,7 @@ class LateAccesses:
         self._keep_loads(waves, lambda load: bool(np.isin(dwords, load.reads).any()))
         writes_through = prepared.is_atomic or prepared.policy & self._passes_caches
         if self._has_several_l2s and not writes_through:
-            self._dirty.append(_LateAccess(prepared, waves.copy(), reveal))
+            self._dirty.append(_LateAccess(prepared, waves.copy(), reveal, _NONE))
         elif prepared.writes or self._interleaving.is_prompt(
             prepared.line, like_flag=access.is_like_flag()
         ):
@@ -122,9 +121,9 @@ class LateAccesses:
         llc relies on the first: it waits for neither before a barrier that a release follows.
         """
         others = self._workgroups_of(waves) & ~waves
-        self._keep_loads(others, lambda load: VMCNT in load.prepared.counting.counters)
+        self._keep_loads(others, lambda load: VMCNT in load.prepared.counters)
         for serial, pending in list(self._pending.items()):
-            is_vector = VMCNT in pending.prepared.counting.counters
+            is_vector = VMCNT in pending.prepared.counters
             if is_vector and pending.prepared.stores and not pending.prepared.is_atomic:
                 self._complete(serial, others)
 
@@ -178,8 +177,7 @@ class LateAccesses:
         self._visibility.cached = False
         with machine.aside(results, waves, active):
             try:
-                if prepared.step:
-                    prepared.step(machine)
+                prepared.step(machine)
                 for access in machine.lds_accesses:
                     self._counters.check_arrived(access)
             except IglError as error:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NoReturn
 
 import numpy as np
 
+from igl._base.errors import IglError
 from igl._base.rounding import round_up
-from igl._machine.execution.faults import KernelFault
-from igl._machine.execution.memory import Bytes, GlobalMemory
+from igl._machine.execution.memory import Access, Bytes, GlobalMemory
 from igl._machine.execution.races import RaceDetector
 from igl._machine.execution.values import LANES, Array, Value, to_lanes
-from igl._machine.execution.visibility import Access, Visibility
+from igl._machine.execution.visibility import Visibility
 
 Triple = tuple[int, int, int]
 
@@ -21,11 +20,19 @@ FP16_OVFL = 1 << 23  # In MODE: an f16 or 8-bit float that overflows becomes the
 DEFAULT_MODE = 0x3F0  # IEEE, DX10 clamp and all denormals.
 
 
+class KernelFault(IglError):
+    """The kernel did wrong: out of bounds, a missing wait, a race, a use of poison or no end."""
+
+
+class Unsupported(IglError):
+    """The interpreter does not model this, which says nothing against the kernel."""
+
+
 class Shadowed:
     """Memory that begins as poison, in equal parts for several owners."""
 
-    def __init__(self, owners: int, size: int) -> None:
-        self.size = size
+    def __init__(self, name: str, owners: int, size: int) -> None:
+        self.name, self.size = name, size
         self.pitch = round_up(size, 16)
         self.bytes = Bytes(owners * self.pitch)
         self.poison = Bytes(owners * self.pitch, 0xFF)
@@ -60,9 +67,9 @@ class Machine:
         self.group_waves = group_waves
         self.waves = len(groups) * group_waves
         self.memory = memory
-        self.lds = Shadowed(len(groups), lds_bytes)
-        self.scratch = Shadowed(self.waves * LANES, scratch_bytes)
-        self.races: RaceDetector | None = RaceDetector(len(groups), self.lds.pitch)
+        self.lds = Shadowed("LDS", len(groups), lds_bytes)
+        self.scratch = Shadowed("scratch", self.waves * LANES, scratch_bytes)
+        self.races: RaceDetector | None = RaceDetector(len(groups), group_waves, self.lds.pitch)
         self.race: KernelFault | None = None
         self.visibility: Visibility | None = None
         self.order_shows = False
@@ -77,7 +84,7 @@ class Machine:
         self.all_running = True
         self.active: Array = np.ones((self.waves, LANES), bool)
         self.all_active = True
-        self.mode: Array = np.zeros((self.waves, 1), np.uint32)
+        self.mode: Array = np.full((self.waves, 1), DEFAULT_MODE, np.uint32)
         self.flushes_denormals = False
         self.saturating: Array | None = None  # The waves with FP16_OVFL set, if any has.
 
@@ -127,14 +134,11 @@ class Machine:
         if value.poison is not None:
             bad = (value.poison != 0) & (self.running if where is None else where)
             if bad.any():
-                self.fault(bad, f"{what} is poison", "; or ".join(value.causes))
+                raise self.fault(bad, f"{what} is poison", "; or ".join(value.causes))
         return value.bits
 
-    def fault(self, where: Array, message: str, hint: str = "") -> NoReturn:
-        raise self.fault_at(where, message, hint)
-
-    def fault_at(self, where: Array, message: str, hint: str) -> KernelFault:
-        """Name the first wave and lane of `where`."""
+    def fault(self, where: Array, message: str, hint: str = "") -> KernelFault:
+        """Return an error that names the first wave and lane of `where`."""
         *_, wave, lane = np.argwhere(where)[0]
         place = self.name(wave) + (f", lane {lane}" if where.shape[-1] == LANES else "")
         return KernelFault(f"{message} ({place})", hint=hint)

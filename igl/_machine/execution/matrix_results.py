@@ -65,7 +65,7 @@ class MatrixResults:
                 del self._results[word]
             elif (early := self._machine.running & (missing > 0)).any():
                 short = missing[early][0]
-                self._machine.fault(
+                raise self._machine.fault(
                     early,
                     f"this uses {word} after {result.wait_states - short} of the "
                     f"{result.wait_states} wait states that the MFMA on line {result.line} needs",

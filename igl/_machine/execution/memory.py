@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,33 @@ MAX_ALLOCATIONS = 4000  # A buffer descriptor has 48 bits of address.
 SHARED_APERTURE = 0x1_0000
 PRIVATE_APERTURE = 0x2_0000
 SCRATCH_BASE = 0xFFFF_0000_0000  # In the buffer descriptor of the private segment.
+
+READ, WRITE, UPDATE = range(3)
+VERBS = ("reads", "writes", "atomically updates")
+
+
+class Access(NamedTuple):
+    kind: int  # READ, WRITE or UPDATE.
+    places: Array  # Of each piece, in global memory or among the LDS of all workgroups.
+    waves: Array  # The wave that accesses each.
+    size: int
+    line: int
+
+    def of_waves(self, chosen: Array) -> Access:
+        pieces = chosen[self.waves]
+        return self._replace(places=self.places[pieces], waves=self.waves[pieces])
+
+    def dwords(self) -> tuple[Array, Array]:
+        """Return those that it touches, and the wave that touches each."""
+        first, last = self.places >> 2, self.places + self.size - 1 >> 2
+        if (first == last).all():
+            return first, self.waves
+        return np.concatenate([first, last]), np.tile(self.waves, 2)
+
+    def is_like_flag(self) -> bool:
+        """Say whether each wave accesses a single place."""
+        moves = (np.diff(self.places) != 0) & (np.diff(self.waves) == 0)
+        return len(self.places) > 0 and not moves.any()
 
 
 class Bytes:

@@ -6,10 +6,9 @@ import functools
 import re
 
 from igl._formats.mir.model import Operand
-from igl._machine.execution.faults import Unsupported
-from igl._machine.execution.machine import Machine, Step
+from igl._machine.execution.machine import Machine, Step, Unsupported
 from igl._machine.execution.operands import M0, Operands, Reader, Writer
-from igl._machine.execution.values import Array, choose, constant, field, insert, undefined
+from igl._machine.execution.values import Array, Value, choose, constant, field, insert, undefined
 from igl._target.registers import RegisterTables
 
 _INDEXED_SOURCE, _INDEXED_RESULT = 1, 8
@@ -77,10 +76,8 @@ def program_counter(at: Operands, _: re.Match[str]) -> Step:
 
 
 def implicit_def(at: Operands, _: re.Match[str]) -> Step:
-    count = len(at.words(at.defs[0]))
-    write = at.words_writer(at.defs[0], count)
-    values = [undefined(f"line {at.line} is an IMPLICIT_DEF")] * count
-    return lambda machine: write(machine, values)
+    poison = undefined(f"line {at.line} is an IMPLICIT_DEF")
+    return at.assign(*(lambda _: poison for _ in at.words(at.defs[0])))
 
 
 def _first_word(at: Operands) -> int:
@@ -95,16 +92,16 @@ def _index(machine: Machine, read: Reader) -> Array:
 
 def read_indexed(at: Operands, match: re.Match[str]) -> Step:
     read, index = at.words_reader(at.uses[0], int(match[1])), at.reader(at.uses[1])
-    first, write = _first_word(at), at.writer(at.defs[0])
+    first = _first_word(at)
     outside = undefined(f"line {at.line} indexes past the end of a register")
 
-    def step(machine: Machine) -> None:
+    def pick(machine: Machine) -> Value:
         chosen, result = _index(machine, index) + first, outside
         for number, word in enumerate(read(machine)):
             result = choose(chosen == number, word, result)
-        write(machine, result)
+        return result
 
-    return step
+    return at.assign(pick)
 
 
 def write_indexed(at: Operands, match: re.Match[str]) -> Step:

@@ -5,11 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from igl._machine.execution import lanes, matrix, moves, packed, scalar, scaled, transfers, vector
-from igl._machine.execution.faults import Unsupported
-from igl._machine.execution.machine import Step
+from igl._machine.execution import lanes, matrix, moves, packed, scalar, transfers, vector
+from igl._machine.execution.machine import Step, Unsupported
 from igl._machine.execution.operands import Operands
-from igl._machine.execution.transfers import DATA
 
 # Returns None for a member of the family that it does not know.
 _Builder = Callable[[Operands, re.Match[str]], Step | None]
@@ -25,7 +23,8 @@ NO_VALUE = re.compile(
     r"|BUFFER_(?:WB|INV)\w*|S_SET_GPR_IDX_OFF"
 )
 
-_MODE = "(?P<mode>OFFSET|OFFEN|IDXEN|BOTHEN)"
+_DATA = r"(?:[US]?(?:BYTE|SHORT)|DWORD(?:X\d)?|[BIU]\d+)(?:_D16(?:_HI)?)?"
+_MODE = "(?:OFFSET|OFFEN|IDXEN|BOTHEN)"
 _ATOMIC_TAIL = "(?:_RTN)?(?:_agpr)?"
 _MATRIX_INPUT = "F16|BF16|X?F32|F64|I8|[FB][PF]8_[FB][PF]8"
 
@@ -47,11 +46,11 @@ _FAMILIES: tuple[tuple[str, _Builder], ...] = (
     (r"S_([A-Z0-9]+)(_SAVEEXEC(?=_B64))?(_[A-Z0-9_]+?)(?:_term)?", scalar.arithmetic),
     (
         rf"V_MFMA_([FI]\d\d)_(\d+)X\d+X(\d+)_?({_MATRIX_INPUT})(?:_1K)?(?:_mac)?(?:_vgprcd)?_e64",
-        matrix.multiply,
+        matrix.dense,
     ),
-    (r"V_MFMA_(SCALE_)?F32_(\d+)X\d+X(\d+)_F8F6F4_\w+", scaled.multiply),
-    (r"V_CVT_SCALEF32_(PK_)?(F32|B?F16)_([FB][PF]8|FP4)_e64", scaled.widen),
-    (r"V_CVT_SCALEF32_PK_([FB][PF]8|FP4)_(F32|B?F16)_e64", scaled.narrow),
+    (r"V_MFMA_(SCALE_)?F32_(\d+)X\d+X(\d+)_F8F6F4_\w+", matrix.mixed_formats),
+    (r"V_CVT_SCALEF32_(PK_)?(F32|B?F16)_([FB][PF]8|FP4)_e64", packed.widen),
+    (r"V_CVT_(SCALEF32_)?PK_([FB][PF]8|FP4)_(F32|B?F16)_e64", packed.narrow),
     (r"V_READ(FIRST)?LANE_B32", lanes.read_lane),
     (r"V_WRITELANE_B32", lanes.write_lane),
     (r"V_PERMLANE(16|32)_SWAP_B32_e\d\d", lanes.swap_rows),
@@ -60,21 +59,20 @@ _FAMILIES: tuple[tuple[str, _Builder], ...] = (
     (r"V_(DOT\d_[A-Z0-9_]+)", packed.dot),
     (r"V_FMA_MIX(?:(LO|HI)_F16|_F32)", packed.mixed),
     (r"V_CVT_(PK_)?F32_(FP8|BF8)_(e32|e64|sdwa)", packed.from_float8),
-    (r"V_CVT_PK_(FP8|BF8)_F32_e64", packed.to_float8),
     (r"V_(CVT_PKRTZ_F16_F32|CVT_PK_B?F16_F32)_e(?:32|64)", vector.paired),
     (r"V_(MOV_B64)_(DPP)_PSEUDO", vector.arithmetic),
     (r"V_([A-Z0-9_]+?)(?:_PSEUDO|_gfx9|_opsel)?(?:_(e32|e64|sdwa|dpp))?", vector.arithmetic),
     (r"DS_SWIZZLE_B32", lanes.swizzle),
     (r"DS_(B)?PERMUTE_B32(?:_agpr)?", lanes.permute),
-    (r"DS_(READ|WRITE)2(ST64)?_B(32|64)(?:_gfx9|_agpr)?", transfers.lds_pair),
     (r"DS_READ_B64_TR_B(8|16)", transfers.lds_transposed),
-    (rf"DS_(READ|WRITE)_{DATA}(?:_gfx9|_agpr)?", transfers.lds),
-    (r"DS_((?:PK_)?[A-Z]+)(?:_RTN)?_([A-Z]+\d\d)(?:_gfx9|_agpr)?", transfers.lds_atomic),
-    (rf"(GLOBAL|FLAT|SCRATCH)_(LOAD|STORE)_{DATA}(?:_SADDR|_SVS|_ST)?", transfers.flat),
-    (rf"(GLOBAL)_(LOAD_LDS)_{DATA}(?:_SADDR)?", transfers.flat),
-    (rf"(GLOBAL|FLAT)_ATOMIC_(\w+?)(?:_SADDR)?{_ATOMIC_TAIL}", transfers.flat_atomic),
-    (rf"BUFFER_(LOAD|STORE)_{DATA}(?P<lds>_LDS)?_{_MODE}(?:_exact)?", transfers.buffer),
-    (rf"BUFFER_ATOMIC_(\w+?)_{_MODE}{_ATOMIC_TAIL}", transfers.buffer_atomic),
+    (rf"DS_(?:READ|WRITE)(?:2|2ST64)?_{_DATA}(?:_gfx9|_agpr)?", transfers.plain),
+    (rf"(?:GLOBAL|FLAT|SCRATCH)_(?:LOAD|STORE)_{_DATA}(?:_SADDR|_SVS|_ST)?", transfers.plain),
+    (rf"BUFFER_(?:LOAD|STORE)_{_DATA}_{_MODE}(?:_exact)?", transfers.plain),
+    (rf"GLOBAL_LOAD_LDS_{_DATA}(?:_SADDR)?", transfers.to_lds),
+    (rf"BUFFER_LOAD_{_DATA}_LDS_{_MODE}(?:_exact)?", transfers.to_lds),
+    (r"DS_((?:PK_)?[A-Z]+)(?:_RTN)?(_[A-Z]+\d\d)(?:_gfx9|_agpr)?", transfers.atomic),
+    (rf"(?:GLOBAL|FLAT)_ATOMIC_(\w+?)(?:_SADDR)?{_ATOMIC_TAIL}", transfers.atomic),
+    (rf"BUFFER_ATOMIC_(\w+?)_{_MODE}{_ATOMIC_TAIL}", transfers.atomic),
 )
 _TABLE = tuple((re.compile(pattern), build) for pattern, build in _FAMILIES)
 

@@ -5,13 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from igl._base.rounding import ceil_div
 from igl._base.rounding import signed as sign_extended
 from igl._formats.mir.model import Instruction, Operand
-from igl._machine.execution.faults import Unsupported
-from igl._machine.execution.machine import Machine
+from igl._machine.execution.machine import Machine, Step, Unsupported
 from igl._machine.execution.memory import PRIVATE_APERTURE, SHARED_APERTURE
 from igl._machine.execution.values import Value, choose, constant, join, split, undefined
 from igl._target.registers import RegisterClass
@@ -53,7 +51,6 @@ class Context:
     stack_descriptor: str = ""  # The register that MIR reserves for the stack's buffer descriptor.
     next_addresses: Mapping[Instruction, int] = field(default_factory=dict)  # In final code.
     index_modes: Mapping[Instruction, int] = field(default_factory=dict)  # Under s_set_gpr_idx_on.
-    shared: dict[object, Any] = field(default_factory=dict)  # Tables that are costly to make.
 
 
 class Operands:
@@ -200,3 +197,8 @@ class Operands:
     def writer(self, operand: Operand, bits: int = 32, **how: bool) -> Writer:
         write = self.words_writer(operand, 2 if bits > 32 else 1, **how)
         return lambda machine, value: write(machine, split(value))
+
+    def assign(self, *words: Reader, **how: bool) -> Step:
+        """Make the step that writes these dwords to the first result."""
+        write = self.words_writer(self.defs[0], len(words), **how)
+        return lambda machine: write(machine, [read(machine) for read in words])

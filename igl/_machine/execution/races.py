@@ -10,10 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from igl._machine.execution.memory import READ, UPDATE, WRITE, Access
 from igl._machine.execution.values import Array
-
-READ, WRITE, UPDATE = range(3)
-VERBS = ("reads", "writes", "atomically updates")
 
 _COARSEST = 16
 _WAVES = 0xFFFF
@@ -35,8 +33,8 @@ class RaceDetector:
     the usual wide accesses.
     """
 
-    def __init__(self, groups: int, group_bytes: int) -> None:
-        self._groups = groups
+    def __init__(self, groups: int, group_waves: int, group_bytes: int) -> None:
+        self._groups, self._group_waves = groups, group_waves
         self._granule = _COARSEST
         self._waves = np.zeros((3, groups * group_bytes // _COARSEST), np.uint32)
         self._lines = np.zeros_like(self._waves)
@@ -44,34 +42,32 @@ class RaceDetector:
     def barrier(self, groups: Array) -> None:
         self._waves.reshape(3, self._groups, -1)[:, groups] = 0
 
-    def carry_over(self, kind: int, places: Array, size: int, waves: Array, line: int) -> None:
+    def carry_over(self, access: Access) -> None:
         """Record again an access that was still in flight at the barrier."""
-        self._record(kind, *self._granules(places, size, waves), line)
+        self._record(access, *self._granules(access))
 
-    def read(self, places: Array, size: int, waves: Array, line: int) -> Race | None:
-        at, wave_bits = self._granules(places, size, waves)
+    def read(self, access: Access) -> Race | None:
+        at, wave_bits = self._granules(access)
         writers = self._waves[WRITE][at]
         # What a wave has written itself is safe to read, unless the writes race.
         foreign = writers & wave_bits == 0
         race = self._conflict(WRITE, at, writers * foreign)
-        self._record(READ, at, wave_bits * foreign, line)
+        self._record(access, at, wave_bits * foreign)
         return race or self._others(UPDATE, at, wave_bits)
 
-    def write(
-        self, places: Array, size: int, waves: Array, line: int, changed: Array, lost: Array
-    ) -> Race | None:
+    def write(self, access: Access, changed: Array, lost: Array) -> Race | None:
         """Record a write that has been made.
 
         `changed` and `lost` say of each byte whether it differs from what memory held before, and
         from what it holds now that all waves have written.
         """
-        at, wave_bits = self._granules(places, size, waves)
+        at, wave_bits = self._granules(access)
         changed, lost = (np.asarray(x.reshape(*at.shape, -1).any(axis=2)) for x in (changed, lost))
         before = self._waves[WRITE][at]
         rewritten = changed & (before != 0)
         matters = rewritten | (before & _REWRITTEN != 0)
         race = self._conflict(WRITE, at, (before & ~wave_bits) * matters)
-        self._record(WRITE, at, wave_bits | rewritten * np.uint32(_REWRITTEN), line)
+        self._record(access, at, wave_bits | rewritten * np.uint32(_REWRITTEN))
         return (
             race
             or self._conflict(WRITE, at, (self._waves[WRITE][at] & ~wave_bits) * lost)
@@ -79,12 +75,13 @@ class RaceDetector:
             or self._others(UPDATE, at, wave_bits)
         )
 
-    def update(self, places: Array, size: int, waves: Array, line: int) -> Race | None:
-        at, wave_bits = self._granules(places, size, waves)
-        self._record(UPDATE, at, wave_bits, line)
+    def update(self, access: Access) -> Race | None:
+        at, wave_bits = self._granules(access)
+        self._record(access, at, wave_bits)
         return self._others(WRITE, at, wave_bits) or self._others(READ, at, wave_bits)
 
-    def _granules(self, places: Array, size: int, waves: Array) -> tuple[Array, Array]:
+    def _granules(self, access: Access) -> tuple[Array, Array]:
+        places, size, waves = access.places, access.size, access.waves % self._group_waves
         edges = int(np.bitwise_or.reduce(places)) | size | self._granule
         if (finer := edges & -edges) < self._granule:
             self._waves = self._waves.repeat(self._granule // finer, axis=1)
@@ -93,9 +90,10 @@ class RaceDetector:
         at = places[:, None] // self._granule + np.arange(size // self._granule)
         return at, (1 << waves[:, None]).astype(np.uint32)
 
-    def _record(self, kind: int, at: Array, waves: Array, line: int) -> None:
-        np.bitwise_or.at(self._waves[kind], at.ravel(), np.broadcast_to(waves, at.shape).ravel())
-        self._lines[kind][at] = line
+    def _record(self, access: Access, at: Array, waves: Array) -> None:
+        waves = np.broadcast_to(waves, at.shape)
+        np.bitwise_or.at(self._waves[access.kind], at.ravel(), waves.ravel())
+        self._lines[access.kind][at] = access.line
 
     def _others(self, kind: int, at: Array, wave_bits: Array) -> Race | None:
         return self._conflict(kind, at, self._waves[kind][at] & ~wave_bits)

@@ -6,15 +6,13 @@ import functools
 import operator
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from igl._machine.execution import integer_ops as integer
-from igl._machine.execution.faults import Unsupported
 from igl._machine.execution.integer_ops import INTEGER_OPS, RELATIONS, bitwise, carrying
-from igl._machine.execution.machine import FP16_OVFL, Machine, Step
+from igl._machine.execution.machine import FP16_OVFL, Machine, Step, Unsupported
 from igl._machine.execution.operands import EXEC, SCC, Operands
 from igl._machine.execution.operations import BIT, AluOperation, evaluate, operation
 from igl._machine.execution.values import Array, Value, tainted
@@ -82,11 +80,8 @@ def _by_size() -> Iterator[tuple[str, AluOperation]]:
         yield f"MIN_{t.upper()}", operation(two, lambda a, b: (np.minimum(a, b), a < b))
         yield f"MAX_{t.upper()}", operation(two, lambda a, b: (np.maximum(a, b), a > b))
     for k in range(1, 5):
-        add = INTEGER_OPS["ADD_CO_U32"]
-        yield (
-            f"LSHL{k}_ADD_U32",
-            replace(add, compute=lambda a, b, k=k, f=add.compute: f(a << k, b)),
-        )
+        shifted = carrying("u32 u1 = u32 u32", lambda a, b, k=k: integer.with_carry((a << k) + b))
+        yield f"LSHL{k}_ADD_U32", shifted
 
 
 # SCC is the source or result of kind u1. Any other write of SCC says if the result is not 0.
@@ -146,12 +141,16 @@ def arithmetic(at: Operands, match: re.Match[str]) -> Step | None:
     return step
 
 
-def set_register(at: Operands, _: re.Match[str]) -> Step:
-    where, read = at.number(at.uses[1]), at.reader(at.uses[0])
-    start, width = where >> 6 & 31, (where >> 11 & 31) + 1
-    mask = np.uint32((1 << width) - 1 << start & 0xFFFF_FFFF)
+def _mode_field(where: int) -> tuple[int, int]:
+    """Return the start and width of the bits that the operand of a hardware register names."""
     if where & 63 != _MODE_REGISTER:
         raise Unsupported("MODE is the only hardware register that is supported")
+    return where >> 6 & 31, (where >> 11 & 31) + 1
+
+
+def set_register(at: Operands, _: re.Match[str]) -> Step:
+    read, (start, width) = at.reader(at.uses[0]), _mode_field(at.number(at.uses[1]))
+    mask = np.uint32((1 << width) - 1 << start & 0xFFFF_FFFF)
 
     def step(machine: Machine) -> None:
         bits = machine.defined(read(machine), "the mode") << start
@@ -163,8 +162,5 @@ def set_register(at: Operands, _: re.Match[str]) -> Step:
 
 
 def get_register(at: Operands, _: re.Match[str]) -> Step:
-    where, write = at.number(at.uses[0]), at.writer(at.defs[0])
-    start, width = where >> 6 & 31, (where >> 11 & 31) + 1
-    if where & 63 != _MODE_REGISTER:
-        raise Unsupported("MODE is the only hardware register that is supported")
-    return lambda machine: write(machine, Value(machine.mode >> start & (1 << width) - 1))
+    start, width = _mode_field(at.number(at.uses[0]))
+    return at.assign(lambda machine: Value(machine.mode >> start & (1 << width) - 1))

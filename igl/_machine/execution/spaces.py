@@ -7,11 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from igl._machine.execution import races
 from igl._machine.execution.machine import Machine, Shadowed
-from igl._machine.execution.memory import Bytes
+from igl._machine.execution.memory import READ, UPDATE, VERBS, WRITE, Access, Bytes
+from igl._machine.execution.races import Race
 from igl._machine.execution.values import LANES, Array, Value, merged, moved, tainted, undefined
-from igl._machine.execution.visibility import Access
 
 
 @dataclass(slots=True)
@@ -37,27 +36,25 @@ def _places(
     if access.space == "global":
         places, outside = machine.memory.locate(addresses, size)
         data, local = machine.memory.bytes, None
-        machine.global_accesses.append(Access(kind, places, wave, size))
+        machine.global_accesses.append(Access(kind, places, wave, size, access.line))
     else:
         local = machine.lds if access.space == "lds" else machine.scratch
         owner = wave // machine.group_waves if access.space == "lds" else wave * LANES + lane
         data, places = local.bytes, owner * local.pitch + addresses
         outside = (addresses < 0) | (addresses + size > local.size)
         if local is machine.lds:
-            machine.lds_accesses.append(Access(kind, places, wave, size))
+            machine.lds_accesses.append(Access(kind, places, wave, size, access.line))
     if outside.any():
         first = int(outside.argmax())
         address = int(addresses[first])
         if local is None:
             what, hint = machine.memory.describe(address), "check the arrays' sizes and the grid"
-        elif local is machine.lds:
-            what = f"byte {address} of LDS, which has {local.size} bytes"
-            hint = "does the kernel need more dynamic LDS?"
         else:
-            what, hint = f"byte {address} of scratch, which has {local.size} bytes", ""
-        verb = "updates" if kind == races.UPDATE else races.VERBS[kind]
-        machine.fault(_only(access, first), f"out of bounds: this {verb} {what}", hint)
-    if local is None and machine.visibility and kind != races.READ:
+            what = f"byte {address} of {local.name}, which has {local.size} bytes"
+            hint = "does the kernel need more dynamic LDS?" if local is machine.lds else ""
+        verb = "updates" if kind == UPDATE else VERBS[kind]
+        raise machine.fault(_only(access, first), f"out of bounds: this {verb} {what}", hint)
+    if local is None and machine.visibility and kind != READ:
         machine.visibility.hide(machine.global_accesses[-1])
     return data, local, places
 
@@ -68,18 +65,14 @@ def _only(access: LaneAccess, index: int) -> Array:
     return where
 
 
-def _waves(machine: Machine) -> Array:
-    return machine.lds_accesses[-1].waves % machine.group_waves
-
-
-def _note(machine: Machine, access: LaneAccess, kind: int, race: races.Race | None) -> None:
+def _note(machine: Machine, access: LaneAccess, kind: int, race: Race | None) -> None:
     if race:
         address = access.addresses[access.where][race.access]
         machine.races = None
-        machine.race = machine.fault_at(
+        machine.race = machine.fault(
             _only(access, race.access),
-            f"LDS race: this {races.VERBS[kind]} byte {address}, which wave {race.other_wave} "
-            f"{races.VERBS[race.other_kind]} on line {race.other_line} with no barrier between",
+            f"LDS race: this {VERBS[kind]} byte {address}, which wave {race.other_wave} "
+            f"{VERBS[race.other_kind]} on line {race.other_line} with no barrier between",
             "put an S_BARRIER between the two, and wait for the first before it",
         )
 
@@ -96,26 +89,24 @@ def _selected(access: LaneAccess, block: Array) -> Array:
 
 def load(machine: Machine, access: LaneAccess) -> Value:
     """Lanes that make no access get 0."""
-    data, local, places = _places(machine, access, races.READ)
+    data, local, places = _places(machine, access, READ)
     if local is None and machine.visibility:
         return Value(_spread(access, machine.visibility.read(machine.global_accesses[-1])))
     bits = _spread(access, data.units[access.size][places])
     if local is None:
         return Value(bits)
     if local is machine.lds and machine.races:
-        race = machine.races.read(places, access.size, _waves(machine), access.line)
-        _note(machine, access, races.READ, race)
+        _note(machine, access, READ, machine.races.read(machine.lds_accesses[-1]))
     poison = local.poison.units[access.size][places]
     if not poison.any():
         return Value(bits)
-    name = "LDS" if local is machine.lds else "scratch"
-    cause = f"line {access.line} reads {name} that holds no defined value"
+    cause = f"line {access.line} reads {local.name} that holds no defined value"
     return Value(bits, _spread(access, poison), merged((cause,), local.causes))
 
 
 def store(machine: Machine, access: LaneAccess, value: Value) -> None:
     """Poison may rest in LDS and scratch, but is a fault in global memory, where results go."""
-    data, local, places = _places(machine, access, races.WRITE)
+    data, local, places = _places(machine, access, WRITE)
     units, new = data.units[access.size], _selected(access, value.bits)
     if local is None:
         stored = moved(lambda x: x.astype(f"u{access.size}"), value)
@@ -129,19 +120,16 @@ def store(machine: Machine, access: LaneAccess, value: Value) -> None:
         local.causes = merged(value.causes, local.causes)
     if local is machine.lds and machine.races and len(places):
         changed, lost = (x.view(np.uint8) != new.view(np.uint8) for x in (old, units[places]))
-        waves = _waves(machine)
-        race = machine.races.write(places, access.size, waves, access.line, changed, lost)
-        _note(machine, access, races.WRITE, race)
+        _note(machine, access, WRITE, machine.races.write(machine.lds_accesses[-1], changed, lost))
 
 
 def update(
     machine: Machine, access: LaneAccess, combine: Callable[..., Array], *operands: Value
 ) -> Value:
     """Apply `combine(old, *operands)` atomically, lane after lane, and return the old values."""
-    data, local, places = _places(machine, access, races.UPDATE)
+    data, local, places = _places(machine, access, UPDATE)
     if local is machine.lds and machine.races:
-        race = machine.races.update(places, access.size, _waves(machine), access.line)
-        _note(machine, access, races.UPDATE, race)
+        _note(machine, access, UPDATE, machine.races.update(machine.lds_accesses[-1]))
     sources = [
         _selected(access, machine.defined(operand, "the operand", access.where))
         for operand in operands

@@ -11,17 +11,8 @@ from igl._machine.execution.integer_ops import INTEGER_OPS, truth_table
 from igl._machine.execution.lanes import Dpp
 from igl._machine.execution.machine import Machine, Step
 from igl._machine.execution.operands import VCC, Operands, Reader, Writer
-from igl._machine.execution.operations import BIT, OperandKind, evaluate
-from igl._machine.execution.values import (
-    Value,
-    choose,
-    field,
-    insert,
-    moved,
-    to_lanes,
-    to_mask,
-    undefined,
-)
+from igl._machine.execution.operations import BIT, AluOperation, OperandKind, evaluate
+from igl._machine.execution.values import Value, field, insert, moved, to_lanes, to_mask, undefined
 from igl._target.op import ABS, DST_OP_SEL, NEG, OP_SEL, SEXT, UNUSED_PRESERVE
 
 VECTOR_OPS = INTEGER_OPS | FLOAT_OPS
@@ -50,6 +41,14 @@ def with_sign(read: Reader, modifiers: int, bits: int) -> Reader:
 
 def part(read: Reader, start: int, width: int, *, signed: bool = False) -> Reader:
     return then(read, lambda value: field(value, start, width, signed=signed))
+
+
+def inserted(whole: Reader, new: Reader, start: int, width: int) -> Reader:
+    return lambda machine: insert(whole(machine), new(machine), start, width)
+
+
+def computed(op: AluOperation, *sources: Reader, clamp: bool = False) -> Reader:
+    return lambda machine: evaluate(op, machine, [read(machine) for read in sources], clamp)[0]
 
 
 def _source(at: Operands, index: int, kind: OperandKind) -> Reader:
@@ -114,7 +113,7 @@ def arithmetic(at: Operands, match: re.Match[str]) -> Step | None:
         dpp = Dpp(*map(at.setting, ("dpp_ctrl", "row_mask", "bank_mask", "bound_ctrl")))
         old = at.named.get("old", sources[-1][0])  # An accumulator is the old value too.
         readers[0] = dpp.reader(readers[0])
-        writers[0] = _dpp_writer(dpp, writers[0], at.reader(old, result.bits))
+        writers[0] = dpp.writer(writers[0], at.reader(old, result.bits))
     clamp = bool(at.setting("clamp")) and result != BIT
     scale = _OUTPUT_SCALES[at.setting("omod")] if result.letter == "f" else 1
 
@@ -126,17 +125,7 @@ def arithmetic(at: Operands, match: re.Match[str]) -> Step | None:
     return step
 
 
-def _dpp_writer(dpp: Dpp, write: Writer, old: Reader) -> Writer:
-    return lambda machine, value: write(machine, choose(dpp.writes(machine), value, old(machine)))
-
-
 def paired(at: Operands, match: re.Match[str]) -> Step:
     op = PAIRED_OPS[match[1]]
-    readers = [_source(at, index, op.sources[0]) for index in (0, 1)]
-    write = at.writer(at.defs[0])
-
-    def step(machine: Machine) -> None:
-        low, high = (evaluate(op, machine, [read(machine)])[0] for read in readers)
-        write(machine, insert(low, high, 16, 16))
-
-    return step
+    low, high = (computed(op, _source(at, index, op.sources[0])) for index in (0, 1))
+    return at.assign(inserted(low, high, 16, 16))

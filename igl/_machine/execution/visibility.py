@@ -7,35 +7,13 @@ is revealed and their own caches have been invalidated, unless they read past th
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
-from igl._machine.execution.memory import Bytes
-from igl._machine.execution.races import READ, UPDATE, WRITE
+from igl._machine.execution.memory import READ, UPDATE, WRITE, Access, Bytes
 from igl._machine.execution.values import Array
 
 _SEVERAL = -1
 _NEVER = np.iinfo(np.int32).max
-
-
-class Access(NamedTuple):
-    kind: int  # As in `races`.
-    places: Array  # Of each piece, in global memory or among the LDS of all workgroups.
-    waves: Array  # The wave that accesses each.
-    size: int
-
-    def dwords(self) -> tuple[Array, Array]:
-        """Return those that it touches, and the wave that touches each."""
-        first, last = self.places >> 2, self.places + self.size - 1 >> 2
-        if (first == last).all():
-            return first, self.waves
-        return np.concatenate([first, last]), np.tile(self.waves, 2)
-
-    def is_like_flag(self) -> bool:
-        """Say whether each wave accesses a single place."""
-        moves = (np.diff(self.places) != 0) & (np.diff(self.waves) == 0)
-        return len(self.places) > 0 and not moves.any()
 
 
 class SharedBytes:

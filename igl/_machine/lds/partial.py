@@ -14,7 +14,7 @@ import numpy as np
 
 from igl._formats.asm.model import AsmFunction
 from igl._machine.execution.launch import set_work_items
-from igl._machine.execution.machine import DEFAULT_MODE, Machine, Triple
+from igl._machine.execution.machine import Machine, Triple
 from igl._machine.execution.memory import GlobalMemory
 from igl._machine.execution.values import LANES, WORD, Array, Value, choose, constant, to_lanes
 from igl._target.subtarget import Subtarget
@@ -33,11 +33,9 @@ class PartialMachine(Machine):
     def __init__(self, waves: int) -> None:
         super().__init__([(0, 0, 0)] * COPIES, waves, GlobalMemory(()), 0, 0)
         self._random = np.random.default_rng(0)
-        self._poison = constant(WORD).bits
         self._stale = {width: self._noise(width) for width in (1, LANES)}
         self._doubted: Array = np.zeros((self.waves, LANES), bool)  # Lanes that may be inactive,
         self._before: dict[str, Value] = {}  # and the registers before any was.
-        self.set_mode(constant(DEFAULT_MODE).bits)
 
     def start(self, function: AsmFunction, target: Subtarget, words: Iterable[str]) -> None:
         """Make `words` unknown, but for the work-item IDs. Y and Z need a required size."""
@@ -49,7 +47,7 @@ class PartialMachine(Machine):
         set_work_items(self, (LANES * self.group_waves, 1, 1), 1, target.name)
         if dimensions > 1 and "gfx90a-insts" in target.features:
             bits = self.registers["$vgpr0"].bits | self._noise(LANES).bits << _X_BITS
-            self.registers["$vgpr0"] = Value(bits, self._poison << _X_BITS)
+            self.registers["$vgpr0"] = Value(bits, constant(WORD).bits << _X_BITS)
 
     def unknown(self, word: str) -> Value:
         """Return a value for a register that has nothing to do with any other."""

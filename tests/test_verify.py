@@ -70,6 +70,15 @@ def rules(body, cpu="gfx942"):
     return [fault.rule for fault in found.faults], notes
 
 
+@pytest.mark.parametrize("suffix", [".o", ".hsaco"])
+def test_branches_may_name_either_of_two_labels_at_one_address(build, suffix):
+    jumps = (
+        "  s_cbranch_scc0 first\n  s_cbranch_scc1 second\n  s_waitcnt vmcnt(0)\nfirst:\nsecond:\n"
+    )
+    found = igl.verify(build(KERNEL.replace("  s_waitcnt vmcnt(0)\n", jumps), suffix))
+    assert [fault.rule for fault in found.faults] == ["vmcnt"]
+
+
 @pytest.mark.parametrize("suffix", [".s", ".o", ".hsaco"])
 def test_clean_code_passes(igl_cli, build, suffix):
     outcome = igl_cli("verify", build(KERNEL, suffix))

@@ -179,6 +179,8 @@ class _Dump:
                 elif branch[3].lstrip("-").isdigit():
                     words = signed(int(branch[3]), 16)
                     operand = self._label((section, address + 4 + 4 * words))
+                elif branch[3] in self._symbols:  # A place keeps only one of its names.
+                    operand = self._label(self._symbols[branch[3]])
                 else:
                     operand = _quoted(branch[3])
                 instruction.text = f"{branch[1]}{branch[2] or ''} {operand}"

@@ -11,7 +11,6 @@ from elftools.elf.elffile import ELFFile
 from hip import FIXTURES
 
 import igl
-from igl._base import demangling
 from igl._formats.asm.bundles import device_object
 from igl._formats.asm.disassembly import disassemble
 from igl._frontends.cc.launcher import Launcher
@@ -142,7 +141,7 @@ def test_a_cxx_name_that_no_demangler_can_read_is_told(monkeypatch):
     warnings = []
     launcher = Launcher(None, None, ["gemm", "_Z4copyPf"], print, warnings.append, print)
     assert launcher._selects("_Z4gemmPDF16_") and not launcher._selects("_Z4convPf")
-    monkeypatch.setattr(demangling, "_DEMANGLERS", ())
+    monkeypatch.setattr("igl._base.toolchain._DEMANGLERS", ())
     assert launcher._selects("_Z4copyPf") and not launcher._selects("plain") and not warnings
     assert not launcher._selects("_Z4gemmPDF16_")
     assert "install llvm-cxxfilt" in warnings[0]

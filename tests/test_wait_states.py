@@ -7,7 +7,7 @@ import pytest
 
 from igl._backend.gate import read_final
 from igl._backend.mending import module_nops, with_nops
-from igl._check.code.hazards import roles
+from igl._check.code.hazards import kinds
 from igl._check.code.verify import verify_module
 from igl._formats.asm.decode import Decoder
 from igl._target import hazard_class
@@ -53,7 +53,7 @@ def test_each_rule_asks_for_just_what_llvm_adds(cpu):
 def test_the_data_names_only_roles_that_exist(cpu):
     rules = subtarget(cpu).wait_state_rules
     named = {side.role for rule in rules for side in (rule.first, rule.second)}
-    assert named <= roles.ROLES.keys() == hazard_class.ROLES.keys()
+    assert named <= kinds.ROLES.keys() == hazard_class.ROLES.keys()
 
 
 def padded(text, target):

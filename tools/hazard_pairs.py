@@ -17,10 +17,10 @@ from itertools import chain
 
 import click
 
+from igl._check.code.calls import Run
 from igl._check.code.fault import CodeFault
 from igl._check.code.hazards.kinds import kinds_of
 from igl._check.code.hazards.scan import hazard_faults
-from igl._check.code.runs import Run
 from igl._formats.asm.decode import Decoder
 from igl._formats.asm.forms import Form, Forms, OperandSlot
 from igl._formats.asm.model import AsmFunction

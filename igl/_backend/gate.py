@@ -15,9 +15,9 @@ from igl._check.code.contract import Contract
 from igl._check.code.fault import CodeFault
 from igl._check.code.statements import AsmStatements
 from igl._check.code.verify import verify_module
+from igl._formats.asm.distances import with_labels
 from igl._formats.asm.model import AsmModule
 from igl._formats.asm.reader import parse_assembly
-from igl._formats.asm.relabel import with_labels
 from igl._formats.mir.model import Module
 from igl._sched.run import CheckError
 

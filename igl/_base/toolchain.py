@@ -1,4 +1,4 @@
-"""Finding llc, and the other LLVM programs that igl runs."""
+"""Finding llc and the other LLVM programs that igl runs, and asking one for a C++ name."""
 
 from __future__ import annotations
 
@@ -21,26 +21,10 @@ _SYSTEM_FOLDER = Path(f"/usr/lib/llvm-{LLVM_VERSION}/bin")
 _ROCM_FOLDER = Path("/opt/rocm")
 _VERSION = re.compile(r"(?:LLVM version|LLD) (\d+)\.")
 _VERSION_TIMEOUT = 30.0
-
-
-@dataclass(frozen=True)
-class _Tool:
-    name: str
-    flag: str
-    variable: str
-    debian: str
-    conda: str
-    any_version: bool = False
-
-
-_LLC = _Tool("llc", "--llc", "IGL_LLC", "llvm", "llvm-tools")
-_MCA = _Tool("llvm-mca", "", "IGL_MCA", "llvm", "llvm-tools")
-_MC = _Tool("llvm-mc", "", "IGL_MC", "llvm", "llvm-tools")
-_OBJDUMP = _Tool("llvm-objdump", "", "IGL_OBJDUMP", "llvm", "llvm-tools")
-_READELF = _Tool("llvm-readelf", "", "IGL_READELF", "llvm", "llvm-tools")
-_REDUCE = _Tool("llvm-reduce", "", "IGL_REDUCE", "llvm", "llvm-tools")
-# The linker decides nothing about the code, so the search does not insist on its version.
-_LLD = _Tool("ld.lld", "--lld", "IGL_LLD", "lld", "lld", any_version=True)
+_LLC, _LLD = "llc", "ld.lld"
+_FLAGS = {_LLC: "--llc", _LLD: "--lld"}
+# An older c++filt cannot read the name of a kernel that takes _Float16.
+_DEMANGLERS = (f"llvm-cxxfilt-{LLVM_VERSION}", "llvm-cxxfilt", "c++filt")
 
 
 @dataclass(frozen=True)
@@ -55,19 +39,19 @@ class Toolchain:
         return self._beside(_LLD, self.chosen_lld)
 
     def mca(self) -> Path:
-        return self._beside(_MCA)
+        return self._beside("llvm-mca")
 
     def mc(self) -> Path:
-        return self._beside(_MC)
+        return self._beside("llvm-mc")
 
     def objdump(self) -> Path:
-        return self._beside(_OBJDUMP)
+        return self._beside("llvm-objdump")
 
     def readelf(self) -> Path:
-        return self._beside(_READELF)
+        return self._beside("llvm-readelf")
 
     def reduce(self) -> Path:
-        return self._beside(_REDUCE)
+        return self._beside("llvm-reduce")
 
     def library(self) -> str:
         """Return the path of the libLLVM that llc is linked with, for igl to host its scheduler."""
@@ -84,7 +68,7 @@ class Toolchain:
             )
         return found[1]
 
-    def _beside(self, tool: _Tool, chosen: str | None = None) -> Path:
+    def _beside(self, tool: str, chosen: str | None = None) -> Path:
         return _find(tool, _choice(tool, chosen), [self.llc.resolve().parent, self.llc.parent])[0]
 
 
@@ -104,17 +88,21 @@ def find_toolchain(
     return Toolchain(path, version, _choice(_LLD, lld))
 
 
-def _choice(tool: _Tool, argument: str | os.PathLike[str] | None) -> str | None:
-    choice = os.fspath(argument or os.environ.get(tool.variable, ""))
+def _variable(tool: str) -> str:
+    return "IGL_" + tool.removeprefix("llvm-").removeprefix("ld.").upper()
+
+
+def _choice(tool: str, argument: str | os.PathLike[str] | None) -> str | None:
+    choice = os.fspath(argument or os.environ.get(_variable(tool), ""))
     if os.sep in choice:  # A worker process may have another working directory.
         return str(Path(choice).absolute())
     return choice or None
 
 
 def _find(
-    tool: _Tool, choice: str | None, first: Sequence[Path], timeout: float = _VERSION_TIMEOUT
+    tool: str, choice: str | None, first: Sequence[Path], timeout: float = _VERSION_TIMEOUT
 ) -> tuple[Path, int]:
-    setting = f"{tool.flag} or {tool.variable}" if tool.flag else tool.variable
+    setting = f"{_FLAGS[tool]} or {_variable(tool)}" if tool in _FLAGS else _variable(tool)
     if choice:
         found = shutil.which(choice)
         version = _version(Path(found), timeout) if found else None
@@ -123,34 +111,36 @@ def _find(
         problem = (
             "it reports no LLVM version, or not in time" if found else "there is no such program"
         )
-        raise IglError(f"cannot use {choice} as {tool.name}: {problem}", hint=f"check {setting}")
+        raise IglError(f"cannot use {choice} as {tool}: {problem}", hint=f"check {setting}")
 
     passed_over = []
     for path in dict.fromkeys(_candidates(tool, first)):
         version = _version(path, timeout)
-        if version and (version == LLVM_VERSION or tool.any_version):
+        # The linker decides nothing about the code, so the search does not insist on its version.
+        if version and (version == LLVM_VERSION or tool == _LLD):
             return path, version
         passed_over.append(f"{path} (version {version or 'unknown'})")
-    places = ", ".join(map(str, dict.fromkeys([*first, "PATH", *usual_folders()])))
+    debian, conda = ("lld", "lld") if tool == _LLD else ("llvm", "llvm-tools")
+    places = ", ".join(map(str, dict.fromkeys([*first, "PATH", *_usual_folders()])))
     raise IglError(
-        f"cannot find {tool.name} {LLVM_VERSION}; looked in {places}"
+        f"cannot find {tool} {LLVM_VERSION}; looked in {places}"
         + (f"; passed over {', '.join(passed_over)}" if passed_over else ""),
-        hint=f"install Debian's {tool.debian}-{LLVM_VERSION} or conda-forge's "
-        f"{tool.conda}={LLVM_VERSION}, or name the program with {setting}",
+        hint=f"install Debian's {debian}-{LLVM_VERSION} or conda-forge's "
+        f"{conda}={LLVM_VERSION}, or name the program with {setting}",
     )
 
 
-def _candidates(tool: _Tool, first: Sequence[Path]) -> Iterator[Path]:
+def _candidates(tool: str, first: Sequence[Path]) -> Iterator[Path]:
     on_path = [Path(folder) for folder in os.get_exec_path() if folder]
-    for folders in (first, on_path, usual_folders()):
-        for name in (f"{tool.name}-{LLVM_VERSION}", tool.name):
+    for folders in (first, on_path, _usual_folders()):
+        for name in (f"{tool}-{LLVM_VERSION}", tool):
             for folder in folders:
                 # Links stay unresolved: lld picks its behaviour by the name it is called by.
                 if shutil.which(folder.absolute() / name):
                     yield folder.absolute() / name
 
 
-def usual_folders() -> list[Path]:
+def _usual_folders() -> list[Path]:
     rocm_path = os.environ.get("ROCM_PATH")
     roots = [Path(rocm_path), _ROCM_FOLDER] if rocm_path else [_ROCM_FOLDER]
     rocm = [root / folder for root in roots for folder in ("llvm/bin", "lib/llvm/bin")]
@@ -167,3 +157,13 @@ def _version(program: Path, timeout: float) -> int | None:
         return None
     found = _VERSION.search(outcome.stdout.decode(errors="replace"))
     return int(found[1]) if found else None
+
+
+def demangled(symbol: str) -> str:
+    """Return the symbol itself if it is no C++ name, or if no program here can read it."""
+    path = os.pathsep.join(map(str, [*os.get_exec_path(), *_usual_folders()]))
+    program = next(filter(None, (shutil.which(name, path=path) for name in _DEMANGLERS)), None)
+    if not symbol.startswith("_Z") or not program:
+        return symbol
+    done = subprocess.run([program], input=symbol, capture_output=True, text=True, errors="replace")
+    return done.stdout.strip() or symbol

@@ -13,8 +13,7 @@ from itertools import pairwise
 
 from igl._target.hazard_class import ROLES, VECTOR_ROLES, HazardClass, accumulator, hazard_class
 from igl._target.op import Op, Register
-from igl._target.subtarget import subtarget
-from igl._target.wait_states import WaitStateRule
+from igl._target.subtarget import WaitStateRule, subtarget
 
 Flow = dict[Op, list[Op]]  # What can issue just after each Op. The keys are in the text's order.
 _Rules = Sequence[tuple[int, WaitStateRule]]  # Each with its count, the largest first.

@@ -8,12 +8,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from igl._base.errors import IglError, Span, suggest
 from igl._base.rounding import round_up
-from igl._target.lds_phases import LdsPhases, read_phases
-from igl._target.wait_states import WaitStateRule, read_rules
 
+_LDS_ENTRIES = tuple(f"{verb}_b{bits}" for verb in ("read", "write") for bits in (32, 64, 96, 128))
+_LANES = list(range(64))
 _DATA = Path(__file__).with_name("data")
 
 CPUS = tuple(sorted(path.stem for path in _DATA.glob("*.toml")))
@@ -25,6 +26,88 @@ _FEATURES = (
     *("ldsdma-mask", "generator", "back-off-barrier", "shift64-high-reg-bug"),
     *("cvt-fp8-vop1-bug", "packed-f32-broadcast-bug"),
 )
+
+
+class Side(NamedTuple):
+    """An instruction of any of these kinds, and the role of the registers that matter in it."""
+
+    kinds: frozenset[str]
+    role: str
+
+
+@dataclass(frozen=True, eq=False)
+class WaitStateRule:
+    """A pair of instructions that the hardware does not interlock. Wait states must lie between
+    `first` and `second` if their registers overlap.
+
+    Attributes:
+        count: How many, or how many for each number of passes that `first` may take.
+        when: The name of a further condition on the two.
+        across: If not empty, one of these kinds must stand just above `second`.
+    """
+
+    name: str
+    first: Side
+    second: Side
+    count: int | Mapping[int, int]
+    source: str
+    when: str | None
+    across: frozenset[str]
+
+    def wait_states(self, passes: int) -> int:
+        """Return the count after an instruction of so many passes: the largest, if unknown."""
+        if isinstance(self.count, int):
+            return self.count
+        return self.count.get(passes, max(self.count.values()))
+
+
+def _rule(name: str, row: Mapping[str, Any]) -> WaitStateRule:
+    count = row["count"]
+    return WaitStateRule(
+        name,
+        _side(row["first"]),
+        _side(row["second"]),
+        count if isinstance(count, int) else {int(passes): count[passes] for passes in count},
+        row["source"],
+        row.get("when"),
+        frozenset(row.get("across", "").split()),
+    )
+
+
+def _side(text: str) -> Side:
+    kinds, role = text.split(": ")
+    return Side(frozenset(kinds.split()), role)
+
+
+class LdsPhases(NamedTuple):
+    """Which lanes the LDS serves in the same clock, for one width of read or write. Lanes of a
+    phase conflict if they ask a bank for different words.
+
+    A file writes each phase as ranges of lanes, such as "0-3 20-23". The other instructions are
+    assumed to follow these entries: one of less than 32 bits goes as one of 32, a transposing read
+    as a plain one, an atomic as a write, and a read2 or a write2 as two accesses.
+    """
+
+    banks: int  # Of 4 bytes each.
+    lanes: tuple[tuple[int, ...], ...]
+    source: str
+
+
+def _read_phases(table: Mapping[str, Any], span: Span) -> dict[str, LdsPhases]:
+    found = {}
+    for name in _LDS_ENTRIES:
+        if name not in table:
+            raise IglError(f"[lds_phases] has no entry '{name}'", span)
+        phases = tuple(map(_lanes, table[name]["lanes"]))
+        if sorted(sum(phases, ())) != _LANES or len(set(map(len, phases))) > 1:
+            raise IglError(f"the phases of '{name}' must share out lanes 0 to 63 equally", span)
+        found[name] = LdsPhases(table[name]["banks"], phases, table[name]["source"])
+    return found
+
+
+def _lanes(phase: str) -> tuple[int, ...]:
+    ranges = (part.split("-") for part in phase.split())
+    return tuple(lane for ends in ranges for lane in range(int(ends[0]), int(ends[-1]) + 1))
 
 
 @dataclass(frozen=True)
@@ -164,8 +247,9 @@ def read_subtarget(path: Path) -> Subtarget:
         source = group.pop("source")
         figures.update(group)
         sources.update(dict.fromkeys(group, source))
-    features, rules = frozenset(data["features"]), read_rules(data["wait_states"])
+    features = frozenset(data["features"])
+    rules = tuple(_rule(name, row) for name, rows in data["wait_states"].items() for row in rows)
     for unknown in sorted(features.difference(_FEATURES)):
         raise IglError(f"unknown feature '{unknown}'", Span(str(path)), suggest(unknown, _FEATURES))
-    phases = read_phases(data.get("lds_phases", {}), Span(str(path)))
+    phases = _read_phases(data.get("lds_phases", {}), Span(str(path)))
     return Subtarget(path.stem, features, data["timing"], sources, rules, phases, **figures)

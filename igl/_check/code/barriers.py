@@ -7,14 +7,13 @@ wave, if a path to it passes more barriers than the path to that barrier which p
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum, auto
 
+from igl._check.code.calls import Run
 from igl._check.code.counters import Busy, Flights, wait_for
-from igl._check.code.fault import CodeFinding, CodeNote, wait_fault
-from igl._check.code.runs import Run
-from igl._check.code.waits import CounterWalk
+from igl._check.code.fault import CodeFinding, wait_fault
+from igl._check.code.waits import CounterScan
 from igl._formats.asm.flow import propagate
 from igl._target.op import Op
 from igl._target.subtarget import Subtarget
@@ -27,33 +26,36 @@ class _Ahead(Enum):
     DRAINED_WRITE = auto()  # It may be a release whose wait a load needs too, or that needs none.
 
 
-def barrier_findings(walk: CounterWalk, target: Subtarget) -> Iterator[CodeFinding]:
+def barrier_findings(
+    runs: list[Run], entries: Iterable[int], scans: Mapping[Run, CounterScan], target: Subtarget
+) -> Iterator[CodeFinding]:
     # Before gfx942, a release to the other waves of the GPU is no more than a wait.
     unmarked = "gfx940-insts" not in target.features
-    for entry in walk.entries:
-        fewest, most = _barriers_passed(walk, entry)
+    for entry in entries:
+        fewest, most = _barriers_passed(runs, entry, scans)
         last = dict.fromkeys(_Ahead, 0.0)  # How many barriers each may follow.
         for run, passed in most.items():
             for op in run.ops:
-                passed += op in walk.scans[run].barriers
-                for event in _events(op, run, walk, unmarked):
+                passed += op in scans[run].barriers
+                for event in _events(op, run, scans[run], unmarked):
                     last[event] = max(last[event], passed)
         for run, passed in fewest.items():
-            for number, (op, flights) in enumerate(walk.scans[run].barriers.items(), passed):
+            for number, (op, flights) in enumerate(scans[run].barriers.items(), passed):
                 ahead = {event for event in _Ahead if last[event] > number}
                 yield from _lds_notes(op, flights, ahead, run.function.name)
                 yield from _release_faults(op, flights, ahead, run.function.name)
 
 
-def _barriers_passed(walk: CounterWalk, entry: int) -> tuple[dict[Run, int], dict[Run, float]]:
+def _barriers_passed(
+    runs: list[Run], entry: int, scans: Mapping[Run, CounterScan]
+) -> tuple[dict[Run, int], dict[Run, float]]:
     """Return the fewest and the most on the way to each run. Round a loop there is no most."""
-    runs = walk.runs
 
     def successors(index: int) -> list[int]:
         return runs[index].successors
 
     def count(index: int) -> int:
-        return len(walk.scans[runs[index]].barriers)
+        return len(scans[runs[index]].barriers)
 
     def widened(index: int, passed: float) -> float:
         return passed + count(index) if passed + count(index) <= in_all else math.inf
@@ -64,8 +66,7 @@ def _barriers_passed(walk: CounterWalk, entry: int) -> tuple[dict[Run, int], dic
     return {runs[i]: n for i, n in fewest.items()}, {runs[i]: n for i, n in most.items()}
 
 
-def _events(op: Op, run: Run, walk: CounterWalk, unmarked_releases: bool) -> Iterator[_Ahead]:
-    scan = walk.scans[run]
+def _events(op: Op, run: Run, scan: CounterScan, unmarked_releases: bool) -> Iterator[_Ahead]:
     effects = scan.effects.get(op, ())
     calls_unknown_code = run.leaves_file and op is run.ops[-1]
     if Busy.LDS_WRITE in effects or Busy.LDS_DMA in effects or calls_unknown_code:
@@ -85,11 +86,11 @@ def _lds_notes(
     lds = flights["lgkmcnt"]
     if write := lds.get(Busy.LDS_WRITE) or flights["vmcnt"].get(Busy.LDS_DMA):
         message = "an LDS write is in flight at this barrier, so other waves may not see it yet"
-        yield CodeNote("lds-barrier", message, function, write.op, op)
+        yield CodeFinding("lds-barrier", message, function, write.op, op)
     read = lds.get(Busy.LDS_READ)
     if read and read != write and _Ahead.LDS_WRITE in ahead:
         message = "an LDS read is in flight at this barrier, so other waves may overwrite its data"
-        yield CodeNote("lds-read-barrier", message, function, read.op, op)
+        yield CodeFinding("lds-read-barrier", message, function, read.op, op)
 
 
 def _release_faults(
@@ -104,5 +105,4 @@ def _release_faults(
         message = f"another wave's release after this barrier may pass the {writes[0]} in flight"
         wait = wait_for({"vmcnt": youngest})
         fault = wait_fault("release-barrier", message, function, memory[writes[0]].op, op, wait)
-        is_reported = Busy.ATOMIC in writes and _Ahead.RELEASE in ahead
-        yield replace(fault, is_precaution=not is_reported)
+        yield fault if Busy.ATOMIC in writes and _Ahead.RELEASE in ahead else fault.as_precaution()

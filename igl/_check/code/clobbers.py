@@ -14,7 +14,7 @@ from igl._check.code.calls import CallGraph, exit_blocks, follows_convention
 from igl._check.code.fault import CodeFault
 from igl._formats.asm.flow import propagate
 from igl._formats.asm.model import AsmFunction, AsmModule
-from igl._target.op import Op
+from igl._target.op import Op, bank_of
 
 # A callee may return its results in these, and moves the stack pointer back by arithmetic.
 _EXEMPT = frozenset({"s32", *(f"v{number}" for number in range(32))})
@@ -34,7 +34,8 @@ _AT_ENTRY = _Origin(frozenset({None}), frozenset())
 
 def clobber_faults(module: AsmModule, calls: CallGraph) -> Iterator[CodeFault]:
     clobbers: dict[AsmFunction, dict[str, Op]] = {}
-    for function in _callees_first(module, calls):
+    callees_first = sorted(module.functions, key=lambda function: len(calls.closure(function)))
+    for function in callees_first:
         overwritten = {
             op: clobbers.get(calls.callee[op], {})
             for op in function.calls
@@ -44,10 +45,6 @@ def clobber_faults(module: AsmModule, calls: CallGraph) -> Iterator[CodeFault]:
             walk = _ClobberScan(function, overwritten)
             clobbers[function] = walk.run()
             yield from walk.faults.values()
-
-
-def _callees_first(module: AsmModule, calls: CallGraph) -> list[AsmFunction]:
-    return sorted(module.functions, key=lambda function: len(calls.closure(function)))
 
 
 class _ClobberScan:
@@ -61,15 +58,10 @@ class _ClobberScan:
         """Find the faults. Return the registers that the function loses, and what writes each."""
         blocks, exits = self._function.blocks, set(exit_blocks(self._function))
         start: _Origins = {}
-        states = propagate(
-            {0: start},
-            lambda index: blocks[index].successors,
-            lambda index, values: self._through(blocks[index].ops, values, is_final=False),
-            _join,
-        )
+        states = propagate({0: start}, self._function.successors, self._through, _join)
         at_exit = []
         for index, state in sorted(states.items()):
-            after = self._through(blocks[index].ops, state, is_final=True)
+            after = self._through(index, state, is_final=True)
             at_exit += list(after.items()) if blocks[index] in exits else []
 
         clobbers = {}
@@ -82,28 +74,22 @@ class _ClobberScan:
                 for write in value.writes
                 if write and not (place in self._saved and _moves(write, _RELOADS))
             ]
-            if (
-                culprits
-                and register not in _EXEMPT
-                and register[0] in "vas"
-                and register[1].isdigit()
-            ):
+            if culprits and bank_of(register) and register not in _EXEMPT:
                 clobbers[register] = min(culprits, key=lambda op: op.line)
         return clobbers
 
-    def _through(self, ops: list[Op], before: _Origins, is_final: bool) -> _Origins:
+    def _through(self, block: int, before: _Origins, *, is_final: bool = False) -> _Origins:
         values = dict(before)
         lanes = {place for place in values if "." in place}
-        for op in ops:
+        for op in self._function.blocks[block].ops:
             reads, writes = _places(op)
             if is_final:
                 self._read(op, reads, values)
             written = _Origin(frozenset({op}), frozenset())
             values.update(dict.fromkeys(writes, written))
-            if lanes:
-                for lane in [lane for lane in lanes if lane.partition(".")[0] in writes]:
-                    lanes.remove(lane)
-                    del values[lane]
+            for lane in [lane for lane in lanes if lane.partition(".")[0] in writes]:
+                lanes.remove(lane)
+                del values[lane]
             lanes.update(place for place in writes if "." in place)
             if overwritten := self._overwritten.get(op):
                 for place in (*overwritten, *lanes):

@@ -7,14 +7,14 @@ like it have followed. A barrier is known by its place among the others.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from itertools import product
 
 from igl._check.code.counters import (
     NOTHING,
-    Counter,
     Flights,
+    after_issue,
+    after_wait,
     counters_of,
     wait_for,
     worst_of,
@@ -29,24 +29,13 @@ _LOST = "an LDS access is in flight at this barrier, and the plain compile has i
 _Steps = Mapping[int, frozenset[int]]  # The barriers that can come next after each, by number.
 
 
-@dataclass(frozen=True)
 class Completions:
     """The LDS accesses that one compile leaves in flight at each barrier of a function."""
 
-    _steps: _Steps
-    _in_flight: Sequence[frozenset[str]]
-
-    @classmethod
-    def of(cls, function: AsmFunction) -> Completions:
-        in_flight = [
-            frozenset[str]().union(*flights.values())
-            for flights in _lds_in_flight(function).values()
-        ]
-        return cls(_steps(function), in_flight)
-
-    @property
-    def leaves_any(self) -> bool:
-        return any(self._in_flight)
+    def __init__(self, function: AsmFunction) -> None:
+        at_barriers = _lds_in_flight(function).values()
+        self._steps = _steps(function)
+        self.in_flight = [frozenset[str]().union(*flights.values()) for flights in at_barriers]
 
     def lost_in(self, function: AsmFunction) -> Iterator[CodeFault]:
         """A barrier that could stand for several of this compile's must do for each of them."""
@@ -55,7 +44,7 @@ class Completions:
             return
         pairs = _partners(_steps(function), self._steps)
         for number, (barrier, flights) in enumerate(barriers.items()):
-            partners = [self._in_flight[theirs] for ours, theirs in pairs if ours == number]
+            partners = [self.in_flight[theirs] for ours, theirs in pairs if ours == number]
             allowed = frozenset.intersection(*partners) if partners else frozenset()
             youngest = {
                 name: min(lost, key=lambda flight: flight.age)
@@ -76,20 +65,20 @@ def _lds_in_flight(function: AsmFunction) -> dict[Op, Flights]:
     has_lds = not function.descriptor.get("tg_split")
 
     def transfer(index: int, flights: Flights) -> Flights:
-        counters = {name: Counter(name, busy) for name, busy in flights.items()}
         for op in function.blocks[index].ops:
             if op.wait or op in function.calls:  # A callee begins with a wait for everything.
-                for name, count in (op.wait or Wait(0, 0)).counts().items():
-                    counters[name].wait(count)
+                flights = after_wait(flights, op.wait or Wait(0, 0))
             elif op in found:
-                found[op] = {name: counter.flights() for name, counter in counters.items()}
+                found[op] = flights
             for name, in_order in counters_of(op, has_lds).items():
-                keys = (_new_key(counters[name], op),) if _reaches_lds(op, name) else ()
-                counters[name].issue(op, keys, in_order)
-        return {name: counter.flights() for name, counter in counters.items()}
+                keys = [_key(op)] if _reaches_lds(op, name) else []
+                if keys and keys[0] in flights[name]:
+                    flights = _primed(flights, name, keys[0])
+                flights = after_issue(flights, name, op, keys, in_order=in_order)
+        return flights
 
     if found:
-        propagate({0: NOTHING}, lambda i: function.blocks[i].successors, transfer, worst_of)
+        propagate({0: NOTHING}, function.successors, transfer, worst_of)
     return found
 
 
@@ -100,17 +89,16 @@ def _reaches_lds(op: Op, counter: str) -> bool:
     return "smrd" not in flags and not flags.isdisjoint(("load", "store"))
 
 
-def _new_key(counter: Counter, op: Op) -> str:
-    """Return the key of an access. Each like it that is in flight gains a prime."""
+def _key(op: Op) -> str:
     offsets = (value for name, value in op.immediates.items() if name.startswith("offset"))
-    key = f"{re.sub('_[a-z].*', '', op.opcode.name)}{list(offsets)}"
-    if key in counter.busy:
-        most = len(key) + max(MAX_COUNT.values())
-        counter.busy = {
-            f"{old}'"[:most] if old.startswith(key) else old: access
-            for old, access in counter.busy.items()
-        }
-    return key
+    return f"{re.sub('_[a-z].*', '', op.opcode.name)}{list(offsets)}"
+
+
+def _primed(flights: Flights, counter: str, key: str) -> Flights:
+    """Free the key for a new access. Each like it that is in flight gains a prime."""
+    most, busy = len(key) + max(MAX_COUNT.values()), flights[counter]
+    primed = {f"{old}'"[:most] if old.startswith(key) else old: busy[old] for old in busy}
+    return {**flights, counter: primed}
 
 
 def _steps(function: AsmFunction) -> _Steps:
@@ -127,8 +115,7 @@ def _steps(function: AsmFunction) -> _Steps:
         return latest
 
     if numbers:
-        entry = {0: frozenset({_ENTRY})}
-        propagate(entry, lambda i: function.blocks[i].successors, transfer, frozenset.union)
+        propagate({0: frozenset({_ENTRY})}, function.successors, transfer, frozenset.union)
     return {number: frozenset(following) for number, following in steps.items()}
 
 

@@ -30,11 +30,10 @@ _SPELLINGS = (
 _MODIFIERS = ("clamp", "omod", "cbsz", "blgp")
 
 
-@dataclass(frozen=True)
 class _Terms:
-    operations: Counter[str]
-    settings: Mapping[str, object]
-    completions: Completions
+    def __init__(self, function: AsmFunction) -> None:
+        self.operations, self.settings = _operations(function), _settings(function)
+        self.completions = Completions(function)
 
 
 @dataclass(frozen=True)
@@ -46,16 +45,11 @@ class Contract:
 
     @classmethod
     def of(cls, module: AsmModule) -> Contract:
-        return cls(
-            {
-                f.name: _Terms(_operations(f), _settings(f), Completions.of(f))
-                for f in module.functions
-            }
-        )
+        return cls({function.name: _Terms(function) for function in module.functions})
 
     @property
     def leaves_lds_in_flight(self) -> bool:
-        return any(terms.completions.leaves_any for terms in self._functions.values())
+        return any(any(terms.completions.in_flight) for terms in self._functions.values())
 
     def breaches(self, module: AsmModule) -> Iterator[str]:
         """Say where a module departs from the plain compile that this was made of."""

@@ -9,7 +9,7 @@ that is as old as the counter can count is complete.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -39,7 +39,7 @@ class Flight(NamedTuple):
     op: Op | None  # None for an unknown caller's access.
 
 
-# By counter, and then by an `Effect` or by the register that the access will write. Under expcnt it
+# By counter, and then by a `Busy` or by the register that the access will write. Under expcnt it
 # is the register that the access has yet to read.
 Flights = Mapping[str, Mapping[str, Flight]]
 
@@ -97,49 +97,36 @@ def effects_of(op: Op, counter: str) -> list[Busy]:
     return effects
 
 
+def awaits_data(busy: Mapping[str, Flight]) -> bool:
+    return any(key is Busy.LDS_DMA or not isinstance(key, Busy) for key in busy)
+
+
 def wait_for(flights: Mapping[str, Flight]) -> Wait:
     """Return the weakest wait that covers one access of each of these counters."""
-    ages = {name: max(flight.age, 0) for name, flight in flights.items()}
-    return Wait(**{name: min(age, MAX_COUNT[name] - 1) for name, age in ages.items()})
+    return Wait(**{name: max(flight.age, 0) for name, flight in flights.items()})
 
 
-class Counter:
-    """One counter along a straight run of instructions."""
-
-    def __init__(self, name: str, flights: Mapping[str, Flight]) -> None:
-        self._limit = MAX_COUNT[name]
-        self._issued = 0
-        # The value of `_issued` just after each access, or None if it has no age.
-        self.busy: dict[str, tuple[int | None, Op | None]] = {
-            register: (None if age == UNORDERED else -age, op)
-            for register, (age, op) in flights.items()
+def after_issue(
+    flights: Flights, counter: str, op: Op, keys: Iterable[str], *, in_order: bool
+) -> Flights:
+    """Add an access to one counter."""
+    busy = dict(flights[counter])
+    if in_order:
+        busy = {
+            key: flight if flight.age == UNORDERED else Flight(flight.age + 1, flight.op)
+            for key, flight in busy.items()
+            if flight.age + 1 < MAX_COUNT[counter]
         }
+    for key in keys:
+        # A wait that covers this access does not cover an earlier one that has no age.
+        if not (isinstance(key, Busy) and key in busy and busy[key].age == UNORDERED):
+            busy[key] = Flight(0 if in_order else UNORDERED, op)
+    return {**flights, counter: busy}
 
-    def flight(self, register: str) -> Flight:
-        issued, op = self.busy[register]
-        return Flight(UNORDERED if issued is None else min(self._issued - issued, self._limit), op)
 
-    def flights(self) -> dict[str, Flight]:
-        return {register: self.flight(register) for register in self.busy}
-
-    def awaits_data(self) -> bool:
-        return any(key is Busy.LDS_DMA or not isinstance(key, Busy) for key in self.busy)
-
-    def issue(self, op: Op, registers: tuple[str, ...], in_order: bool) -> None:
-        self._issued += in_order
-        if in_order and any(
-            issued is not None and self._issued - issued >= self._limit
-            for issued, _ in self.busy.values()
-        ):
-            self.wait(self._limit)
-        for register in registers:
-            # A wait that covers this access does not cover an earlier one that has no age.
-            if not isinstance(register, Busy) or self.busy.get(register, (0,))[0] is not None:
-                self.busy[register] = (self._issued if in_order else None, op)
-
-    def wait(self, count: int) -> None:
-        self.busy = {
-            register: entry
-            for register, entry in self.busy.items()
-            if count and (entry[0] is None or self._issued - entry[0] < count)
-        }
+def after_wait(flights: Flights, wait: Wait) -> Flights:
+    left = {
+        name: {key: flight for key, flight in flights[name].items() if count and flight.age < count}
+        for name, count in wait.counts().items()
+    }
+    return {**flights, **left}

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from igl._base.rounding import round_up
-from igl._check.code.calls import exit_blocks, reached_blocks
-from igl._check.code.fault import CodeFault, CodeFinding, CodeNote
+from igl._check.code.calls import exit_blocks
+from igl._check.code.fault import CodeFault, CodeFinding
 from igl._formats.asm.model import AsmFunction, AsmModule
-from igl._target.op import Op
+from igl._target.op import Op, bank_of
 from igl._target.subtarget import subtarget
 
 # The top of a wave's SGPRs holds these pairs. Each comes with all those above it.
@@ -24,19 +24,18 @@ def register_findings(functions: Sequence[AsmFunction], module: AsmModule) -> It
     for function in reversed(functions):
         # In a stripped file, a function that has lost its symbol counts as dead code of another.
         jumps = function is kernel and any(exit_blocks(function))
-        blocks = function.blocks if jumps else reached_blocks(function)
+        blocks = function.blocks if jumps else function.reached_blocks()
         for op in reversed([op for block in blocks for op in block.ops]):
             users.update(dict.fromkeys(op.uses + op.defs, op))
 
     def highest(bank: str) -> int:
-        numbers = (name[1:] for name in users if name[0] == bank and name[1:].isdigit())
-        return max(map(int, numbers), default=-1)
+        return max((int(name[1:]) for name in users if bank_of(name) == bank), default=-1)
 
     def beyond(bank: str, setting: str, rule: str, base: int = 0) -> Iterator[CodeFinding]:
         number = highest(bank)
         if setting not in settings:
             message = f"this file does not give .amdhsa_{setting} a value, so it is not checked"
-            yield CodeNote("descriptor", message, kernel.name, None, None)
+            yield CodeFinding("descriptor", message, kernel.name, None, None)
         elif number >= 0 and base + number >= settings[setting]:
             message = (
                 f"{bank}{number} needs .amdhsa_{setting} to be at least {base + number + 1}, "

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import pairwise
 
-from igl._check.code.fault import CodeFault, CodeFinding, CodeNote, wait_fault
+from igl._check.code.fault import CodeFault, CodeFinding, wait_fault
 from igl._formats.asm.flow import propagate
 from igl._formats.asm.model import AsmFunction
-from igl._target.op import PAIRS, Op, Wait, is_vector
+from igl._target.op import PAIRS, Op, Wait, bank_of
 from igl._target.subtarget import Subtarget
 
 _BLOCK = 8  # VGPRs are allocated in blocks of so many.
@@ -25,15 +24,11 @@ def shift_faults(functions: Sequence[AsmFunction], target: Subtarget) -> Iterato
         return
     for function in functions:
         for op in (op for op in function.ops() if "shift64" in op.opcode.flags):
-            for amount in filter(_is_vgpr, op.registers.get("src0", ())):
+            for amount in (r for r in op.registers.get("src0", ()) if bank_of(r) == "v"):
                 count = int(amount[1:]) + 1
                 if count % _BLOCK == 0 and count >= _allocated_vgprs(functions):
                     message = f"a 64-bit shift misreads its amount in {amount}, the last VGPR"
                     yield CodeFault("shift64", f"{message} allocated", function.name, None, op)
-
-
-def _is_vgpr(register: str) -> bool:
-    return register.startswith("v") and is_vector(register)
 
 
 def _allocated_vgprs(functions: Sequence[AsmFunction]) -> int:
@@ -41,7 +36,7 @@ def _allocated_vgprs(functions: Sequence[AsmFunction]) -> int:
     if "next_free_vgpr" in settings:
         return min(settings["next_free_vgpr"], settings.get("accum_offset", 256))
     named = (r for function in functions for op in function.ops() for r in (*op.defs, *op.uses))
-    return max(int(register[1:]) for register in named if _is_vgpr(register)) + 1
+    return max(int(register[1:]) for register in named if bank_of(register) == "v") + 1
 
 
 def errata_findings(function: AsmFunction, target: Subtarget) -> Iterator[CodeFinding]:
@@ -49,16 +44,14 @@ def errata_findings(function: AsmFunction, target: Subtarget) -> Iterator[CodeFi
     for op in ops if "packed-f32-broadcast-bug" in target.features else ():
         if "packed_f32" in op.opcode.flags and "src1" in op.registers and _broadcasts_high_half(op):
             message = "packed f32 that broadcasts the high half of src1 is reported to go wrong"
-            yield CodeFault(
-                "packed-broadcast", message, function.name, None, op, is_precaution=True
-            )
+            yield CodeFault("packed-broadcast", message, function.name, None, op).as_precaution()
     for op in ops:
         if reason := _unreliable(op, target):
-            yield CodeNote("erratum", reason, function.name, None, op)
+            yield CodeFinding("erratum", reason, function.name, None, op)
     store = next((op for op in ops if _SCALAR_STORE.match(op.opcode.name)), None)
     if store and not any(op.opcode.name.startswith("S_DCACHE_WB") for op in ops):
         message = "no s_dcache_wb follows, so this store may stay in the scalar cache"
-        yield CodeNote("scalar-store", message, function.name, None, store)
+        yield CodeFinding("scalar-store", message, function.name, None, store)
     yield from _stale_vccz(function)
     if any("lds_dma" in op.opcode.flags for op in ops):
         yield from _indexed_after_dma(function)
@@ -83,13 +76,13 @@ def _indexed_after_dma(function: AsmFunction) -> Iterator[CodeFault]:
         if op.opcode.name == "S_SET_GPR_IDX_ON" and not (above.wait and above.wait.lgkmcnt == 0):
             message = "M0 may choose a register that an LDS read has yet to write"
             fault = wait_fault("indexed-wait", message, function.name, None, op, Wait(lgkmcnt=0))
-            yield replace(fault, is_precaution=True)
+            yield fault.as_precaution()
 
 
-def _stale_vccz(function: AsmFunction) -> Iterator[CodeNote]:
+def _stale_vccz(function: AsmFunction) -> Iterator[CodeFinding]:
     """A write of one half of VCC leaves VCCZ as it was."""
     blocks, vcc = function.blocks, frozenset(PAIRS["vcc"])
-    notes: dict[Op, CodeNote] = {}
+    notes: dict[Op, CodeFinding] = {}
 
     def transfer(index: int, half_write: Op | None) -> Op | None:
         for op in blocks[index].ops:
@@ -97,8 +90,8 @@ def _stale_vccz(function: AsmFunction) -> Iterator[CodeNote]:
                 half_write = None if written == vcc else op
             elif half_write and op.opcode.taken_if and op.opcode.taken_if[0] == "vcc":
                 message = "this tests VCCZ, which a write of half of VCC may have left as it was"
-                notes[op] = CodeNote("stale-vccz", message, function.name, half_write, op)
+                notes[op] = CodeFinding("stale-vccz", message, function.name, half_write, op)
         return half_write
 
-    propagate({0: None}, lambda index: blocks[index].successors, transfer, lambda a, b: a or b)
+    propagate({0: None}, function.successors, transfer, lambda a, b: a or b)
     yield from notes.values()

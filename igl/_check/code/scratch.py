@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from igl._base.rounding import signed
 from igl._check.code.calls import CallGraph, follows_convention
-from igl._check.code.fault import CodeFault, CodeFinding, CodeNote
+from igl._check.code.fault import CodeFault, CodeFinding
 from igl._formats.asm.flow import agreed, propagate
 from igl._formats.asm.model import AsmFunction
 from igl._target.op import Op
@@ -35,12 +35,10 @@ _BINARY = {
 
 def scratch_findings(kernel: AsmFunction, calls: CallGraph) -> Iterator[CodeFinding]:
     settings = kernel.descriptor
-    size = settings.get("private_segment_fixed_size")
-    if size is None and "private_segment_fixed_size" in kernel.metadata:
-        size = kernel.metadata["private_segment_fixed_size"]
+    size = {**kernel.metadata, **settings}.get("private_segment_fixed_size")
     if settings.get("uses_dynamic_stack"):
         message = "the launch sets the size of this kernel's stack, so it is not checked"
-        yield CodeNote("dynamic-stack", message, kernel.name, None, None)
+        yield CodeFinding("dynamic-stack", message, kernel.name, None, None)
         return
     size = size if isinstance(size, int) and settings.get("enable_private_segment") != 0 else 0
     has_buffer = bool(settings.get("user_sgpr_private_segment_buffer"))
@@ -79,22 +77,20 @@ class _Stack:
                 self._execute(op, after, function)
             return after
 
-        states = propagate({0: values}, lambda index: blocks[index].successors, transfer, agreed)
+        states = propagate({0: values}, function.successors, transfer, agreed)
         for index, state in states.items():
             known = dict(state)
             for op in blocks[index].ops:
-                self._need(op, self._extent(op, known))
+                need = self._extent(op, known)
                 if callee := self._calls.callee.get(op):
                     kept = (_STACK_POINTER, "s3") if follows_convention(op) else ("s3",)
                     passed = {name: known[name] for name in kept if name in known}
                     self.walk(callee, passed, (*callers, function))
                 self._execute(op, known, function)
                 if callers and _STACK_POINTER in op.defs and _STACK_POINTER in op.uses:
-                    self._need(op, signed(known.get(_STACK_POINTER, 0), 32) // self._scale)
-
-    def _need(self, op: Op, size: int) -> None:
-        if size > self.needs.get(op, 0):
-            self.needs[op] = size
+                    need = max(need, signed(known.get(_STACK_POINTER, 0), 32) // self._scale)
+                if need > self.needs.get(op, 0):
+                    self.needs[op] = need
 
     def _execute(self, op: Op, values: dict[str, int], function: AsmFunction) -> None:
         name, results = op.opcode.name, {}

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from igl._check.code.hazards.kinds import mnemonic
 from igl._formats.asm.flow import propagate
 from igl._formats.asm.model import AsmFunction, AsmModule
 from igl._formats.mir.model import Function, Instruction, Module
@@ -83,7 +84,7 @@ class AsmStatements:
                         hint = 'mark that output as early-clobber, as in "=&v"'
                         yield f"in '{function.name}', {overlap}", hint
             unread = {op for ops in by_opening.values() for op in ops} - matched.keys()
-            yield from _NamedRegisters(function, matched, unread).breaches()
+            yield from _named_register_breaches(function, matched, unread)
 
 
 def _stray_jumps(module: AsmModule, openings: Mapping[int, int]) -> Iterator[tuple[str, str]]:
@@ -101,7 +102,7 @@ def _stray_jumps(module: AsmModule, openings: Mapping[int, int]) -> Iterator[tup
 
 
 def _mnemonics(ops: Sequence[Op]) -> tuple[str, ...]:
-    return tuple(op.text.split()[0].lower() for op in ops)
+    return tuple(map(mnemonic, ops))
 
 
 def _openings(lines: Sequence[str]) -> dict[int, int]:
@@ -151,37 +152,27 @@ def _early_write(statement: _AsmText, ops: Sequence[Op]) -> str:
     return ""
 
 
-class _NamedRegisters:
-    """Follows the registers that the text of some statement writes, round the whole function."""
+def _named_register_breaches(
+    function: AsmFunction, matched: Mapping[Op, tuple[_AsmText, int]], unread: set[Op]
+) -> list[tuple[str, str]]:
+    """Follow the registers that the text of some statement writes, round the whole function."""
+    written = {name for asm, index in matched.values() for name in asm.writes[index]}
+    found: dict[int, list[tuple[str, str]]] = {}
 
-    def __init__(
-        self, function: AsmFunction, matched: Mapping[Op, tuple[_AsmText, int]], unread: set[Op]
-    ) -> None:
-        self._function, self._matched, self._unread = function, matched, unread
-        self._followed = {name for asm, index in matched.values() for name in asm.writes[index]}
-        self._found: dict[int, list[tuple[str, str]]] = {}
-
-    def breaches(self) -> Iterator[tuple[str, str]]:
-        if self._followed:
-            blocks = self._function.blocks
-            start: _Writes = {}
-            propagate({0: start}, lambda index: blocks[index].successors, self._through, _join)
-        return (breach for _, found in sorted(self._found.items()) for breach in found)
-
-    def _through(self, block: int, before: _Writes) -> _Writes:
-        state, self._found[block] = dict(before), []
-        for op in self._function.blocks[block].ops:
-            asm, index = self._matched.get(op, (None, 0))
-            if op in self._unread:
-                state |= dict.fromkeys(self._followed.intersection(op.defs), frozenset())
+    def transfer(block: int, before: _Writes) -> _Writes:
+        state, found[block] = dict(before), []
+        for op in function.blocks[block].ops:
+            asm, index = matched.get(op, (None, 0))
+            if op in unread:
+                state |= dict.fromkeys(written.intersection(op.defs), frozenset())
                 continue
-            followed = self._followed - asm.restored if asm else self._followed
+            followed = written - asm.restored if asm else written
             kept = op.registers.get("vdst_in", ()) + op.registers.get("old", ())
             for register in sorted(followed.intersection(op.uses).difference(kept)):
                 by_text = asm is not None and register in asm.reads[index]
                 for write in sorted(state.get(register, ()), key=lambda write: write.op.line):
                     if write.harmful and write.by_text != by_text:
-                        self._found[block].append(self._breach(register, write, op))
+                        found[block].append(_breach(function.name, register, write, op))
             for register in followed.intersection(op.defs):
                 if asm and register in asm.writes[index]:
                     write = _Write(op, True, register not in asm.clobbers)
@@ -191,19 +182,25 @@ class _NamedRegisters:
                 state[register] = frozenset({write})
         return state
 
-    def _breach(self, register: Register, write: _Write, reader: Op) -> tuple[str, str]:
-        where = f"in '{self._function.name}'"
-        if write.by_text:
-            return (
-                f"{where}, the inline asm `{write.op.text}` overwrites {register}, in which the "
-                f"compiler keeps a value for `{reader.text}`",
-                f"add {register.partition('_')[0]} to the statement's clobbers",
-            )
+    if written:
+        start: _Writes = {}
+        propagate({0: start}, function.successors, transfer, _join)
+    return [breach for block in sorted(found) for breach in found[block]]
+
+
+def _breach(function: str, register: Register, write: _Write, reader: Op) -> tuple[str, str]:
+    where = f"in '{function}'"
+    if write.by_text:
         return (
-            f"{where}, `{write.op.text}` overwrites {register}, in which inline asm keeps a value "
-            f"for `{reader.text}`",
-            "pass the value between the statements as an operand",
+            f"{where}, the inline asm `{write.op.text}` overwrites {register}, in which the "
+            f"compiler keeps a value for `{reader.text}`",
+            f"add {register.partition('_')[0]} to the statement's clobbers",
         )
+    return (
+        f"{where}, `{write.op.text}` overwrites {register}, in which inline asm keeps a value "
+        f"for `{reader.text}`",
+        "pass the value between the statements as an operand",
+    )
 
 
 def _join(first: _Writes, second: _Writes) -> _Writes:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from igl._check.code.barriers import barrier_findings
-from igl._check.code.calls import CallGraph, exit_blocks, reached_blocks
+from igl._check.code.calls import CallGraph, connect, exit_blocks
 from igl._check.code.clobbers import clobber_faults
 from igl._check.code.descriptor import register_findings
 from igl._check.code.errata import errata_findings, shift_faults
-from igl._check.code.fault import CodeFault, CodeFinding, CodeNote
+from igl._check.code.fault import CodeFault, CodeFinding
 from igl._check.code.hazards.scan import hazard_faults
 from igl._check.code.scratch import scratch_findings
 from igl._check.code.waits import walk_waits
@@ -24,13 +24,13 @@ class CodeReport:
     """The faults in the order of their lines, and a function's first note of each kind."""
 
     faults: list[CodeFault]
-    notes: list[CodeNote]
+    notes: list[CodeFinding]
 
     def for_users(self) -> CodeReport:
         """Turn the precautions into notes."""
         notes = {(note.function, note.rule, note.message): note for note in self.notes}
         for fault in (fault for fault in self.faults if fault.is_precaution):
-            note = CodeNote(fault.rule, fault.message, fault.function, fault.first, fault.second)
+            note = CodeFinding(fault.rule, fault.message, fault.function, fault.first, fault.second)
             notes.setdefault((fault.function, fault.rule, ""), note)
         faults = [fault for fault in self.faults if not fault.is_precaution]
         return CodeReport(faults, sorted(notes.values(), key=_line))
@@ -38,11 +38,13 @@ class CodeReport:
 
 def verify_module(module: AsmModule) -> CodeReport:
     calls = CallGraph(module)
-    walk, target = walk_waits(module, calls), subtarget(module.cpu)
-    findings = [*walk.findings(), *barrier_findings(walk, target)]
+    runs, entries = connect(module, calls)
+    scans, target = walk_waits(module, runs, entries), subtarget(module.cpu)
+    findings = [finding for scan in scans.values() for finding in scan.findings]
+    findings += barrier_findings(runs, entries, scans, target)
     findings += clobber_faults(module, calls)
-    reached = {op for f in module.functions for block in reached_blocks(f) for op in block.ops}
-    findings += hazard_faults(walk.runs, module.cpu, module.xnack)
+    reached = {op for f in module.functions for block in f.reached_blocks() for op in block.ops}
+    findings += hazard_faults(runs, module.cpu, module.xnack)
     for function in module.functions:
         findings += errata_findings(function, target)
         if function.descriptor or function.exported or function not in calls.called:
@@ -53,7 +55,7 @@ def verify_module(module: AsmModule) -> CodeReport:
             findings += scratch_findings(function, calls)
 
     faults: dict[object, CodeFault] = {}
-    notes: dict[object, CodeNote] = {}
+    notes: dict[object, CodeFinding] = {}
     for finding in sorted(findings, key=_line):
         if isinstance(finding, CodeFault):  # Functions may share blocks.
             faults.setdefault((finding.second, finding.message), finding)
@@ -68,8 +70,8 @@ def _line(finding: CodeFinding) -> int:
 
 
 def _limits(function: AsmFunction, calls: CallGraph, reached: set[Op]) -> Iterator[CodeFinding]:
-    def note(rule: str, message: str, op: Op | None) -> CodeNote:
-        return CodeNote(rule, message, function.name, None, op)
+    def note(rule: str, message: str, op: Op | None) -> CodeFinding:
+        return CodeFinding(rule, message, function.name, None, op)
 
     jumps = [block.ops[-1] for block in exit_blocks(function)]
     if not (function.descriptor or jumps or function in calls.called):

@@ -5,44 +5,37 @@ A fault counts on the earlier ones being mended, so that one missing wait is rep
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
 
-from igl._check.code.calls import CallGraph
+from igl._check.code.calls import Run
 from igl._check.code.counters import (
     ANY_REGISTER,
     NOTHING,
     UNORDERED,
     Busy,
-    Counter,
     Flight,
     Flights,
+    after_issue,
+    after_wait,
+    awaits_data,
     counters_of,
     effects_of,
     wait_for,
     worst_of,
 )
-from igl._check.code.fault import CodeFinding, CodeNote, wait_fault
-from igl._check.code.runs import Run, connect
+from igl._check.code.fault import CodeFinding, wait_fault
 from igl._formats.asm.flow import propagate
 from igl._formats.asm.model import AsmModule
-from igl._target.op import MAX_COUNT, PAIRS, Op, Wait
+from igl._target.op import PAIRS, Op, Wait
 from igl._target.subtarget import subtarget
 
-
-@dataclass(frozen=True, eq=False)
-class CounterWalk:
-    """What the walk of a file has found. `entries` are indices into `runs`."""
-
-    runs: list[Run]
-    entries: list[int]
-    scans: dict[Run, CounterScan]  # Of each run that is reached.
-
-    def findings(self) -> list[CodeFinding]:
-        return [finding for scan in self.scans.values() for finding in scan.findings]
+_Conflicts = list[tuple[Flight, str]]  # Each with what an instruction does too early.
 
 
-def walk_waits(module: AsmModule, calls: CallGraph) -> CounterWalk:
-    runs, entries = connect(module, calls)
+def walk_waits(
+    module: AsmModule, runs: list[Run], entries: Mapping[int, Flights]
+) -> dict[Run, CounterScan]:
+    """Return the scan of each run that is reached."""
     # With a workgroup split over several CUs, there is no LDS.
     kernels = [function.descriptor for function in module.functions if function.descriptor]
     has_lds = not kernels or not all(descriptor.get("tg_split") for descriptor in kernels)
@@ -57,10 +50,10 @@ def walk_waits(module: AsmModule, calls: CallGraph) -> CounterWalk:
             scan.step(op)
         if run.returns_outside:
             scan.leave(run.ops[-1])
-        return NOTHING if run.leaves_file else scan.flights()
+        return NOTHING if run.leaves_file else scan.flights
 
     propagate(entries, lambda index: runs[index].successors, transfer, worst_of)
-    return CounterWalk(runs, list(entries), {run: scans[run] for run in runs if run in scans})
+    return {run: scans[run] for run in runs if run in scans}
 
 
 class CounterScan:
@@ -79,31 +72,25 @@ class CounterScan:
         self._function = function
         self._flat_reaches_lds = flat_reaches_lds
         self._barriers_drain = barriers_drain
-        self._counters = {name: Counter(name, flights[name]) for name in MAX_COUNT}
         self._behind_fence = False
+        self.flights = flights
         self.findings: list[CodeFinding] = []
         self.barriers: dict[Op, Flights] = {}
         self.effects: dict[Op, set[Busy]] = {}
         self.fenced: set[Op] = set()
         self.drained: set[Op] = set()
 
-    def flights(self) -> Flights:
-        return {name: counter.flights() for name, counter in self._counters.items()}
-
     def step(self, op: Op) -> None:
         if op.wait is not None:
             if op.wait.vmcnt == 0:
-                self._behind_fence = not self._counters["vmcnt"].awaits_data()
+                self._behind_fence = not awaits_data(self.flights["vmcnt"])
             self._wait(op.wait)
             return
-        if gws := self._in_flight("lgkmcnt", Busy.GWS):
+        if gws := self.flights["lgkmcnt"].get(Busy.GWS):
             self._fault("gws", "this follows a GWS access at once", gws.op, op, Wait(lgkmcnt=0))
         raised = counters_of(op, self._flat_reaches_lds)
-        early: dict[str, tuple[Flight, str]] = {}
-        for name, counter in self._counters.items():
-            if counter.busy and (conflicts := self._conflicts(op, name, bool(raised.get(name)))):
-                early[name] = min(conflicts, key=lambda conflict: conflict[0].age)
-        self._report(op, early)
+        counters = (name for name, busy in self.flights.items() if busy)
+        self._report(op, {name: self._conflicts(op, name, raised) for name in counters})
         if op.opcode.name == "S_BARRIER":
             self._barrier(op)
         elif "invalidates" in op.opcode.flags:
@@ -113,37 +100,32 @@ class CounterScan:
 
     def leave(self, op: Op) -> None:
         """A caller in another file takes every register as loaded, and every fence as complete."""
-        early = {}
-        for name, counter in self._counters.items():
-            flights = [
-                (flight, f"returns with {register}")
-                for register, flight in counter.flights().items()
-                if not isinstance(register, Busy)
-            ]
-            if flights:
-                early[name] = min(flights, key=lambda conflict: conflict[0].age)
-        self._report(op, early)
+        loads = {
+            name: [(busy[key], f"returns with {key}") for key in busy if not isinstance(key, Busy)]
+            for name, busy in self.flights.items()
+        }
+        self._report(op, loads)
         self._await_writeback(op)
 
     def _barrier(self, op: Op) -> None:
-        busy = {name: flights for name, flights in self.flights().items() if flights}
+        busy = {name: flights for name, flights in self.flights.items() if flights}
         if self._barriers_drain and busy:
             message = "this GPU cannot back off a barrier, and an access is in flight at this one"
             first = next(flight.op for flights in busy.values() for flight in flights.values())
             self._fault("barrier-drain", message, first, op, Wait(**dict.fromkeys(busy, 0)))
         self._await_writeback(op)
-        self.barriers[op] = self.flights()
+        self.barriers[op] = self.flights
         self._behind_fence = False
 
     def _invalidate(self, op: Op) -> None:
         self._await_writeback(op)
         if self._behind_fence:
             self.fenced.add(op)
-        access = self._in_flight("vmcnt", Busy.ACCESS)
+        access = self.flights["vmcnt"].get(Busy.ACCESS)
         if access and op.opcode.name.startswith("BUFFER_WBINVL1"):
             message = "an access in flight may fill the cache after this has emptied it"
             fault = wait_fault("invalidate", message, self._function, access.op, op, Wait(vmcnt=0))
-            self.findings.append(replace(fault, is_precaution=True))
+            self.findings.append(fault.as_precaution())
 
     def _issue(self, op: Op, raised: dict[str, bool]) -> None:
         by_counter = {name: effects_of(op, name) for name in raised}
@@ -153,58 +135,60 @@ class CounterScan:
         if not effects.isdisjoint((Busy.STORE, Busy.ATOMIC)):
             if self._behind_fence:
                 self.fenced.add(op)
-            if not self._in_flight("vmcnt", Busy.ACCESS):
+            if not self.flights["vmcnt"].get(Busy.ACCESS):
                 self.drained.add(op)
         self._behind_fence &= "vmcnt" not in raised
-        dma = self._in_flight("vmcnt", Busy.LDS_DMA)
+        dma = self.flights["vmcnt"].get(Busy.LDS_DMA)
         if dma and not effects.isdisjoint((Busy.LDS_READ, Busy.LDS_WRITE)):
             message = (
                 "this may access LDS while LDS DMA is in flight, so their addresses must differ"
             )
-            self.findings.append(CodeNote("lds-dma", message, self._function, dma.op, op))
+            self.findings.append(CodeFinding("lds-dma", message, self._function, dma.op, op))
         if Busy.GDS in effects:
             self._issue_gds(op, is_gws=Busy.GWS in effects)
         for name, in_order in raised.items():
-            self._counters[name].issue(op, (*op.defs, *by_counter[name]), in_order)
+            keys = (*op.defs, *by_counter[name])
+            self.flights = after_issue(self.flights, name, op, keys, in_order=in_order)
 
     def _issue_gds(self, op: Op, *, is_gws: bool) -> None:
-        if is_gws and (earlier := self._in_flight("lgkmcnt", Busy.GDS)):
+        if is_gws and (earlier := self.flights["lgkmcnt"].get(Busy.GDS)):
             message = "this may pass an earlier GDS access"
             self._fault("gws", message, earlier.op, op, Wait(lgkmcnt=0))
         read = (r for name in ("data0", "data1", "addr") for r in op.registers.get(name, ()))
-        self._counters["expcnt"].issue(op, (*read, *PAIRS["exec"]), False)
+        keys = (*read, *PAIRS["exec"])
+        self.flights = after_issue(self.flights, "expcnt", op, keys, in_order=False)
 
     def _await_writeback(self, op: Op) -> None:
-        if writeback := self._in_flight("vmcnt", Busy.WRITEBACK):
+        if writeback := self.flights["vmcnt"].get(Busy.WRITEBACK):
             message = "this may pass the write-back of the cache, and so the data that it releases"
             self._fault("writeback", message, writeback.op, op, Wait(vmcnt=0))
 
-    def _in_flight(self, name: str, effect: Busy) -> Flight | None:
-        counter = self._counters[name]
-        return counter.flight(effect) if effect in counter.busy else None
-
-    def _conflicts(self, op: Op, name: str, in_order: bool) -> list[tuple[Flight, str]]:
-        counter = self._counters[name]
-        busy = counter.busy
+    def _conflicts(self, op: Op, name: str, raised: Mapping[str, bool]) -> _Conflicts:
+        busy, in_order = self.flights[name], raised.get(name)
         if ANY_REGISTER in busy and (op.registers or op.defs):
-            return [(counter.flight(ANY_REGISTER), f"uses {(*op.uses, *op.defs)[0]}")]
+            return [(busy[ANY_REGISTER], f"uses {(*op.uses, *op.defs)[0]}")]
         if busy.keys().isdisjoint(op.uses) and busy.keys().isdisjoint(op.defs):
             return []
         reads = () if name == "expcnt" else op.uses
         if in_order and "d16" in op.opcode.flags and op.defs:
             # A 16-bit load takes the other half of its register only when the data arrives.
             reads = (*op.registers.get("addr", ()), *op.registers.get("vaddr", ()))
-        conflicts = [(counter.flight(r), f"reads {r}") for r in reads if r in busy]
+        conflicts = [(busy[r], f"reads {r}") for r in reads if r in busy]
         for register in op.defs:
-            if register in busy:
-                flight = counter.flight(register)
+            if flight := busy.get(register):
                 # A later load of the same queue writes later. Whatever part of a FLAT load
                 # goes to memory is in the queue of the vector memory.
-                if not (in_order and (flight.age != UNORDERED or name == "vmcnt")):
+                is_queued = in_order and (flight.age != UNORDERED or name == "vmcnt")
+                if not is_queued:
                     conflicts.append((flight, f"overwrites {register}"))
         return conflicts
 
-    def _report(self, op: Op, early: dict[str, tuple[Flight, str]]) -> None:
+    def _report(self, op: Op, conflicts: Mapping[str, _Conflicts]) -> None:
+        early = {
+            name: min(found, key=lambda conflict: conflict[0].age)
+            for name, found in conflicts.items()
+            if found
+        }
         if not early:
             return
         wait = wait_for({name: flight for name, (flight, _) in early.items()})
@@ -224,7 +208,6 @@ class CounterScan:
         self._wait(wait)
 
     def _wait(self, wait: Wait) -> None:
-        for name, count in wait.counts().items():
-            self._counters[name].wait(count)
+        self.flights = after_wait(self.flights, wait)
         if wait.lgkmcnt == 0:  # A GDS access that is complete has read its registers.
-            self._counters["expcnt"].wait(0)
+            self.flights = {**self.flights, "expcnt": {}}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from igl._check.code.hazards.pairs import Issued, Profile, longest_count, worst_shortfall
+from igl._check.code.hazards.pairs import Issued, Profile, longest_count, worst_fault
 from igl._check.code.hazards.scan import wait_states_of
 from igl._check.mir.pairing import Orders
 from igl._formats.mir.model import Instruction
@@ -85,8 +85,8 @@ def _missing(code: FunctionOps, first: Op, second: Op, distance: int) -> int:
     pair, missing = [with_banks(code.function, op) for op in (first, second)], 0
     for cpu in code.cpus:
         earlier, later = (Profile(op, cpu) for op in pair)
-        if shortfall := worst_shortfall([Issued(earlier, 0)], later, distance):
-            missing = max(missing, shortfall.missing)
+        if fault := worst_fault([Issued(earlier, 0)], later, distance, code.function.name):
+            missing = max(missing, fault.wait_states)
         if "mfma" in first.opcode.flags and second.opcode.name.startswith(("COPY", "INLINEASM")):
             is_touched = not set(first.defs).isdisjoint(second.uses + second.defs)
             missing = max(missing, earlier.reach - distance if is_touched else 0)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Mapping
-from typing import TypeVar
 
 from igl._base.errors import IglError, Span
 from igl._base.files import Source
@@ -13,7 +12,6 @@ from igl._base.files import Source
 MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 
 _MARK = re.compile(rf"^. {MAGIC.decode()}__START__ (\S+)", re.M)
-_Part = TypeVar("_Part")
 
 
 def device_text(source: Source, cpu: str | None) -> Source:
@@ -39,7 +37,7 @@ def device_object(data: bytes, path: str, cpu: str | None) -> bytes:
     return data[offset : offset + size]
 
 
-def _choose(parts: Mapping[str, _Part], path: str, cpu: str | None) -> _Part:
+def _choose(parts: Mapping[str, tuple[int, int]], path: str, cpu: str | None) -> tuple[int, int]:
     gpus = {found[0]: part for name, part in parts.items() if (found := re.search("gfx.*", name))}
     fitting = [part for name, part in gpus.items() if cpu in (None, name.partition(":")[0])]
     if len(fitting) != 1:

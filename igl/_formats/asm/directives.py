@@ -30,7 +30,7 @@ class Directives:
         self.kernel_lines: dict[str, int] = {}
         self._settings: dict[str, dict[str, int | str]] = {}
         self._files: dict[int, str] = {}
-        self._symbols = symbols
+        self.symbols = symbols
 
     def read(self, name: str, rest: str, line: int) -> None:
         """Take one directive. Those that say nothing about the code are passed over."""
@@ -46,7 +46,7 @@ class Directives:
             self._files[int(number[0])] = str(PurePosixPath(*parts))
         elif name in (".set", ".equ", ".equiv"):
             symbol = _symbol(rest)
-            self._symbols.define(symbol, rest[len(symbol) :].lstrip(" \t,"))
+            self.symbols.define(symbol, rest[len(symbol) :].lstrip(" \t,"))
         elif name == ".type" and rest.lower().endswith(("function", "stt_func")):
             self.functions.add(_symbol(rest).strip('"'))
         elif name in (".globl", ".global", ".weak"):
@@ -63,7 +63,7 @@ class Directives:
         values = {}
         for key, value in self._settings.get(kernel, {}).items():
             with suppress(IglError):
-                values[key] = value if isinstance(value, int) else self._symbols.evaluate(value)
+                values[key] = value if isinstance(value, int) else self.symbols.evaluate(value)
         return values
 
     def _setting(self, settings: dict[str, int | str], name: str, expression: str) -> None:
@@ -71,7 +71,7 @@ class Directives:
             raise IglError("expected an .amdhsa_ setting or .end_amdhsa_kernel")
         key = name.removeprefix(".amdhsa_")
         try:
-            settings[key] = self._symbols.evaluate(expression)
+            settings[key] = self.symbols.evaluate(expression)
         except Unresolved:  # llc defines its register counts further down.
             settings[key] = expression
 

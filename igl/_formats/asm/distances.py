@@ -18,7 +18,9 @@ from igl._formats.asm.arithmetic import Derivation, Term, derive
 from igl._formats.asm.constants import INLINE_INTEGERS
 from igl._formats.asm.expressions import NAME, Symbols
 from igl._formats.asm.layout import Label, Labels, Layout
+from igl._formats.asm.model import AsmModule
 from igl._formats.asm.operands import split_words
+from igl._formats.asm.statements import is_words, split_statements
 from igl._formats.asm.targets import Address, GotEntry, named_symbol
 from igl._target.op import Op
 
@@ -280,3 +282,27 @@ class Resolver:
     def _label_at(self, address: int) -> Label | None:
         position = self._positions.get(address)
         return None if position is None else self._labels.invent(position, self._ops[position].line)
+
+
+def with_labels(module: AsmModule) -> str:
+    """Return its text with labels for the distances that it has as numbers, so that code can grow.
+    An instruction that a macro has made stays as it is."""
+    respelled, lines = module.distances.respelled, list(module.source.lines)
+    changed: dict[int, list[Op]] = {op.line: [] for op in respelled}
+    for op in module.ops:
+        changed.get(op.line, []).append(op)
+    statements = split_statements(module.source)
+    labels = dict.fromkeys(changed, "")
+    for index, (line, text) in enumerate(statements):
+        if line not in changed:
+            continue
+        if text.endswith(":"):
+            labels[line] += f"{text}\n" if text[:-1].isalnum() else f'"{text[:-1]}":\n'
+        elif is_words(text) or text == changed[line][0].text:
+            new = (respelled.get(op, f"\t{op.text}") for op in changed[line])
+            lines[line] = labels[line] + "\n".join(new)
+            for later in statements[index + 1 :] if is_words(text) else ():
+                if not is_words(later.text):
+                    break
+                lines[later.line] = ""
+    return "\n".join(lines)

@@ -37,12 +37,7 @@ def under_full_exec(function: AsmFunction) -> set[Op]:
         return _least(one | other for one in first for other in second)
 
     entry = _least([frozenset({_EXEC})] if function.descriptor else [])
-    propagate(
-        dict.fromkeys(function.roots(), entry),
-        lambda index: function.blocks[index].successors,
-        transfer,
-        join,
-    )
+    propagate(dict.fromkeys(function.roots(), entry), function.successors, transfer, join)
     return {op for op, is_full in full.items() if is_full}
 
 

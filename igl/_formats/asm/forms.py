@@ -40,19 +40,13 @@ class Form:
     words: frozenset[str]
 
 
-class Forms:
-    """The forms of one GPU. A row is parsed when it is first asked for."""
+class Forms(dict[str, list[Form]]):
+    """The forms of one GPU, by mnemonic. A row is parsed when it is first asked for."""
 
     def __init__(self, cpu: str) -> None:
         self._cpu = cpu
         self._opcodes = Opcodes()
         self._table = Table("syntax")
-        self._seen: dict[str, list[Form]] = {}
-
-    def __getitem__(self, mnemonic: str) -> list[Form]:
-        if mnemonic not in self._seen:
-            self._seen[mnemonic] = self._parse(mnemonic)
-        return self._seen[mnemonic]
 
     def of_opcode(self, name: str) -> Form | None:
         """Return the form in which LLVM prints an opcode, if this GPU has it."""
@@ -77,7 +71,7 @@ class Forms:
         forms = (text.split() for text in row["forms"].split(";")) if row else ()
         return [words for cpus, *words in forms if cpus == "*" or self._cpu in cpus.split(",")]
 
-    def _parse(self, mnemonic: str) -> list[Form]:
+    def __missing__(self, mnemonic: str) -> list[Form]:
         stem, _, suffix = mnemonic.rpartition("_")
         if suffix not in _ENCODINGS:
             stem, suffix = mnemonic, ""
@@ -89,7 +83,7 @@ class Forms:
                 words = frozenset(part[1:] for part in parts if part[0] == "+")
                 pinned = f"{stem}_{encoding}".removesuffix("_-")
                 forms.append(Form(self._opcodes[name], pinned, slots, words))
-        return forms
+        return self.setdefault(mnemonic, forms)
 
 
 def _slot(text: str) -> OperandSlot:

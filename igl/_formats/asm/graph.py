@@ -3,53 +3,42 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 from igl._base.errors import IglError, suggest
 from igl._base.files import Source
+from igl._formats.asm.directives import Directives
 from igl._formats.asm.distances import Addresses, Resolver
-from igl._formats.asm.expressions import NAME, Symbols
+from igl._formats.asm.expressions import NAME
 from igl._formats.asm.flow import propagate, reachable
 from igl._formats.asm.layout import Label, Labels, Layout
 from igl._formats.asm.model import AsmBlock, AsmFunction, Distances
-from igl._formats.asm.statements import Statement
 from igl._formats.asm.targets import AddressFlow, Held, Other, either, named_symbol
 from igl._target.op import Op
 
 UNNAMED = "code"  # The function that instructions form when no label stands above them.
 _UNFOLLOWED = ("S_CBRANCH_G_FORK", "S_CBRANCH_I_FORK", "S_CBRANCH_JOIN", "S_RFE_")
+_PRELOAD = "user_sgpr_kernarg_preload_length"
 _PRELOAD_NOPS = 64  # Firmware that preloads arguments enters a kernel this many words in.
 
 
-class Declarations(NamedTuple):
-    """What a file says beside its instructions and labels.
+def build_functions(
+    source: Source, layout: Layout, directives: Directives, locate: Callable[[], Addresses]
+) -> list[AsmFunction]:
+    """Return the functions that are declared, the code above them, and the labels called.
 
-    Attributes:
-        preloading: The kernels that ask for their arguments to be preloaded.
-        data: The data that is loaded with the code, where it names symbols.
-        locate: Gives the true addresses, or none. It may be slow.
+    `locate` gives the true addresses, or none. It may be slow.
     """
-
-    functions: Collection[str]
-    kernels: Collection[str]
-    preloading: Collection[str]
-    data: Sequence[Statement]
-    symbols: Symbols
-    locate: Callable[[], Addresses]
-
-
-def build_functions(source: Source, layout: Layout, declared: Declarations) -> list[AsmFunction]:
-    """Return the functions that are declared, the code above them, and the labels called."""
     ops, labels = layout.ops, layout.labels
     if not ops:
         return []
-    entries = [label for label in labels if label.name in declared.functions]
+    declared = {*directives.functions, *directives.kernel_lines}
+    entries = [label for label in labels if label.name in declared]
     if not entries or entries[0].position:
         first = labels[0] if labels and not labels[0].position else Label(UNNAMED, 0, ops[0].line)
         entries.insert(0, first)
-    graph = _FileBlocks(source, layout, entries, declared)
+    graph = _FileBlocks(source, layout, entries, directives, locate)
     ends = [label.position for label in entries[1:]] + [len(ops)]
     functions = {
         label.name: graph.function(label, end)
@@ -71,13 +60,18 @@ class _FileBlocks:
     """The blocks of the whole file, each known by the position of its first instruction."""
 
     def __init__(
-        self, source: Source, layout: Layout, entries: Sequence[Label], declared: Declarations
+        self,
+        source: Source,
+        layout: Layout,
+        entries: Sequence[Label],
+        directives: Directives,
+        locate: Callable[[], Addresses],
     ) -> None:
         ops, labels = layout.ops, layout.labels
         self._source, self._layout, self._ops = source, layout, ops
         self._entries = {label.position: label for label in entries}
-        self._labels, self._declared = Labels(source, labels), declared
-        found = Resolver(layout, self._labels, self._entries, declared.symbols, declared.locate)
+        self._labels, self._directives = Labels(source, labels), directives
+        found = Resolver(layout, self._labels, self._entries, directives.symbols, locate)
         self._resolver, self._branches = found, found.branches
         self._flow = AddressFlow(found.addresses, found.steps, found.temporaries)
 
@@ -165,7 +159,7 @@ class _FileBlocks:
         if label.position not in self._entries:
             return label.position < len(self._ops)
         if label.name.startswith(Labels.INVENTED):
-            return self._entries[label.position].name in self._declared.kernels
+            return self._entries[label.position].name in self._directives.kernel_lines
         return label.name.startswith(".L")
 
     def _describe_distances(self) -> Distances:
@@ -182,7 +176,7 @@ class _FileBlocks:
         yield from self._flow.misuses.items()
         unknown = "jumps to a place that the code does not show"
         yield from ((op, unknown) for op in self._ops if op.opcode.name.startswith(_UNFOLLOWED))
-        names = self._declared.kernels
+        names = self._directives.kernel_lines
         kernels = [label for label in self._entries.values() if label.name in names]
         starts = (kernel.position for kernel in kernels if kernel.position in self._ends)
         in_kernels = reachable(starts, self._successors.__getitem__)
@@ -198,7 +192,8 @@ class _FileBlocks:
             if label.position not in used and label.position not in self._entries:
                 yield op, "takes an address in the code, to which no jump is seen to go"
         for kernel in kernels:
-            if kernel.name in self._declared.preloading and not self._has_header(kernel.position):
+            preloads = self._directives.descriptor(kernel.name).get(_PRELOAD)
+            if preloads and not self._has_header(kernel.position):
                 reason = "begins a kernel that the GPU may enter at byte 256, with no padding there"
                 yield from ((op, reason) for op in self._ops[kernel.position :][:1])
 
@@ -214,8 +209,8 @@ class _FileBlocks:
     def _tables(self) -> Iterator[tuple[int, str]]:
         """Data may hold the address of a function, but no other of code."""
         borders = {*self._entries, *self._layout.ends, *self._layout.stops}
-        for line, text in self._declared.data:
-            for expression in self._declared.symbols.inlined(text).split(","):
+        for line, text in self._layout.data:
+            for expression in self._directives.symbols.inlined(text).split(","):
                 labels = (self._labels.named.get(x.strip('"')) for x in NAME.findall(expression))
                 for label in filter(None, labels):
                     if label.position not in borders or re.search(r"[-+]\s*\d", expression):

@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any
 
 from igl._base.files import Source
+from igl._formats.asm.flow import reachable
 from igl._target.op import Op
 
 
@@ -93,6 +94,13 @@ class AsmFunction:
         preloaded arguments at one of those."""
         targets = {target for block in self.blocks for target in block.successors}
         return set(range(len(self.blocks))) - targets | {0}
+
+    def successors(self, index: int) -> list[int]:
+        return self.blocks[index].successors
+
+    def reached_blocks(self) -> list[AsmBlock]:
+        """Return those that branches lead to from the entry. A subroutine's are not among them."""
+        return [self.blocks[index] for index in sorted(reachable([0], self.successors))]
 
 
 @dataclass(eq=False)

@@ -15,12 +15,11 @@ from igl._formats.asm.addresses import assembled_addresses, listed_addresses
 from igl._formats.asm.decode import Decoder
 from igl._formats.asm.directives import Directives
 from igl._formats.asm.disassembly import ELF_MAGIC, disassemble, disassemble_words
-from igl._formats.asm.expressions import NAME, SYMBOL
-from igl._formats.asm.graph import Declarations, build_functions
-from igl._formats.asm.layout import Label
+from igl._formats.asm.expressions import SYMBOL
+from igl._formats.asm.graph import build_functions
+from igl._formats.asm.layout import Label, Sections
 from igl._formats.asm.macros import expand, needs_expansion
 from igl._formats.asm.model import AsmModule, SourceLocation
-from igl._formats.asm.sections import Sections
 from igl._formats.asm.statements import Statement, is_words, split_statements
 from igl._target.op import Op
 from igl._target.subtarget import CPUS
@@ -39,9 +38,7 @@ _OTHER_BYTES = re.compile(
 _SUFFIXES = (".s", ".asm", ".amdgcn", ".rocmasm", ".o", ".co", ".hsaco")
 _MARK = re.compile(rb"^[ \t]*\.(amdgcn_target|amdhsa_kernel|amdgpu_metadata)\b", re.M)
 _BRANCH = re.compile(r"s_(?:c?branch\w*\s|call_b64\s.*,)\s*(.+)", re.I)
-_NOT_LOADED = (".debug", ".zdebug", ".eh_frame")
 _NOPS = re.compile(r"\.fill\s+([^,]+),\s*4,\s*(?:3212836864|0xbf800000)$", re.I)
-_PRELOAD = "user_sgpr_kernarg_preload_length"
 _MOST_NOPS = 64  # More than any rule asks for.
 _OTHER_LANGUAGE = re.compile(r"; ModuleID|^(?:--- \||target triple|define |name: |#include)", re.M)
 
@@ -102,14 +99,11 @@ def parse_assembly(
         span = source.span_of(kernels[directives.open_kernel])
         raise IglError("this descriptor has no .end_amdhsa_kernel", span, "is the file cut short?")
 
-    declared = {*directives.functions, *kernels}
-    layout = reader.sections.laid_out()._replace(is_excerpt=excerpt and not declared)
+    layout = reader.sections.laid_out(is_excerpt=excerpt and not (directives.functions or kernels))
     locate = partial(assembled_addresses, reader.listing, layout, cpu)
     if disassembled:
         locate = partial(listed_addresses, source, layout)
-    preloading = {name for name in kernels if directives.descriptor(name).get(_PRELOAD)}
-    declarations = Declarations(declared, kernels, preloading, reader.data, reader.symbols, locate)
-    functions = build_functions(source, layout, declarations)
+    functions = build_functions(source, layout, directives, locate)
     for function in functions:
         function.descriptor = directives.descriptor(function.name)
         function.metadata = directives.metadata.get(function.name, {})
@@ -165,8 +159,7 @@ def _joined_words(statements: Sequence[Statement]) -> Iterator[Statement]:
 
 
 class _StatementReader:
-    """`listing` has the statements, with an `Op` for each instruction. `data` has those that put
-    a symbol's value into memory."""
+    """`listing` has the statements, with an `Op` for each instruction."""
 
     def __init__(self, cpu: str, statements: Sequence[Statement]) -> None:
         self._statements = statements
@@ -177,7 +170,6 @@ class _StatementReader:
         self.directives = Directives(self.symbols)
         self.sections = Sections(self.symbols)
         self.listing: list[str | Op] = []
-        self.data: list[Statement] = []
         self.locations: dict[int, SourceLocation] = {}
 
     def read(self, line: int, text: str) -> None:
@@ -211,17 +203,10 @@ class _StatementReader:
                 hint="write the instruction out, or assemble the file and give igl the object",
             )
         elif _DATA.match(name):
-            self._data(line, rest)
+            self.sections.add_data(line, rest)
         elif name in (".set", ".equ", ".equiv"):
             self._decoded.clear()
         self.directives.read(name, rest, line)
-
-    def _data(self, line: int, values: str) -> None:
-        section = self.sections.current
-        if not section.name.startswith(_NOT_LOADED) and NAME.search(values):
-            self.data.append(Statement(line, values))
-        while section.labels and section.labels[-1].position == len(section.ops):
-            section.labels.pop()  # It is the data's, and not the next instruction's.
 
     def _word(self, expression: str) -> int:
         return self.symbols.evaluate(expression.strip()) & 0xFFFFFFFF

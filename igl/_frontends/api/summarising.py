@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from igl._base.demangling import demangled
 from igl._base.errors import IglError
 from igl._base.files import write_atomically
+from igl._base.toolchain import demangled
 from igl._explain import program
 from igl._explain.page import render
 from igl._frontends.api.explaining import explain_final_code

@@ -8,7 +8,7 @@ from typing import Literal
 
 from igl._base.errors import IglError, Span, printable
 from igl._base.files import read_bytes
-from igl._check.code.fault import CodeFault, CodeNote
+from igl._check.code.fault import CodeFault, CodeFinding
 from igl._check.code.verify import verify_module
 from igl._formats.asm.model import AsmModule
 from igl._formats.asm.reader import read_code
@@ -76,7 +76,7 @@ def verify(
     )
 
 
-def _diagnostic(finding: CodeFault | CodeNote, module: AsmModule) -> Diagnostic:
+def _diagnostic(finding: CodeFinding, module: AsmModule) -> Diagnostic:
     place = finding.second or next(f for f in module.functions if f.name == finding.function)
     return Diagnostic(
         "error" if isinstance(finding, CodeFault) else "note",

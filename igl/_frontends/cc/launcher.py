@@ -12,8 +12,8 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from igl._base.demangling import demangled
 from igl._base.errors import IglError
+from igl._base.toolchain import demangled
 from igl._frontends.cc.jobs import Job, obstacle, plan_of
 from igl._store.folder import Store
 from igl._store.listing import KernelText

@@ -8,8 +8,8 @@ import numpy as np
 
 from igl._base.rounding import ceil_div
 from igl._machine.execution.values import Array
-from igl._target.lds_phases import LdsPhases
 from igl._target.op import Op, Register
+from igl._target.subtarget import LdsPhases
 
 
 @dataclass(frozen=True)

@@ -7,17 +7,15 @@ register since.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
 from igl._base.words import counted
 from igl._check.code.fault import CodeFault
-from igl._check.code.hazards.kinds import kinds_of, mnemonic
-from igl._check.code.hazards.roles import ROLES
+from igl._check.code.hazards.kinds import ROLES, kinds_of, mnemonic
 from igl._target.op import Op, Register
-from igl._target.subtarget import subtarget
-from igl._target.wait_states import WaitStateRule
+from igl._target.subtarget import WaitStateRule, subtarget
 
 # The forms of one MFMA, which differ in register bank, tied accumulator or element format.
 _FORM = re.compile(r"_mac|_vgprcd|_f\d_f\d")
@@ -47,53 +45,37 @@ class Issued(NamedTuple):
     end: int  # When the wait states after it begin.
 
 
-class Shortfall(NamedTuple):
-    rule: WaitStateRule
-    first: Profile
-    second: Profile
-    needed: int
-    missing: int
-
-    def fault(self, function: str) -> CodeFault:
-        rule, first, second, needed, missing = self
-        shared = first.registers(rule.first.role) & second.registers(rule.second.role)
-        register = min(shared, key=lambda name: (len(name), name.endswith("hi"), name))
-        message = (
-            f"{mnemonic(second.op)} {ROLES[rule.second.role].phrase.format(register)} "
-            f"{counted(needed - missing, 'wait state')} after "
-            f"{mnemonic(first.op)} {ROLES[rule.first.role].phrase.format('it')}, "
-            f"and needs {needed} ({rule.source})"
-        )
-        return CodeFault(rule.name, message, function, first.op, second.op, wait_states=missing)
+def _meets(condition: str | None, first: Profile, second: Profile) -> bool:
+    if condition == "other_opcode":
+        return first.operation() != second.operation()
+    are_same = first.registers("vector_defs") == second.registers("accumulator")
+    return {None: True, "same_registers": are_same, "other_registers": not are_same}[condition]
 
 
-def _same_registers(first: Profile, second: Profile) -> bool:
-    return first.registers("vector_defs") == second.registers("accumulator")
-
-
-_CONDITIONS: Mapping[str | None, Callable[[Profile, Profile], bool]] = {
-    None: lambda first, second: True,
-    "same_registers": _same_registers,
-    "other_registers": lambda first, second: not _same_registers(first, second),
-    "other_opcode": lambda first, second: first.operation() != second.operation(),
-}
-
-
-def worst_shortfall(recent: Sequence[Issued], second: Profile, now: int) -> Shortfall | None:
-    """Return the rule that an instruction misses by most, if it issues now."""
+def worst_fault(
+    recent: Sequence[Issued], second: Profile, now: int, function: str
+) -> CodeFault | None:
+    """Return the fault of the rule that an instruction misses by most, if it issues now."""
     worst, missing = None, 0
     for first, end in reversed(recent):
         distance = now - end
         for rule, needed in _rules_after(first.cpu, first.kinds, first.passes, second.kinds):
             if needed - distance <= missing:
                 break
-            if (
-                not first.registers(rule.first.role).isdisjoint(second.registers(rule.second.role))
-                and _CONDITIONS[rule.when](first, second)
-                and (not rule.across or (distance and _just_issued(rule.across, recent, now)))
-            ):
-                missing = needed - distance
-                worst = Shortfall(rule, first, second, needed, missing)
+            shared = first.registers(rule.first.role) & second.registers(rule.second.role)
+            if not (shared and _meets(rule.when, first, second)):
+                continue
+            if rule.across and not (distance and _just_issued(rule.across, recent, now)):
+                continue
+            register = min(shared, key=lambda name: (len(name), name.endswith("hi"), name))
+            message = (
+                f"{mnemonic(second.op)} {ROLES[rule.second.role].phrase.format(register)} "
+                f"{counted(distance, 'wait state')} after "
+                f"{mnemonic(first.op)} {ROLES[rule.first.role].phrase.format('it')}, "
+                f"and needs {needed} ({rule.source})"
+            )
+            missing = needed - distance
+            worst = CodeFault(rule.name, message, function, first.op, second.op, None, missing)
     return worst
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from igl._base.demangling import demangled
 from igl._base.errors import IglError
+from igl._base.toolchain import demangled
 from igl._frontends.cc.launcher import Launcher
 from igl._frontends.cli import notices
 from igl._frontends.cli.store_options import seconds_of, store_options

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from igl._base.demangling import demangled
 from igl._base.errors import IglError
+from igl._base.toolchain import demangled
 from igl._explain import program
 from igl._frontends.cli import shared
 from igl._store.records import Record, read_records

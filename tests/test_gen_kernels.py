@@ -168,7 +168,7 @@ def test_check_fails_on_a_broken_kernel(old, new, complaint, igl_cli, tmp_path, 
         lines = kernel_ir(config).splitlines(keepends=True)
         return "".join(x.replace(old, new) if "xor" in x or "barrier" in x else x for x in lines)
 
-    monkeypatch.setattr("igl._gen.kernel.kernel_ir", broken)
+    monkeypatch.setattr("igl._frontends.api.generating.kernel_ir", broken)
     shape = "--seq", 32, "--head-dim", 16
     result = igl_cli("gen", "attention", *shape, "--check", "-o", tmp_path / "k.ll")
     assert result.status == 1 and "check failed" in result.stderr and complaint in result.stderr

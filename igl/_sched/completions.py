@@ -190,7 +190,7 @@ def _exposed_counters(function: Function) -> list[str]:
                 busy |= {counter for counter in watched if _counts(opcode, counter)}
         return busy
 
-    entry = {function.blocks[0].number: frozenset[str]()}
+    entry = {block.number: frozenset[str]() for block in function.blocks[:1]}
     propagate(entry, function.successors.__getitem__, transfer, frozenset.union)
     return sorted(exposed)
 

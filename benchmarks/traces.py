@@ -20,7 +20,7 @@ import numpy as np
 
 from benchmarks.tables import print_table
 from benchmarks.timing import best_of
-from igl._formats.trace.model import TracedLoop, TracedStep
+from igl._formats.trace import TracedLoop, TracedStep
 from igl._machine.launch import Launch
 from igl._machine.timing.sched_class import PASS
 from igl._machine.workload import Workload, traced_loop

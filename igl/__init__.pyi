@@ -2,7 +2,7 @@
 from ._backend.export.choosing import Survival as Survival
 from ._base.errors import IglError as IglError
 from ._base.errors import Span as Span
-from ._check.mir.violation import Violation as Violation
+from ._check.mir.pairing import Violation as Violation
 from ._formats.asm.resources import Resources as Resources
 from ._frontends.api.batch import TunedFile as TunedFile
 from ._frontends.api.batch_tuning import tune_all as tune_all

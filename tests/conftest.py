@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from igl._base.jit import waiting_for_code
 from igl._base.toolchain import find_toolchain
-from igl._formats.ir.lower import ir_to_mir
+from igl._formats.ir.lower import run_llvmlite
 from igl._frontends.cli import cli
 from tools import corpus
 
@@ -53,8 +53,7 @@ def kernel_mir():
     def lower(prefix, variant="default", post_ra=False):
         path = corpus.kernel(prefix)
         ir = corpus.variant(path.read_text(), variant).encode()
-        return ir_to_mir(
-            ir, path.name, stop_before="postmisched" if post_ra else "machine-scheduler"
-        )
+        stop = "postmisched" if post_ra else "machine-scheduler"
+        return run_llvmlite(ir, path.name, None, [f"-stop-before={stop}"])[0]
 
     return lower

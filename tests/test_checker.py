@@ -11,7 +11,7 @@ import pytest
 
 from igl._base.files import from_text
 from igl._check.mir.compare import MAX_VIOLATIONS, violations
-from igl._check.mir.violation import Violation
+from igl._check.mir.pairing import Violation
 from igl._formats.ir.lower import ir_to_mir
 from igl._formats.mir.model import Module
 from igl._formats.mir.reader import parse_module

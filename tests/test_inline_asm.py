@@ -10,7 +10,6 @@ import pytest
 from hip import FIXTURES, hip_to_ir
 
 import igl
-from igl._dag.alias import AliasFacts
 from igl._dag.graph import build_llvm_dag
 from igl._formats.ir.lower import ir_to_mir
 from igl._formats.mir.model import ASM_FENCE
@@ -64,8 +63,7 @@ def hoisted(source, kernel, what, above):
             for pattern in (what, above)
         )
         if lower and upper:
-            facts = AliasFacts(plan.function, "text")
-            lifted = build_llvm_dag(base.region, plan.table, facts).ancestors(lower[-1])
+            lifted = build_llvm_dag(base.region, plan.table, "text").ancestors(lower[-1])
             assert upper[0] < lower[-1] and not lifted[upper[0]], "LLVM must allow the move"
             lifted[: upper[0]] = lifted[lower[-1]] = True
             orders[index][number] = order = np.argsort(~lifted, kind="stable")

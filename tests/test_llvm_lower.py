@@ -120,7 +120,7 @@ def test_an_abort_in_llvm_is_an_error() -> None:
 
 def test_the_time_limit_holds() -> None:
     with pytest.raises(IglError, match="did not finish"):
-        ir_to_mir(BARE.encode(), "k.ll", "gfx942", timeout=0.001)
+        run_llvmlite(BARE.encode(), "k.ll", "gfx942", [], timeout=0.001)
 
 
 def test_the_child_ignores_the_users_modules(

@@ -5,7 +5,7 @@ import pytest
 from run_kernels import assembly, kernel, lower
 
 import igl
-from igl._formats.ir.lower import ir_to_mir
+from igl._formats.ir.lower import run_llvmlite
 
 X = np.arange(100, 228, dtype=np.uint32)
 GLOBAL = "global_load_dword v2, v1, s[4:5]"
@@ -120,7 +120,7 @@ def test_nothing_is_implied_in_mir_that_has_its_waits():
     body = """%from = getelementptr i32, G %in, i32 %tid; %y = load i32, G %from
         %to = getelementptr i32, G %out, i32 %tid; store i32 %y, G %to"""
     ir = f'target triple = "amdgcn-amd-amdhsa"\n{kernel("k", "G %in, G %out", body)}'
-    mir = ir_to_mir(ir.encode(), "k.ll", "gfx942", stop_before="post-RA-hazard-rec")
+    mir, _ = run_llvmlite(ir.encode(), "k.ll", "gfx942", ["-stop-before=post-RA-hazard-rec"])
     result = igl.run(igl.parse(mir, cpu="gfx942"), [X, 0 * X], workgroup=128)
     np.testing.assert_array_equal(result.arguments[1], X)
     before, _, after = mir.rpartition("S_WAITCNT")

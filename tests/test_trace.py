@@ -6,7 +6,7 @@ import pytest
 from tune_kernels import ATTENTION
 
 import igl
-from igl._formats.trace.rocprof import read_trace
+from igl._formats.trace import read_trace
 from tests.made_up_traces import CLOCKS, LOAD, LOOP, MFMA, write_stats, write_trace
 
 

@@ -13,13 +13,12 @@ from itertools import chain, groupby
 
 from igl._check.mir.accesses import effects
 from igl._check.mir.aliasing import Aliasing
-from igl._dag.addresses import base_and_offset
+from igl._dag.alias import base_and_offset
 from igl._dag.regions import is_boundary
 from igl._formats.mir.effects import footprints, may_access_lds
 from igl._formats.mir.ir import NAME
 from igl._formats.mir.model import Function, Instruction, Module, Operand
 from igl._formats.mir.overwrites import Overwrites
-from igl._formats.mir.registers import registers_of
 from igl._formats.mir.writer import Writer
 from igl._sched.completions import drains_for_sunk_uses
 
@@ -47,7 +46,7 @@ def _misdescribed(function: Function) -> Iterator[Instruction]:
     """Yield each bundle whose header lacks something, and each `dead` def that is then read."""
 
     def registers(operands: Iterable[Operand]) -> set[str]:
-        return {name for operand in operands for name in registers_of(function, operand)}
+        return {name for operand in operands for name in function.registers_of(operand)}
 
     def defs_and_uses(op: Instruction) -> tuple[set[str], set[str]]:
         uses = registers(o for o in op.operands if not o.is_def and not o.undef)

@@ -1,4 +1,4 @@
-"""Whether two memory accesses may touch the same bytes.
+"""Where a memory access points, and whether two may touch the same bytes.
 
 Every test here is one that LLVM makes too, so igl never lacks an ordering that LLVM has. Python
 reduces each access to numbers, and `may_alias` compares them.
@@ -13,10 +13,9 @@ import numpy as np
 
 from igl._base.jit import Bools, kernel
 from igl._base.records import Int64, Records, records
-from igl._dag.addresses import base_and_offset
 from igl._formats.mir.effects import footprints
 from igl._formats.mir.memory import MemOperand
-from igl._formats.mir.model import Function, Instruction
+from igl._formats.mir.model import Function, Instruction, Operand
 
 # "none" is LLVM's -enable-aa-sched-mi=0. "text" adds what address spaces, scopes and constant
 # distances in the file prove.
@@ -33,6 +32,33 @@ _CONSTANT_PSEUDOS = ("constant-pool", "got", "jump-table")
 _MAX_PAIRS = 16  # LLVM compares no more pairs of memory operands than this.
 _LARGE = 1 << 40
 _DS_RANGE = 1 << 16
+
+
+class BaseAndOffset(NamedTuple):
+    base: tuple[Operand, ...]
+    offset: int
+    data_bytes: int
+
+
+def base_and_offset(instruction: Instruction) -> BaseAndOffset | None:
+    """Read an access's address from its operands, as LLVM's getMemOperandsWithOffsetWidth does."""
+    addressing = instruction.opcode.addressing
+    if addressing is None:
+        return None
+    operands, offset = instruction.operands, 0
+    for position, weight in addressing.offset:
+        value = operands[position].value
+        if value is None:
+            return None
+        offset += value * weight
+    if addressing.second_offset is not None:
+        first = operands[addressing.offset[0][0]].value or 0
+        if operands[addressing.second_offset].value != first + 1:
+            return None
+    base = [operands[position] for position in addressing.base]
+    if base and base[-1].value is not None:  # A buffer's scalar offset, given as a constant.
+        offset += base.pop().value or 0
+    return BaseAndOffset(tuple(base), offset, addressing.data_bytes)
 
 
 class _AccessRow(NamedTuple):
@@ -88,74 +114,72 @@ class _Numbering(dict[Hashable, int]):
         return self[key]
 
 
-class AliasFacts:
-    """Describes the accesses of one function."""
+def describe(function: Function, instructions: list[Instruction], mode: AliasMode) -> Accesses:
+    """Reduce some accesses of one function to numbers."""
+    names, object_sets, lists = _Numbering(), _Numbering(), _Numbering()
+    rows: list[_AccessRow] = []
+    operands: list[_Location] = []
+    for instruction in instructions:
+        first = len(operands)
+        operands += (_location(function, mode, m, names, lists) for m in footprints(instruction))
+        objects = object_sets[objects_of(function, instruction) or ""]
+        place = _place(instruction, names)
+        rows.append(_AccessRow(_kind(instruction), *place, objects, first, len(operands)))
+    sets = [found if isinstance(found, frozenset) else None for found in object_sets]
+    meet = [[a is None or b is None or not a.isdisjoint(b) for b in sets] for a in sets]
+    exclude = [[_excludes(function, str(a), str(b)) for b in lists] for a in lists]
+    return Accesses(
+        records(_AccessRow, rows),
+        records(_Location, operands),
+        np.array(meet, np.bool_),
+        np.array(exclude, np.bool_),
+    )
 
-    def __init__(self, function: Function, mode: AliasMode) -> None:
-        self._function = function
-        self._pointers = function.pointers
-        self._mode = mode
 
-    def describe(self, instructions: list[Instruction]) -> Accesses:
-        names, object_sets, lists = _Numbering(), _Numbering(), _Numbering()
-        rows: list[_AccessRow] = []
-        operands: list[_Location] = []
-        for instruction in instructions:
-            first = len(operands)
-            operands += (self._operand(access, names, lists) for access in footprints(instruction))
-            objects = object_sets[self.objects(instruction) or ""]
-            place = _place(instruction, names)
-            rows.append(_AccessRow(_kind(instruction), *place, objects, first, len(operands)))
-        sets = [found if isinstance(found, frozenset) else None for found in object_sets]
-        meet = [[a is None or b is None or not a.isdisjoint(b) for b in sets] for a in sets]
-        exclude = [[self._excludes(str(a), str(b)) for b in lists] for a in lists]
-        return Accesses(
-            records(_AccessRow, rows),
-            records(_Location, operands),
-            np.array(meet, np.bool_),
-            np.array(exclude, np.bool_),
-        )
+def objects_of(function: Function, instruction: Instruction) -> frozenset[str]:
+    """The identified objects that hold all of an access. Empty if they are not known."""
+    found: set[str] = set()
+    for operand in instruction.memory:
+        is_spill = operand.pseudo in function.spill_slots
+        objects = (operand.pseudo,) if is_spill else function.pointers.objects(operand.value)
+        if objects is None or operand.atomic:
+            return frozenset()
+        found.update(objects)
+    return frozenset(found)
 
-    def objects(self, instruction: Instruction) -> frozenset[str]:
-        """The identified objects that hold all of an access. Empty if they are not known."""
-        found: set[str] = set()
-        for operand in instruction.memory:
-            is_spill = operand.pseudo in self._function.spill_slots
-            objects = (operand.pseudo,) if is_spill else self._pointers.objects(operand.value)
-            if objects is None or operand.atomic:
-                return frozenset()
-            found.update(objects)
-        return frozenset(found)
 
-    def _operand(self, operand: MemOperand, names: _Numbering, lists: _Numbering) -> _Location:
-        private = operand.pseudo in self._function.spill_slots
-        private |= operand.pseudo in _CONSTANT_PSEUDOS
-        in_range = abs(operand.offset) < _LARGE and (operand.size or 0) < _LARGE
-        place = (operand.offset, operand.size or 0) if in_range else (0, 0)
-        head = (names[operand.value], names[operand.pseudo], private, *place)
-        if self._mode == "none" or not operand.value:
-            return _Location(*head)
-        root = self._pointers.underlying(operand.value)
-        address = self._pointers.address(operand.value)
-        # Address arithmetic wraps, so only a small distance proves anything.
-        near = address and abs(address.offset) < 1 << 30
-        return _Location(
-            *head,
-            _MEMORIES.get(operand.address_space, 0),
-            names[root] if self._pointers.is_identified(root) else 0,
-            *((names[address.origin], address.offset) if address and near else (0, 0)),
-            lists[operand.scopes],
-            lists[operand.noalias],
-        )
+def _location(
+    function: Function, mode: AliasMode, operand: MemOperand, names: _Numbering, lists: _Numbering
+) -> _Location:
+    private = operand.pseudo in function.spill_slots
+    private |= operand.pseudo in _CONSTANT_PSEUDOS
+    in_range = abs(operand.offset) < _LARGE and (operand.size or 0) < _LARGE
+    place = (operand.offset, operand.size or 0) if in_range else (0, 0)
+    head = (names[operand.value], names[operand.pseudo], private, *place)
+    if mode == "none" or not operand.value:
+        return _Location(*head)
+    root = function.pointers.underlying(operand.value)
+    address = function.pointers.address(operand.value)
+    # Address arithmetic wraps, so only a small distance proves anything.
+    near = address and abs(address.offset) < 1 << 30
+    return _Location(
+        *head,
+        _MEMORIES.get(operand.address_space, 0),
+        names[root] if function.pointers.is_identified(root) else 0,
+        *((names[address.origin], address.offset) if address and near else (0, 0)),
+        lists[operand.scopes],
+        lists[operand.noalias],
+    )
 
-    def _excludes(self, scopes: str, noalias: str) -> bool:
-        """Say whether, in some domain, a !noalias list holds all of an access's scopes."""
-        nodes = self._function.scopes
-        by_domain: dict[str, set[str]] = {}
-        for scope in nodes.get(scopes, ()):
-            if len(nodes.get(scope, ())) > 1:
-                by_domain.setdefault(nodes[scope][1], set()).add(scope)
-        return any(members.issubset(nodes.get(noalias, ())) for members in by_domain.values())
+
+def _excludes(function: Function, scopes: str, noalias: str) -> bool:
+    """Say whether, in some domain, a !noalias list holds all of an access's scopes."""
+    nodes = function.scopes
+    by_domain: dict[str, set[str]] = {}
+    for scope in nodes.get(scopes, ()):
+        if len(nodes.get(scope, ())) > 1:
+            by_domain.setdefault(nodes[scope][1], set()).add(scope)
+    return any(members.issubset(nodes.get(noalias, ())) for members in by_domain.values())
 
 
 def _kind(instruction: Instruction) -> int:

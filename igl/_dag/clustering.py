@@ -14,7 +14,7 @@ import numpy as np
 
 from igl._base.records import records
 from igl._base.rounding import ceil_div
-from igl._dag.addresses import BaseAndOffset, base_and_offset
+from igl._dag.alias import BaseAndOffset, base_and_offset
 from igl._dag.edges import ANTI, ARTIFICIAL, CLUSTER, DATA, OUTPUT, EdgeRow
 from igl._dag.graph import Dag
 from igl._formats.mir.model import Instruction, Operand

@@ -16,8 +16,8 @@ def outermost_cycles(successors: Successors) -> list[set[int]]:
     seen: set[int] = set()
     finished = [block for root in successors for block in _postorder(root, successors, seen)]
     seen = set()
-    found = (_postorder(root, predecessors, seen) for root in reversed(finished))
-    return [set(blocks) for blocks in found if _has_edge(blocks, successors)]
+    found = (set(_postorder(root, predecessors, seen)) for root in reversed(finished))
+    return [blocks for blocks in found if any(to in blocks for b in blocks for to in successors[b])]
 
 
 def enclosing_headers(successors: Successors) -> dict[int, list[int]]:
@@ -46,10 +46,6 @@ def nested_cycles(successors: Successors) -> Iterator[tuple[int, list[int]]]:
             yield header, blocks
             cycle.remove(header)
             work.append({b: [to for to in graph[b] if to in cycle] for b in blocks if b in cycle})
-
-
-def _has_edge(component: list[int], successors: Successors) -> bool:
-    return len(component) > 1 or any(block in successors[block] for block in component)
 
 
 def _postorder(root: int, edges: Successors, seen: set[int]) -> list[int]:

@@ -10,7 +10,7 @@ import numpy as np
 from igl._base.bits import unpack
 from igl._base.jit import Bits, Bools, Ints
 from igl._base.records import concatenate, records, zeros
-from igl._dag.alias import AliasFacts
+from igl._dag.alias import AliasMode
 from igl._dag.asm.guards import Guards, find_guards
 from igl._dag.edges import ASM, DATA, MEMORY, EdgeRow, Edges, chain, ends
 from igl._dag.memory_edges import memory_edges
@@ -119,10 +119,10 @@ class Dag:
         return group_by(self.dependences["succ"], len(self))
 
 
-def build_dags(regions: list[Region], table: OperandTable, facts: AliasFacts) -> list[Dag]:
+def build_dags(regions: list[Region], table: OperandTable, alias: AliasMode) -> list[Dag]:
     """Return a graph for each region of one function. `regions` must be all that it has."""
     guards = find_guards(regions[0].function, regions) if regions else {}
-    return [_guarded(build_llvm_dag(region, table, facts), guards[region]) for region in regions]
+    return [_guarded(build_llvm_dag(region, table, alias), guards[region]) for region in regions]
 
 
 def _guarded(dag: Dag, guards: Guards) -> Dag:
@@ -141,10 +141,10 @@ def _by_descending_pred(edges: Edges) -> Edges:
     return edges[np.argsort(-edges["pred"], kind="stable")]
 
 
-def build_llvm_dag(region: Region, table: OperandTable, facts: AliasFacts) -> Dag:
+def build_llvm_dag(region: Region, table: OperandTable, alias: AliasMode) -> Dag:
     """Return LLVM's graph, which is not safe to schedule by if there is inline asm."""
-    edges = concatenate(register_edges(table, region), memory_edges(region.nodes, facts))
-    return of_edges(region, _by_descending_pred(edges))
+    edges = register_edges(table, region), memory_edges(region.function, region.nodes, alias)
+    return of_edges(region, _by_descending_pred(concatenate(*edges)))
 
 
 def of_edges(region: Region, edges: Edges) -> Dag:

@@ -59,12 +59,8 @@ class Loop(Generic[_Instr]):
 
     def span(self: Loop[Instruction], region: Region) -> slice:
         """Return where in `instructions` the nodes of a region are."""
-        start = self._positions[region.nodes[0]]
+        start = self.instructions.index(region.nodes[0])
         return slice(start, start + len(region.nodes))
-
-    @cached_property
-    def _positions(self) -> dict[_Instr, int]:
-        return {instruction: position for position, instruction in enumerate(self.instructions)}
 
 
 def mir_loops(function: Function) -> list[Loop[Instruction]]:

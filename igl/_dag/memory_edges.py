@@ -7,10 +7,10 @@ import numpy as np
 from igl._base.bits import has, include, insert, words_for
 from igl._base.jit import Bits, Bools, Ints, kernel
 from igl._base.records import zeros
-from igl._dag.alias import Accesses, AliasFacts, is_invariant_load, may_alias
+from igl._dag.alias import Accesses, AliasMode, describe, is_invariant_load, may_alias, objects_of
 from igl._dag.edges import BARRIER, MEMORY, EdgeRow, Edges
 from igl._formats.mir.effects import properties
-from igl._formats.mir.model import HINT_OPCODES, Instruction
+from igl._formats.mir.model import HINT_OPCODES, Function, Instruction
 
 # With this many accesses pending, LLVM puts the lower half behind a barrier of its own making
 # (-dag-maps-huge-region). That bounds the number of edges.
@@ -22,7 +22,7 @@ _TRAPPING, _ACCESSING = range(2)
 _RELEVANT = frozenset({"load", "store", "side_effects", "fp_exception", "call"})
 
 
-def memory_edges(nodes: list[Instruction], facts: AliasFacts) -> Edges:
+def memory_edges(function: Function, nodes: list[Instruction], mode: AliasMode) -> Edges:
     roles = np.array([_role(node) for node in nodes], np.int64)
     # Accesses are compared only between two barriers, and only if one of them stores.
     accesses = np.flatnonzero(roles & _ACCESS)
@@ -33,10 +33,10 @@ def memory_edges(nodes: list[Instruction], facts: AliasFacts) -> Edges:
     index[compared] = np.arange(len(compared))
     weight = np.ones(len(nodes), np.int64)  # LLVM counts an access once for each of its objects.
     crowded = accesses[np.bincount(stretch)[stretch] > _HUGE // 4]
-    weight[crowded] = [max(1, len(facts.objects(nodes[node]))) for node in crowded]
+    weight[crowded] = [max(1, len(objects_of(function, nodes[node]))) for node in crowded]
     capacity = 4 * len(nodes) + len(compared) * min(len(compared), _HUGE)
     edges = zeros(EdgeRow, capacity)
-    described = facts.describe([nodes[node] for node in compared])
+    described = describe(function, [nodes[node] for node in compared], mode)
     edges = edges[: _walk(roles, index, weight, described, edges)]
     if len(edges) < _MOST_EDGES:
         return edges

@@ -1,4 +1,7 @@
-"""A function's register operands as one flat table, for the kernels that walk them."""
+"""A function's register operands as one flat table, for the kernels that walk them.
+
+The latencies are LLVM's, in passes of 4 clocks. They weigh edges, and never decide what is legal.
+"""
 
 from __future__ import annotations
 
@@ -9,8 +12,8 @@ import numpy as np
 
 from igl._base.jit import Ints
 from igl._base.records import Int64, Records, records
-from igl._dag.latency import default_latency, latency_after_bundle
 from igl._dag.regions import Region
+from igl._formats.mir.effects import properties
 from igl._formats.mir.model import Function, Instruction, Operand
 
 # The bits of an operand's state.
@@ -21,6 +24,8 @@ EARLY_CLOBBER = 1 << 8
 
 VECTOR, VGPR, SGPR = range(3)  # Register banks. VECTOR is VGPRs and AGPRs together.
 BANKS = 3
+_DEFAULT_LOAD = 4
+_DEFAULT_HIGH = 10
 
 
 class RegisterOperand:
@@ -110,7 +115,7 @@ class _Lowering:
             register, lanes, flags = self._described(operand)
             if operand.is_def:
                 listed = defs < len(timing.writes)
-                latency = timing.writes[defs] if listed else default_latency(instruction)
+                latency = timing.writes[defs] if listed else _default_latency(instruction)
                 defs += 1
             else:
                 latency, advance = advance, advance if operand.undef else 0
@@ -139,9 +144,7 @@ class _Lowering:
                     flags &= ~(PARTIAL | UNDEF)
                 if (operand.register, operand.is_def) not in listed:
                     listed.add((operand.register, operand.is_def))
-                    after = (
-                        latency_after_bundle(bundle, operand, self._cpu) if operand.is_def else 0
-                    )
+                    after = _latency_after(bundle, operand, self._cpu) if operand.is_def else 0
                     self.rows.append((register, lanes, flags | BUNDLED, after, 0))
                 elif operand.killed:
                     self.rows.append((register, lanes, flags | BUNDLED, 0, 0))
@@ -162,3 +165,22 @@ class _Lowering:
 
 def _signed(lanes: int) -> int:
     return lanes - (lanes >> 63 << 64)
+
+
+def _default_latency(instruction: Instruction) -> int:
+    """The latency of a def that the scheduling model does not list."""
+    flags = properties(instruction)
+    if "transient" in flags:
+        return 0
+    return _DEFAULT_LOAD if "load" in flags else _DEFAULT_HIGH if "high_latency" in flags else 1
+
+
+def _latency_after(bundle: Instruction, result: Operand, cpu: str) -> int:
+    """What is left of a result's latency once the members after its writer have issued."""
+    left = 0
+    for member in bundle.members:
+        if any(operand.is_def and operand.overlaps(result) for operand in member.operands):
+            left = max(member.opcode.timing[cpu].writes, default=_default_latency(member))
+        else:
+            left = max(0, left - 1)
+    return left

@@ -25,6 +25,7 @@ from igl._dag.operands import (
     Rows,
 )
 from igl._dag.regions import Region
+from igl._formats.mir.model import Function, Instruction, Operand
 
 
 class _ListEntry:
@@ -231,3 +232,33 @@ def _link_def(
         entry = pool[entry].next
     pool[head].last = previous
     return count
+
+
+def shared_registers(
+    function: Function, earlier: Instruction, later: Instruction, kind: int
+) -> list[tuple[Operand, Operand]]:
+    """Say which registers cause an edge of this kind."""
+    return [
+        (first, second)
+        for first in _registers(earlier, defs=kind != ANTI)
+        for second in _registers(later, defs=kind != DATA)
+        if _overlap(function, first, second, whole=bool(earlier.members or later.members))
+    ]
+
+
+def _registers(instruction: Instruction, *, defs: bool) -> list[Operand]:
+    return [
+        operand
+        for part in instruction.with_members()
+        for operand in part.operands
+        if operand.register and operand.is_def == defs
+        if defs or operand.physical or not operand.undef
+    ]
+
+
+def _overlap(function: Function, first: Operand, second: Operand, *, whole: bool) -> bool:
+    if not first.overlaps(second):
+        return False
+    if first.physical:
+        return not first.physical.constant
+    return whole or bool(function.lanes(first) & function.lanes(second))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from igl._dag.addresses import base_and_offset
+from igl._dag.alias import base_and_offset
 from igl._dag.edges import ANTI, BARRIER, DATA, MEMORY
 from igl._dag.memory_edges import why_ordered
-from igl._dag.shared_registers import shared_registers
+from igl._dag.register_edges import shared_registers
 from igl._formats.mir.effects import properties
 from igl._formats.mir.model import Function, Instruction
 

@@ -10,7 +10,7 @@ from igl._base.files import Source
 from igl._dag.loop import Loop
 from igl._formats.asm.model import AsmModule
 from igl._formats.asm.reader import parse_assembly
-from igl._formats.trace.model import TracedLoop
+from igl._formats.trace import TracedLoop
 from igl._machine.launch import Footprint, Launch, footprint, residency, workgroup_waves
 from igl._machine.lds.use import LdsUse, lds_use
 from igl._machine.timing.arbiter import Residency

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from igl._base.errors import IglError, suggest
-from igl._dag.alias import AliasFacts, AliasMode
+from igl._dag.alias import AliasMode
 from igl._dag.graph import Dag, build_dags
 from igl._dag.operands import OperandTable, tabulate
 from igl._dag.regions import Region, find_regions
@@ -122,8 +122,8 @@ def _plan(
     targets = (
         set(strategy_regions(selected, options)) if replays is None else orders.keys() & selected
     )
-    table, facts = tabulate(function, cpu), AliasFacts(function, options.alias)
-    dags = build_dags(regions, table, facts)
+    table = tabulate(function, cpu)
+    dags = build_dags(regions, table, options.alias)
     bases = [dag for dag in dags if strategy or is_selected(dag.region, options)]
     untouched = [dag for dag in dags if not strategy and not is_selected(dag.region, options)]
     mutations = []

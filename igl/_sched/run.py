@@ -13,7 +13,7 @@ from igl._base.errors import IglError
 from igl._base.files import Source
 from igl._base.jit import Ints
 from igl._check.mir.compare import violations
-from igl._check.mir.violation import Violation
+from igl._check.mir.pairing import Violation
 from igl._dag.graph import Dag
 from igl._dag.liveness import Liveness, analyse_liveness
 from igl._dag.regions import Region, is_boundary

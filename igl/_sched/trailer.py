@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 
-from igl._dag.alias import AliasFacts
 from igl._dag.graph import Dag, build_llvm_dag
 from igl._dag.operands import tabulate
 from igl._dag.regions import find_regions
@@ -58,8 +57,8 @@ def cross_check(module: Module, trailer: str, cpus: dict[Function, str]) -> list
 
 def _graphs(module: Module, function: Function, cpu: str) -> list[Dag]:
     """Triton builds the trailer without alias analysis, so these graphs have none either."""
-    table, facts = tabulate(function, cpu), AliasFacts(function, "none")
-    return [build_llvm_dag(region, table, facts) for region in find_regions(module, function)]
+    table = tabulate(function, cpu)
+    return [build_llvm_dag(region, table, "none") for region in find_regions(module, function)]
 
 
 def _locate(

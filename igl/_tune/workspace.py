@@ -6,7 +6,6 @@ import numpy as np
 
 from igl._base.bits import unpack
 from igl._base.jit import Ints
-from igl._dag.alias import AliasFacts
 from igl._dag.graph import Dag, build_dags
 from igl._dag.liveness import analyse_liveness
 from igl._dag.loop import Loop, hot_loops, mir_loops
@@ -51,8 +50,8 @@ class Workspace:
         for function in program.module.functions:
             cpu = program.cpu_of(function)
             regions = movable_regions(program.module, function, ignore_hints=options.ignore_hints)
-            table, facts = tabulate(function, cpu), AliasFacts(function, options.alias)
-            plan = FunctionPlan(function, cpu, table, build_dags(regions, table, facts), [])
+            table = tabulate(function, cpu)
+            plan = FunctionPlan(function, cpu, table, build_dags(regions, table, options.alias), [])
             self.functions[function.name] = FunctionRun(plan, analyse_liveness(function, table), [])
         self.bases = [base for run in self.functions.values() for base in run.plan.bases]
         loops = [loop for run in self.functions.values() for loop in mir_loops(run.plan.function)]

@@ -86,11 +86,7 @@ def _read_blocks(mir: str) -> list[list[Instruction]]:
         needs_wait = any(op.added_wait for op in function.instructions())
         if needs_wait and not rests_on_barriers_and_lds(function):
             raise IglError("the new order needs a wait that Triton's code generator cannot take")
-    return [
-        [part for op in block.instructions for part in op.with_members()]
-        for function in module.functions
-        for block in function.blocks
-    ]
+    return [list(block.instrs()) for function in module.functions for block in function.blocks]
 
 
 def _identity(instruction: Instruction) -> str:

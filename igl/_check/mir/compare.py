@@ -20,9 +20,8 @@ from igl._check.mir.flow import RegisterDataflow
 from igl._check.mir.frame import changed_classes, changed_frame
 from igl._check.mir.inline_asm import broken_asm
 from igl._check.mir.ordering import crossed_boundaries, swapped_effects
-from igl._check.mir.pairing import Pairing, pair
+from igl._check.mir.pairing import Pairing, Violation, pair
 from igl._check.mir.values import ValueCheck
-from igl._check.mir.violation import Violation
 from igl._formats.mir.model import Block, Function, Module
 from igl._formats.mir.stage import undecided_functions
 

@@ -11,8 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from igl._check.code.counters import counters_of
-from igl._check.mir.pairing import Orders, Pairing, both_orders, violation_between
-from igl._check.mir.violation import Violation
+from igl._check.mir.pairing import Orders, Pairing, Violation, both_orders, violation_between
 from igl._formats.asm.flow import propagate
 from igl._formats.mir.effects import fences_cover_lds, releases
 from igl._formats.mir.model import Block, Function, Instruction

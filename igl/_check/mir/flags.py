@@ -9,9 +9,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from igl._check.mir.flow import RegisterDataflow
-from igl._check.mir.pairing import Pairing
+from igl._check.mir.pairing import Pairing, Violation
 from igl._check.mir.steps import BlockSteps, LaneSet
-from igl._check.mir.violation import Violation
 from igl._formats.mir.model import Block, Operand
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from igl._check.mir.steps import PHYSICAL, Stepper
 from igl._formats.asm.flow import reachable
@@ -34,24 +34,17 @@ class RegisterDataflow:
         for block in function.blocks:
             for successor in block.successors:
                 self._predecessors[successor].append(block.number)
-        self._live: dict[str, dict[int, int]] = {}
-        self._defined: dict[str, dict[int, int]] = {}
+        self._spread = cache(self._find_spread)
 
     def live_out(self, block: Block, register: str) -> int:
         """Return the cells that some path from the block's end reads before it writes them."""
-        if register not in self._live:
-            seeds = {n: summary.needs for n, summary in self._summaries[register].items()}
-            self._live[register] = self._spread(register, seeds, self._predecessors)
-        return self._live[register].get(block.number, 0)
+        return self._spread(register, backward=True).get(block.number, 0)
 
     def defined_in(self, block: Block, register: str) -> int:
         """Return the cells that hold a value on some path to the block's start."""
         if register == PHYSICAL:  # Reserved registers hold values that nothing declares.
             return -1
-        if register not in self._defined:
-            seeds = {n: summary.leaves for n, summary in self._summaries[register].items()}
-            self._defined[register] = self._spread(register, seeds, self._successors)
-        return self._defined[register].get(block.number, 0)
+        return self._spread(register, backward=False).get(block.number, 0)
 
     def always_defined(self, block: Block, register: str) -> bool:
         """Say whether every path from the entry to the block's start defines part of a register."""
@@ -61,11 +54,12 @@ class RegisterDataflow:
         entry = self._blocks[0].number
         return all(number != entry and self._predecessors[number] for number in undefined)
 
-    def _spread(
-        self, register: str, seeds: dict[int, int], edges: dict[int, list[int]]
-    ) -> dict[int, int]:
-        """Carry cells along edges until a block ends them. Return what arrives at each block."""
+    def _find_spread(self, register: str, *, backward: bool) -> dict[int, int]:
+        """Carry the cells that blocks need backward, or those that they leave forward, until a
+        block ends them. Return what arrives at each block."""
         summaries = self._summaries[register]
+        edges = self._predecessors if backward else self._successors
+        seeds = {n: use.needs if backward else use.leaves for n, use in summaries.items()}
         arrived: dict[int, int] = {}
         leaving = {number: cells for number, cells in seeds.items() if cells}
         while leaving:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from igl._check.mir.violation import Violation
+from igl._check.mir.pairing import Violation
 from igl._formats.mir.model import Function, Module
 
 _QUOTED = r'"[^"]*"'

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 from igl._check.mir.accesses import effects
 from igl._check.mir.asm_waits import exposures
-from igl._check.mir.pairing import Pairing, both_orders, violation_between
-from igl._check.mir.violation import Violation
+from igl._check.mir.pairing import Pairing, Violation, both_orders, violation_between
 from igl._formats.mir.model import Function, Instruction
 from igl._formats.mir.ops import FunctionOps, hand_written_ops, is_unreadable
 from igl._target.op import Op

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 
 from igl._check.mir.accesses import Effects, MemoryAccess, effects
 from igl._check.mir.aliasing import Aliasing
-from igl._check.mir.pairing import Pairing, furthest_passed
+from igl._check.mir.pairing import Pairing, Violation, furthest_passed
 from igl._check.mir.steps import runs
-from igl._check.mir.violation import Violation
 from igl._formats.mir.effects import footprints
 from igl._formats.mir.model import Instruction
 

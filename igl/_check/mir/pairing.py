@@ -1,14 +1,15 @@
-"""Finding each instruction of a block of BEFORE in the same block of AFTER."""
+"""Finding each instruction of a block of BEFORE in the same block of AFTER, and reporting there."""
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
-from igl._check.mir.violation import Violation
+from igl._base.errors import IglError, Span
 from igl._formats.mir.model import Block, Function, Instruction, Module
 from igl._formats.mir.syntax import blank_strings
 
@@ -18,6 +19,25 @@ _LIVENESS_FLAG = re.compile(r"(?<!\S)(?:killed|dead)\s+")
 _DEF_FLAG = re.compile(r"(?<!\S)(?:killed|dead|undef)\s+")
 _MMRA = re.compile(r"(?<=[\s,])mmra\s+(!\d+)")
 _WORD = re.compile(r'"[^"]*"|[^\s",]+')
+
+
+@dataclass(frozen=True)
+class Violation:
+    """One reason why AFTER is no legal reordering of BEFORE.
+
+    `kind` is one of structure, instruction, boundary, value, memory, side-effect, undef, killed,
+    dead, completion, stage, asm-effect, asm-wait and asm-hazard. `function` is empty outside any
+    function. `span` lies in AFTER, unless it shows something that AFTER lacks.
+    """
+
+    kind: str
+    function: str
+    block: int | None
+    message: str
+    span: Span
+
+    def __str__(self) -> str:
+        return str(IglError(self.message, self.span))
 
 
 class Pairing(NamedTuple):

@@ -7,9 +7,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from igl._check.mir.flow import RegisterDataflow
-from igl._check.mir.pairing import Pairing
+from igl._check.mir.pairing import Pairing, Violation
 from igl._check.mir.steps import PHYSICAL, BlockSteps, Stepper, runs
-from igl._check.mir.violation import Violation
 
 # A cell holds _INCOMING, or n + 1 once instruction n wrote it, or -(n + 1) once n cut it off.
 _INCOMING = 0

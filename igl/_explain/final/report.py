@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from igl._base.words import counted
 from igl._explain.final.remedies import remedies
 from igl._explain.summary import Json
-from igl._formats.trace.model import TracedLoop
+from igl._formats.trace import TracedLoop
 from igl._machine.timing.arbiter import Residency
 from igl._machine.timing.bound import compute_unit_bounds
 from igl._machine.timing.simulator import Delay, Timeline

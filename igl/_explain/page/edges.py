@@ -9,7 +9,6 @@ from igl._explain.blocks import BlockOrders
 from igl._explain.paths import Paths
 from igl._explain.summary import Json
 from igl._explain.verdict import RegionVerdict
-from igl._formats.mir.registers import registers_of
 from igl._target.op import Register
 
 # Data edges are all described. The others grow with the square of a region's size.
@@ -71,9 +70,9 @@ def _flows(block: BlockOrders) -> Iterator[tuple[int, int, str, bool]]:
                 writers[register]: operand.identity
                 for operand in operands
                 if is_last_lap and not operand.is_def and not operand.undef
-                for register in registers_of(function, operand)
+                for register in function.registers_of(operand)
                 if register in writers
             }
             yield from ((writer, at, name, writer >= at) for writer, name in read.items())
             for operand in (operand for operand in operands if operand.is_def):
-                writers |= dict.fromkeys(registers_of(function, operand), at)
+                writers |= dict.fromkeys(function.registers_of(operand), at)

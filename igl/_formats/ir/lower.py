@@ -19,20 +19,13 @@ _PARSE_ERROR = re.compile(r"^<string>:(\d+):(\d+): error: (.*)", re.M)
 
 
 def ir_to_mir(
-    data: bytes,
-    path: str,
-    cpu: str | None = None,
-    *,
-    stop_before: str = "machine-scheduler",
-    timeout: float = TIMEOUT,
-    meanwhile: Callable[[], None] = lambda: None,
+    data: bytes, path: str, cpu: str | None = None, *, meanwhile: Callable[[], None] = lambda: None
 ) -> str:
-    """Return the MIR that `llc -O3 -stop-before=...` makes of IR text or bitcode.
+    """Return the MIR that `llc -O3 -stop-before=machine-scheduler` makes of IR text or bitcode.
 
     `cpu` applies only if the module names none. Every function of the result has a "target-cpu".
     """
-    options = [f"-stop-before={stop_before}"]
-    return run_llvmlite(data, path, cpu, options, timeout=timeout, meanwhile=meanwhile)[0]
+    return run_llvmlite(data, path, cpu, ["-stop-before=machine-scheduler"], meanwhile=meanwhile)[0]
 
 
 def for_llc(data: bytes, path: str) -> bytes:

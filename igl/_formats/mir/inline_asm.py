@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from igl._base.errors import IglError
 from igl._formats.mir.ir import unescaped
 from igl._formats.mir.model import Function, InlineAsm, Instruction, Module, Operand
-from igl._formats.mir.registers import registers_of
 from igl._target.op import Op, Registers
 from igl._target.subtarget import CPUS
 
@@ -66,7 +65,7 @@ def _read(function: Function, statement: Instruction, decoders: list[Decoder]) -
     if statement.opcode.name != "INLINEASM":
         return InlineAsm(problem="it is an asm goto")
     arguments: dict[str, Registers | int] = {
-        name: registers_of(function, operand) if operand.value is None else operand.value
+        name: function.registers_of(operand) if operand.value is None else operand.value
         for name, operand in placeholders(statement).items()
     }
     try:

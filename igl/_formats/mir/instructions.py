@@ -169,18 +169,15 @@ class InstructionParser:
             message = f"{name} has the class {self.classes[name]} above"
             raise BadSyntax(message, stated, "give it one class")
         if operand.subregister:
-            operand.lanes = self._lanes(operand)
+            lanes = self._registers.subregister_lanes(operand.subregister)
+            if lanes is None or operand.physical:
+                raise BadSyntax(
+                    f"'{operand.subregister}' is no subregister of {operand.register}",
+                    operand.subregister,
+                    "virtual registers have subregisters such as .sub0 and .sub2_sub3",
+                )
+            operand.lanes = lanes
         return operand
-
-    def _lanes(self, operand: Operand) -> int:
-        lanes = self._registers.subregister_lanes(operand.subregister)
-        if lanes is None or operand.physical:
-            raise BadSyntax(
-                f"'{operand.subregister}' is no subregister of {operand.register}",
-                operand.subregister,
-                "virtual registers have subregisters such as .sub0 and .sub2_sub3",
-            )
-        return lanes
 
 
 def _require_operands(opcode: Opcode, operands: list[Operand]) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from igl._base.errors import Span
@@ -13,7 +14,7 @@ from igl._base.files import Source
 from igl._formats.mir.ir import EmbeddedIR, IRFunction
 from igl._formats.mir.memory import MemOperand
 from igl._formats.mir.pointers import Pointers
-from igl._target.op import Op
+from igl._target.op import PAIRS, Op, Registers
 from igl._target.opcodes import Opcode, Opcodes
 from igl._target.registers import PhysicalRegister, RegisterClass
 
@@ -26,6 +27,9 @@ HINT_OPCODES = PIPELINE_HINTS | {"SCHED_BARRIER"}
 # it, so it can mark the instructions that igl has added.
 ASM_FENCE = "unpredictable SCHED_BARRIER 0"
 ADDED_WAIT = "unpredictable S_WAITCNT "  # Likewise, a wait that only one order needs.
+
+_NUMBERED = re.compile(r"([vas])gpr(\d+)|(ttmp)(\d+)")
+_HALF = re.compile(r"_(?:lo|hi)16$")
 
 
 @dataclass(slots=True, eq=False)
@@ -151,6 +155,15 @@ class Function:
         """Return the lanes of a virtual register that an operand names."""
         return operand.lanes or self.classes[operand.register].lanes
 
+    def registers_of(self, operand: Operand) -> Registers:
+        """Return an operand's dwords as an `Op` names them: ("v4", "v5") or ("%7.2", "%7.3")."""
+        if operand.physical:
+            return _of_physical(operand.register)
+        if operand.register not in self.classes:
+            return ()
+        dwords = _dwords(self.lanes(operand), self.classes[operand.register].bits)
+        return tuple([operand.register + dword for dword in dwords])
+
     def instructions(self) -> Iterator[Instruction]:
         """Yield the instructions, with each bundle as one."""
         for block in self.blocks:
@@ -178,3 +191,15 @@ class Module:
 
     def span(self, instruction: Instruction, word: str = "") -> Span:
         return self.source.span_of(instruction.line, word)
+
+
+@lru_cache(4096)
+def _of_physical(register: str) -> Registers:
+    name = _HALF.sub("", register[1:]).replace("flat_scr", "flat_scratch")
+    numbered = tuple("".join(parts) for parts in _NUMBERED.findall(name))
+    return numbered or PAIRS.get(name, (name,))
+
+
+@lru_cache(4096)
+def _dwords(lanes: int, bits: int) -> tuple[str, ...]:
+    return tuple(f".{dword}" for dword in range(max(1, bits // 32)) if lanes >> 2 * dword & 3)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from igl._formats.mir.inline_asm import possible_cpus
 from igl._formats.mir.model import Function, Instruction
-from igl._formats.mir.registers import registers_of
 from igl._target.op import Op, Register, Registers, Wait, is_vector
 from igl._target.opcodes import Opcodes
 
@@ -115,7 +114,7 @@ def named_in_text(function: Function, statement: Instruction) -> NamedInText:
     declared = decode_instruction(function, statement)
     ops = statement.asm.ops if statement.asm else ()
     dead = (operand for operand in statement.operands if operand.dead)
-    clobbers = frozenset(name for operand in dead for name in registers_of(function, operand))
+    clobbers = frozenset(name for operand in dead for name in function.registers_of(operand))
     reads: set[Register] = set()
     writes: set[Register] = set()
     origins: dict[Register, Register | None] = {}  # Whose first value each register has now.
@@ -172,7 +171,7 @@ def decode_instruction(function: Function, instruction: Instruction) -> Op:
     for position, operand in enumerate(instruction.operands):
         name = opcode.operand_names[position] if position < len(opcode.operand_names) else ""
         if operand.register and (operand.is_def or not operand.undef):
-            registers[name] = dwords = registers_of(function, operand)
+            registers[name] = dwords = function.registers_of(operand)
             defs, uses = (defs + dwords, uses) if operand.is_def else (defs, uses + dwords)
         elif operand.value is not None:
             immediates[name] = operand.value

@@ -54,9 +54,8 @@ def _find_stage(function: Function) -> Stage:
 def undecided_functions(module: Module) -> list[Function]:
     """Return the functions that llc may have finished, which must keep their order. If any
     function is known to be early, the whole file is."""
-    if all(stage_of(function) is Stage.UNKNOWN for function in module.functions):
-        return module.functions
-    return []
+    is_unknown = all(stage_of(function) is Stage.UNKNOWN for function in module.functions)
+    return module.functions if is_unknown else []
 
 
 def require_early(module: Module) -> None:

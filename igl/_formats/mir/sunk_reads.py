@@ -182,9 +182,8 @@ class _BlocksWithIr:
 
     def may_overwrite(self, block: Block, load: MemOperand) -> bool:
         """Say whether a load's memory may be written once this block's barrier has been passed."""
-        return any(
-            _may_overwrite(op, load, self._function.pointers) for op in self._later_writes(block)
-        )
+        pointers = self._function.pointers
+        return any(_may_overwrite(op, load, pointers) for op in self._later_writes(block))
 
     def _find_writes(self, block: Block) -> list[Instruction]:
         # Other waves may meet it with a barrier of their own, unless all have passed that one.

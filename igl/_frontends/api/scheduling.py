@@ -9,7 +9,7 @@ from typing import Any
 from igl._backend.llc.repairs import for_plain_llc, shares_debug_slot
 from igl._base.files import write_atomically
 from igl._check.mir.compare import violations
-from igl._check.mir.violation import Violation
+from igl._check.mir.pairing import Violation
 from igl._explain.summary import summarise
 from igl._formats.mir.defects import defects
 from igl._formats.mir.stage import require_early

@@ -20,7 +20,7 @@ from igl._formats.asm.model import AsmModule
 from igl._formats.asm.reader import is_final_code, read_code
 from igl._formats.compiler_files import one_shipped_code
 from igl._formats.ir.detect import is_ir, is_mir
-from igl._formats.trace.rocprof import is_trace, read_trace
+from igl._formats.trace import is_trace, read_trace
 from igl._machine.launch import Launch
 from igl._machine.workload import KernelLoop, fit_latency, kernel_loop, traced_loop
 from igl._sched.program import Program, as_program, parse_program

@@ -12,13 +12,13 @@ from typing import Literal, cast
 import numpy as np
 
 from igl._base.errors import IglError, suggest
-from igl._dag.addresses import base_and_offset
+from igl._dag.alias import base_and_offset
 from igl._dag.edges import ARTIFICIAL, DATA, KIND_NAMES, OUTPUT
 from igl._dag.graph import Dag
 from igl._dag.liveness import analyse_liveness
 from igl._dag.operands import SGPR, VECTOR, tabulate
 from igl._dag.regions import Region
-from igl._dag.shared_registers import shared_registers
+from igl._dag.register_edges import shared_registers
 from igl._dag.values import Values, peak, region_values
 from igl._formats.mir.model import PIPELINE_HINTS
 from igl._igrouplp.groups.masks import MASKS, Classifier

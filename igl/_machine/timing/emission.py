@@ -9,7 +9,6 @@ from typing import NamedTuple
 from igl._base.rounding import ceil_div
 from igl._formats.mir.model import Function, Instruction, Operand
 from igl._formats.mir.ops import decode_instruction
-from igl._formats.mir.registers import registers_of
 from igl._machine.timing.lds_dma import dma_groups, marked_count
 from igl._target.op import Op, Registers, Wait
 from igl._target.opcodes import Opcodes
@@ -92,7 +91,7 @@ class Emitter:
             register
             for operand in operands
             if operand.is_def and _is_scalar(function, operand)
-            for register in registers_of(function, operand)
+            for register in function.registers_of(operand)
         )
         if name == "S_WAITCNT_soft":
             op.wait = Wait.from_simm16(op.immediates.get("simm16", -1))
@@ -106,7 +105,7 @@ class Emitter:
         elif name == "COPY" and operands and operands[0].register:  # It becomes moves.
             op = replace(op, opcode=self._opcodes["S_MOV_B32" if scalar_defs else "V_MOV_B32_e32"])
             wide = scalar_defs or "mov-b64" in self._target.features
-            count = ceil_div(len(registers_of(function, operands[0])), 2 if wide else 1)
+            count = ceil_div(len(function.registers_of(operands[0])), 2 if wide else 1)
         elif name == "S_BRANCH" and _falls_through(function, instruction):
             count = 0
         return [Emitted(op, place, False, scalar_defs)] * count

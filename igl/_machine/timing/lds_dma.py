@@ -7,7 +7,7 @@ fence that releases. An asynchronous DMA, which later LLVMs have, is waited for 
 
 from __future__ import annotations
 
-from igl._dag.alias import AliasFacts, may_alias
+from igl._dag.alias import describe, may_alias
 from igl._formats.mir.model import Function, Instruction
 from igl._target.counters import opcode_counters
 
@@ -36,7 +36,7 @@ def dma_groups(function: Function) -> dict[Instruction, int]:
             scoped.append(part)
         elif lds or _releases(part):
             groups[part] = (1 << _GROUPS) - 1
-    accesses = AliasFacts(function, "text").describe([*first.values(), *scoped])
+    accesses = describe(function, [*first.values(), *scoped], "text")
     for later, part in enumerate(scoped, len(first)):
         aliased = (dma for n, dma in enumerate(first.values()) if may_alias(accesses, n, later))
         groups[part] = sum({groups[dma] for dma in aliased})

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 import igl
-from igl._formats.trace.rocprof import is_trace
+from igl._formats.trace import is_trace
 from igl._frontends.api.batch import Batch, BatchSettings, TunedFile
 from igl._frontends.api.replaying import as_input
 from igl._frontends.cli import shared

@@ -1,4 +1,4 @@
-"""The output of rocprofv3's thread trace: a ui_output folder, or a stats file."""
+"""The hot loop in rocprofv3's thread trace, which is a ui_output folder or a stats file."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean, median
@@ -16,12 +17,39 @@ from typing import Any, NamedTuple
 
 from igl._base.errors import IglError, Span
 from igl._base.files import decode, read_bytes
-from igl._formats.trace.model import TracedLoop, TracedStep
 
 _SIMDS = 4
 _TOGETHER = 16  # Clocks. The waves of a workgroup leave a barrier within this time.
 _COLUMNS = ("Instruction", "Hitcount", "Latency", "Idle")
 _HINT = "give a ui_output_* folder or a stats_*.csv file of rocprofv3 --att"
+
+
+class TracedStep(NamedTuple):
+    """One instruction on the loop's most frequent path."""
+
+    text: str
+    source: str  # Its place in the program that was compiled, or "".
+    clocks: float  # The mean time from when a wave reaches it to when it reaches the next.
+    jumps: bool  # The next one does not follow it in the code.
+
+
+@dataclass(frozen=True)
+class TracedLoop:
+    """The hot loop, in measured clocks. A launch figure that the trace does not show is None.
+
+    Attributes:
+        clocks: From one visit of the loop's head to the same wave's next: the median, or the mean
+            if the trace holds only sums.
+    """
+
+    path: str
+    kernel: str
+    steps: tuple[TracedStep, ...]
+    clocks: float
+    iterations: int
+    waves: int | None = None
+    workgroup_waves: int | None = None
+    ping_pong: bool | None = None
 
 
 class _TracedWave(NamedTuple):

@@ -1,1 +1,0 @@
-"""Thread traces of real GPUs."""

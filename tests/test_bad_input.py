@@ -11,7 +11,7 @@ import pytest
 import igl
 from igl._base.files import MAX_INPUT_BYTES
 from igl._dag.regions import MAX_REGION_NODES
-from igl._formats.mir import limits
+from igl._formats.mir import validate
 from igl._formats.mir.reader import MAX_LINE_LENGTH, MAX_LINES
 from igl._igrouplp.strategy import document
 from tests.fuzz import mutate_bytes
@@ -306,7 +306,7 @@ def test_a_bad_strategy_is_explained(igl_cli, tmp_path, case):
 
 
 def many_blocks():
-    count = int(limits.MAX_LIVENESS_CELLS**0.5) + 2
+    count = int(validate.MAX_LIVENESS_CELLS**0.5) + 2
     return function(*(f"%{n}:vgpr_32 = COPY %{max(n - 1, 0)}\n  bb.{n + 1}:" for n in range(count)))
 
 
@@ -319,9 +319,9 @@ TOO_MUCH_MIR = {
     "lines": lambda: function() + "\n" * MAX_LINES,
     "line": lambda: function("S_NOP 0" + ", 0" * MAX_LINE_LENGTH),
     "region": lambda: function(*["S_NOP 0"] * (MAX_REGION_NODES + 1)),
-    "groups": lambda: hints("SCHED_GROUP_BARRIER 2, 1, 0", limits.MAX_GROUP_BARRIERS),
-    "sync IDs": lambda: hints("SCHED_GROUP_BARRIER 2, 1, {}", limits.MAX_SYNC_IDS),
-    "barriers": lambda: hints("SCHED_BARRIER 2", limits.MAX_MASKED_BARRIERS),
+    "groups": lambda: hints("SCHED_GROUP_BARRIER 2, 1, 0", validate.MAX_GROUP_BARRIERS),
+    "sync IDs": lambda: hints("SCHED_GROUP_BARRIER 2, 1, {}", validate.MAX_SYNC_IDS),
+    "barriers": lambda: hints("SCHED_BARRIER 2", validate.MAX_MASKED_BARRIERS),
     "blocks": many_blocks,
 }
 
@@ -335,8 +335,8 @@ def test_mir_past_a_limit_is_refused(igl_cli, case):
 
 
 def test_the_limits_on_hints_are_for_one_region():
-    hints = [f"SCHED_GROUP_BARRIER 2, 1, {n}" for n in range(2 * limits.MAX_SYNC_IDS)]
-    hints.insert(limits.MAX_SYNC_IDS, "SCHED_BARRIER 0")
+    hints = [f"SCHED_GROUP_BARRIER 2, 1, {n}" for n in range(2 * validate.MAX_SYNC_IDS)]
+    hints.insert(validate.MAX_SYNC_IDS, "SCHED_BARRIER 0")
     assert igl.parse(function(*hints)).functions == ("f",)
 
 

@@ -40,24 +40,31 @@ def _too_close(
     successors: dict[int, list[int]],
     start: tuple[int, int],
 ) -> Iterator[tuple[Instruction, int]]:
-    """Follow an Op's registers down every path, until they are overwritten or safe."""
+    """Follow an Op's registers down every path, until they are overwritten or safe. Asm that reads
+    a copy of one may come to read that register itself."""
     horizon = max(map(longest_count, code.cpus))
-    work = [(*start, 0, frozenset(first.defs), frozenset(_still_read(first)))]
+    work = [
+        (*start, 0, frozenset(first.defs), frozenset(_still_read(first)), frozenset[Register]())
+    ]
     seen = set(work)
     while work:
-        number, at, distance, results, inputs = work.pop()
+        number, at, distance, results, inputs, copies = work.pop()
         while at < len(lines[number]) and distance < horizon:
             instruction, op = lines[number][at]
             meets = results.intersection(op.uses + op.defs) or inputs.intersection(op.defs)
             if meets and (first in code.in_asm or op in code.in_asm):
                 yield instruction, _missing(code, first, op, distance)
-            for reader in code.past_copies.get(op, ()):
+            for reader in code.past_copies.get(op, ()) if copies.intersection(op.uses) else ():
                 if results.intersection(reader.uses):
                     yield instruction, _missing(code, first, reader, distance)
+            moves = zip(op.defs, op.uses, strict=False) if op.opcode.name == "COPY" else ()
+            copied = {to for to, source in moves if source in results | copies}
+            copies = copies.difference(op.defs) | copied
             results, inputs = results.difference(op.defs), inputs.difference(op.defs)
             at, distance = at + 1, distance + _issue_slots(op)
         if distance < horizon:
-            onward = {(to, 0, distance, results, inputs) for to in successors[number]} - seen
+            state = distance, results, inputs, copies
+            onward = {(to, 0, *state) for to in successors[number]} - seen
             seen |= onward
             work += onward
 

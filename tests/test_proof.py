@@ -181,7 +181,8 @@ def test_a_register_that_is_read_after_the_loop_cannot_be_borrowed():
 
 
 # 31 has a branch that is never taken, and 56 has a load and its wait in each arm of a branch.
-@pytest.mark.parametrize("seed", [*range(4), 31, 56])
+# 321 ends in an s_cbranch_execnz that is always taken.
+@pytest.mark.parametrize("seed", [*range(4), 31, 56, 321])
 def test_any_legal_order_is_proved_and_runs_alike_and_no_fault_gets_through(seed):
     (first, *faults) = check_rewrites.judge(seed, orders=1, faults=2)
     assert first == ("a legal order", "right")

@@ -114,10 +114,15 @@ class _Writer:
             self._ops([priority_op(self._cpu, way_out.priority)])
 
     def _branch(self, test: Bundle[Op], label: str, *, if_staying: bool) -> None:
-        name = test.ops[0].opcode.name
-        if test.exit and test.exit.stays_if_taken != if_staying:
-            name = _OPPOSITE[name]
-        self._write(test.ops[0], f"{name.lower()} {label}")
+        (op,), name = test.ops, test.ops[0].opcode.name
+        if test.exit and test.exit.stays_if_taken == if_staying:
+            self._write(op, f"{name.lower()} {label}")
+        elif name == "S_CBRANCH_EXECNZ":  # Where all lanes are active, its opposite is no test.
+            past = _label(self._shape, f"{len(self.lines)}_past")
+            self._write(op, f"{name.lower()} {past}")
+            self.lines += [f"\ts_branch {label}", f"{past}:"]
+        else:
+            self._write(op, f"{_OPPOSITE[name].lower()} {label}")
 
     def _ops(self, ops: Iterable[Op]) -> None:
         self.lines += (f"\t{op.text}" for op in ops)

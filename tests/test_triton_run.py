@@ -155,7 +155,7 @@ def test_the_control_and_the_gate_under_triton(tmp_path):
 
 
 def test_tuning_into_a_store_whose_replay_gives_the_same_bytes(project, igl_cli):
-    options = ["--tune", "--budget", "1", "--store", "store", "--report", "report"]
+    options = ["--tune", "--budget", "3", "--store", "store", "--report", "report"]
     tuned, other = project.script("tuned", options, "attention", "gemm:gfx1100")
     assert set(tuned["figures"]) == {"igl", "triton"} and tuned["route"] == "assembly"
     changed = project.read("tuned", "attention.s") != project.read("plain", "attention.s")

@@ -35,7 +35,7 @@ def project(tmp_path_factory):
     subprocess.run([*BUILD, "-o", "k.o", "-MD"], cwd=folder, check=True)
     for name in ("k.o", "k.d"):
         (folder / name).rename(folder / f"plain-{name}")
-    flags = ("--tune", "--budget", "0.5", "--store", "tuned", "--function", "*stream<2>")
+    flags = ("--tune", "--budget", "2", "--store", "tuned", "--function", "*stream<2>")
     done = cc(folder, *flags, "--report", "report", *BUILD, "-o", "k.o", "-MD")
     assert done.returncode == 0, done.stderr
     return folder, done
